@@ -1,0 +1,1 @@
+"""Observes one node and reports facts. Conclusions are the coordinator's job."""

@@ -1,0 +1,205 @@
+"""The agent's main loop."""
+
+import contextlib
+import logging
+import queue
+import resource
+import threading
+import time
+
+from hangwatch_agent import procfs
+from hangwatch_agent.local_dump import save_stacks
+from hangwatch_agent.node import Node
+from hangwatch_agent.stack_table import StackTable
+from hangwatch_agent.tools import Settings, Tools
+from hangwatch_agent.uplink import Uplink
+from hangwatch_proto import watch_pb2 as pb
+from hangwatch_proto.channel import Endpoint
+from hangwatch_proto.errors import HangwatchError
+
+log = logging.getLogger(__name__)
+
+_ROUND_S = 1.0
+_NO_RANKS_S = 10.0
+_LOCAL_DUMP_S = 30.0
+_DUMP_WAIT_S = 3.0
+_PARTING_S = 2.0
+
+
+class Agent:
+    def __init__(self, settings: Settings, endpoint: Endpoint, *, linger_s: float = 60.0) -> None:
+        """Once its job is over, it waits up to `linger_s` to tell a coordinator of a failure."""
+        self._settings, self._endpoint, self._linger_s = settings, endpoint, linger_s
+        self._root = _require_process(settings.root_pid)
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with contextlib.suppress(ValueError, OSError):  # One descriptor for each watched process.
+            resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 1 << 16), most_files))
+        self._wake, self._stopping = threading.Event(), False
+        self._commands: queue.SimpleQueue[pb.Command] = queue.SimpleQueue()
+        self._tools = Tools(settings, self._wake.set)
+        self._node = Node(self._tools)
+        self._uplink = Uplink(endpoint, self._queue_command)
+        self._sequence = self._acknowledged = self._answers_dump = 0
+        self._interval_s, self._sent_at, self._has_news = _ROUND_S, 0.0, False
+        self._interrupted = self._told_no_ranks = False
+        self._exit_code: int | None = None
+        self._dumped_locally: dict[str, float] = {}
+        self._last_error = ""
+
+    def stop(self) -> None:
+        self._stopping = True
+
+    def note_interrupt(self) -> None:
+        """The job has been asked to stop, so what follows is no failure."""
+        self._interrupted = True
+
+    def note_exit(self, code: int) -> None:
+        """The watched command has ended with this code."""
+        self._exit_code = code
+        self._wake.set()
+
+    def run(self) -> None:
+        started_at = next_round_at = time.monotonic()
+        over_at = None
+        try:
+            while not self._stopping:
+                self._wake.clear()
+                now = time.monotonic()
+                is_round = now >= next_round_at
+                if is_round:
+                    next_round_at = now + _ROUND_S
+                self._turn(now, is_round=is_round)
+                if now - started_at > _NO_RANKS_S:
+                    self._tell_if_no_ranks()
+                if self._is_job_over():
+                    over_at = over_at or now
+                    if self._may_leave(now - over_at):
+                        self._leave()
+                        return
+                self._wake.wait(max(0.0, next_round_at - time.monotonic()))
+        finally:
+            self._uplink.close()
+            self._tools.gpus.close()
+
+    def _turn(self, now: float, *, is_round: bool) -> None:
+        try:
+            self._has_news |= self._node.take_endings()
+            if is_round:
+                self._node.observe(now)
+                self._has_news |= self._node.take_endings()
+                self._dump_locally_if_alone(now)
+            self._obey()
+            for part in self._node.parts:
+                part.interrupted |= self._interrupted and not part.killed
+                part.launcher_exit_code = self._exit_code
+            due = is_round and now - self._sent_at > self._interval_s - _ROUND_S / 2
+            if (due or self._has_news) and self._uplink.send(self._heartbeat):
+                self._sent_at, self._has_news = now, False
+            self._node.forget_delivered(self._acknowledged)
+        except Exception as error:  # A watchdog that has died of its own bug watches nothing.
+            if repr(error) != self._last_error:
+                self._last_error = repr(error)
+                log.exception("a round of observation failed; carrying on")
+
+    def _heartbeat(self, stacks: StackTable) -> pb.Heartbeat:
+        self._sequence += 1
+        heartbeat = self._node.heartbeat(stacks, self._sequence, time.monotonic())
+        heartbeat.answers_dump, self._answers_dump = self._answers_dump, 0
+        for rank in self._node.living():
+            rank.native_stack = None
+        return heartbeat
+
+    def _queue_command(self, command: pb.Command) -> None:
+        self._commands.put(command)
+        self._wake.set()
+
+    def _obey(self) -> None:
+        while not self._commands.empty():
+            command = self._commands.get()
+            self._acknowledged = max(self._acknowledged, command.acknowledged)
+            if command.heartbeat_interval_s:
+                self._interval_s, self._has_news = command.heartbeat_interval_s, True
+            if command.notice:
+                log.warning("the coordinator says: %s", command.notice)
+            if command.HasField("dump"):
+                self._dump(command.dump)
+            if command.HasField("kill") and self._settings.allow_kill:
+                self._kill(command.kill)
+
+    def _dump(self, request: pb.DumpRequest) -> None:
+        now = time.monotonic()
+        for part in self._node.parts:
+            if part.id in request.parts:
+                for rank in part.living:
+                    # Requests without an id are the coordinator's own, and can do with less.
+                    fresh = now - rank.process.attempted_at < 2 or not rank.pace.is_lively
+                    if request.id or not fresh:
+                        rank.sample()
+                if request.native and self._settings.allow_native:
+                    part.take_native_stacks()
+        if request.id:
+            self._tools.sampler.collect(_DUMP_WAIT_S)
+            self._answers_dump, self._has_news = request.id, True
+
+    def _kill(self, request: pb.KillRequest) -> None:
+        for part in self._node.parts:
+            if part.id == request.part and not part.killed:
+                for rank in part.living:
+                    rank.sample()
+                self._tools.sampler.collect(_DUMP_WAIT_S)
+                part.kill_if_unmoved(max(request.still_for_s, 2 * _ROUND_S))
+                self._has_news = True
+
+    def _dump_locally_if_alone(self, now: float) -> None:
+        if self._uplink.is_connected:
+            self._dumped_locally.clear()
+            return
+        for part in self._node.parts:
+            since = max((rank.unmoved_since for rank in part.living), default=now)
+            if now - since > _LOCAL_DUMP_S and self._dumped_locally.get(part.id, 0) < since:
+                self._dumped_locally[part.id] = now
+                save_stacks(part, self._endpoint.state_dir, "has stopped moving")
+
+    def _tell_if_no_ranks(self) -> None:
+        if self._node.has_seen_ranks or self._told_no_ranks:
+            return
+        self._told_no_ranks = True
+        pid, closed = self._settings.root_pid, self._node.finder.closed_to_us
+        log.warning(
+            "no ranks found %s. %s",
+            f"under pid {pid}" if pid else "on this node so far",
+            f"{closed} Python processes belong to other users: run the agent as the job's user, or as root."
+            if closed
+            else "A rank is a Python process that has RANK and WORLD_SIZE set or a torch process "
+            "group; the agent must run on its node, and see its PID namespace.",
+        )
+
+    def _is_job_over(self) -> bool:
+        if self._settings.root_pid is None or self._exit_code is not None:
+            return self._exit_code is not None
+        with contextlib.suppress(OSError):
+            stat = procfs.stat(self._settings.root_pid)
+            if self._root and stat.start_ticks == self._root.start_ticks and stat.state not in "ZX":
+                return False
+        return not any(self._node.living())
+
+    def _may_leave(self, waited_s: float) -> bool:
+        failed = any(part.has_failure for part in self._node.parts)
+        return not self._node.parts or waited_s > (self._linger_s if failed else _PARTING_S)
+
+    def _leave(self) -> None:
+        self._tell_if_no_ranks()
+        for part in self._node.parts:
+            if part.has_failure and not part.interrupted and not self._uplink.is_connected:
+                save_stacks(part, self._endpoint.state_dir, "has failed")
+
+
+def _require_process(pid: int | None) -> procfs.Stat | None:
+    try:
+        return None if pid is None else procfs.stat(pid)
+    except OSError:
+        raise HangwatchError(
+            f"there is no process with pid {pid}",
+            "Give the launcher's pid as this PID namespace sees it, or leave out --pid to watch "
+            "every job on the node.",
+        ) from None

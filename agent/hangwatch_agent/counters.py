@@ -1,0 +1,74 @@
+"""Follows the integer locals of a thread from one sample to the next."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hangwatch_agent.pyspy import RawFrame
+from hangwatch_agent.source import Stack
+from hangwatch_proto import watch_pb2 as pb
+
+_MAX_SENT = 12
+_MAX_REMEMBERED = 2000
+_STEP_LIKE = re.compile(
+    r"(?:^|_)(?:global_step|step|steps_done|iter|iteration|iter_num|it|epoch|batch_i(?:dx|ndex)?"
+    r"|idx|index|i)$"
+)
+_SETTING = re.compile(r"^(?:max|min|num|total|start|n)_|_per_|every|interval")
+
+
+@dataclass(slots=True)
+class _Counter:
+    value: int
+    changed_at: float = 0.0
+    rose: bool = False
+    loop_variable: bool = False
+
+
+class Counters:
+    def __init__(self) -> None:
+        self._known: dict[tuple[str, str], _Counter] = {}
+        self._current: dict[tuple[str, str], _Counter] = {}
+
+    @property
+    def changed_at(self) -> float:
+        return max((counter.changed_at for counter in self._current.values()), default=0.0)
+
+    @property
+    def looped_at(self) -> float:
+        """When a `for` loop last went round."""
+        return max((c.changed_at for c in self._current.values() if c.loop_variable), default=0.0)
+
+    def update(self, frames: Sequence[RawFrame], stack: Stack, at: float) -> bool:
+        """Take in a sample, and tell whether any integer changed."""
+        if len(self._known) > _MAX_REMEMBERED:
+            self._known = self._current
+        self._current, changed = {}, False
+        for raw, frame in zip(reversed(frames), reversed(stack), strict=True):
+            for name, value in raw.integers.items():
+                key = raw.function, name
+                if key in self._current:
+                    continue
+                counter = self._current[key] = self._known.setdefault(key, _Counter(value))
+                counter.loop_variable = name in frame.loop_variables
+                if value != counter.value:
+                    counter.rose |= value > counter.value
+                    counter.value, counter.changed_at, changed = value, at, True
+        return changed
+
+    def fill(self, process: pb.Process) -> None:
+        """An integer that never changed may be a secret, so only its name can earn it a place."""
+        chosen = []
+        for (function, name), counter in self._current.items():
+            named = bool(_STEP_LIKE.search(name)) and not _SETTING.search(name)
+            if named or counter.rose or counter.loop_variable:
+                chosen.append((not counter.rose, not named, len(chosen), function, name, counter))
+        for *_, function, name, counter in sorted(chosen)[:_MAX_SENT]:
+            process.counters.add(
+                function=function,
+                name=name,
+                value=counter.value,
+                changed_at=counter.changed_at,
+                rose=counter.rose,
+                loop_variable=counter.loop_variable,
+            )

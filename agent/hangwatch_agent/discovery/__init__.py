@@ -1,0 +1,1 @@
+"""Finds the ranks on this node, and tells them from launchers, wrappers and workers."""

@@ -1,0 +1,128 @@
+"""Looks at processes as often as they deserve, and keeps the list of ranks."""
+
+import contextlib
+import time
+from functools import partial
+
+from hangwatch_agent import procfs
+from hangwatch_agent.deadline import Readers
+from hangwatch_agent.discovery.inspection import Inspection, glimpse, inspect
+from hangwatch_agent.discovery.roles import (
+    Basis,
+    Probed,
+    Role,
+    find_roles,
+    info,
+    is_candidate,
+    wraps,
+)
+from hangwatch_agent.discovery.table import Entry, ProcessTable
+from hangwatch_agent.pyspy import StackError
+
+_MAX_GLIMPSES = 12
+_LOOKING_S = 2.0
+"""Time for looking in one round, so that a crowded or sick node does not stop the heartbeats."""
+
+
+class Finder:
+    def __init__(self, readers: Readers, root_pid: int | None, probed: Probed) -> None:
+        self.table = ProcessTable(readers, root_pid)
+        self.roles: dict[int, Role] = {}
+        self.closed_to_us = 0
+        """How many Python processes we may not look into."""
+        self._readers, self._probed, self._scoped = readers, probed, root_pid is not None
+
+    def refresh(self, now: float) -> None:
+        self.table.refresh(now)
+        entries = [entry for entry in self.table.entries.values() if entry.in_scope]
+        for entry in entries:
+            if entry.is_due(now) and not self._is_settled(entry):
+                self._look(entry, now)
+                if time.monotonic() > now + _LOOKING_S:
+                    break
+        self.closed_to_us = sum(e.info is None and e.stat.name.startswith("python") for e in entries)
+        found = find_roles(entries, self._probed, scoped=self._scoped)
+        self.roles = {
+            pid: role
+            for pid, role in self.roles.items()
+            if self.table.entries.get(pid) is role.entry and not self._is_displaced(role, found)
+        }
+        for pid, role in found.items():
+            if self._improves(role):
+                self.roles[pid] = role
+
+    def _improves(self, role: Role) -> bool:
+        """Evidence fades as a job ends. A rank keeps its number unless we learn more."""
+        known = self.roles.get(role.entry.pid)
+        if known is None:
+            # Once its peers are gone, a spawner must not turn into a job of its own.
+            return role.basis > Basis.ALONE or not (self.roles or role.entry.has_led_ranks)
+        return (role.basis, role.world_size, role.rank) > (known.basis, known.world_size, known.rank)
+
+    def _is_displaced(self, role: Role, found: dict[int, Role]) -> bool:
+        if role.entry.pid in found:
+            return False
+        if not is_candidate(role.entry):
+            return True
+        for other in found.values():
+            if role.entry in other.entry.ancestors() and wraps(role.entry, other):
+                role.entry.has_led_ranks = True
+                return True
+            twin = (other.launcher, other.rank) == (role.launcher, role.rank)
+            if twin and other.basis >= Basis.VARIABLES and not role.entry.stat.is_dying:
+                return True
+        return False
+
+    def _is_settled(self, entry: Entry) -> bool:
+        """A rank with a number and a process group has no more to tell, nor have its children."""
+        for member in (entry, *entry.ancestors()):
+            role = self.roles.get(member.pid)
+            if role and role.basis >= Basis.VARIABLES and info(member).has_backend:
+                return member is entry or entry.info is not None
+        return False
+
+    def _look(self, entry: Entry, now: float) -> None:
+        entry.looked_at = now
+        try:
+            stat, facts = self._readers.read(("inspect", entry.pid), partial(_inspect, entry))
+        except OSError:
+            return
+        if stat.start_ticks != entry.stat.start_ticks:
+            self.table.remove(entry.pid)
+            return
+        if facts and facts.has_backend and not info(entry).has_backend:
+            entry.glimpses = min(entry.glimpses, _MAX_GLIMPSES - 2)
+        entry.stat, entry.info = stat, facts or entry.info
+        if self._needs_glimpse(entry):
+            self._glimpse(entry)
+            parent = entry.parent
+            if entry.glimpse and entry.glimpse.spawn_index is not None and parent and not parent.glimpse:
+                self._glimpse(parent)
+
+    def _needs_glimpse(self, entry: Entry) -> bool:
+        facts, role = info(entry), self.roles.get(entry.pid)
+        if not is_candidate(entry) or entry.glimpses >= _MAX_GLIMPSES or entry.stat.is_dying:
+            return False
+        if role and role.basis >= Basis.VARIABLES:
+            return False
+        if any(info(ancestor).has_backend for ancestor in entry.ancestors()):
+            return facts.has_backend
+        if facts.has_backend:
+            return "RANK" not in facts.environment or facts.is_multiprocessing_child
+        indexed = entry.glimpse is not None and entry.glimpse.spawn_index is not None
+        return facts.has_torch and facts.is_multiprocessing_child and not indexed
+
+    def _glimpse(self, entry: Entry) -> None:
+        entry.glimpses += 1
+        with contextlib.suppress(OSError, StackError):
+            entry.glimpse = self._readers.read(("glimpse", entry.pid), partial(glimpse, entry.pid))
+
+
+def _inspect(entry: Entry) -> tuple[procfs.Stat, Inspection | None]:
+    stat = procfs.stat(entry.pid)
+    unchanged = entry.info and not entry.info.is_python and stat.name == entry.stat.name
+    if stat.is_dying or (unchanged and stat.threads == entry.stat.threads):
+        return stat, None
+    facts = inspect(entry.pid, stat, entry.info)
+    # In the middle of an exec or an exit, a process has no arguments.
+    return stat, facts if facts.arguments or not facts.is_python else None

@@ -1,0 +1,62 @@
+"""What makes the ranks on different nodes one job."""
+
+import contextlib
+import hashlib
+import socket
+from collections.abc import Mapping
+from functools import cache, partial
+from pathlib import Path
+
+import psutil
+
+from hangwatch_agent.deadline import Readers
+from hangwatch_agent.discovery.variables import number, scheduler_id
+from hangwatch_proto.address import Address
+
+
+@cache
+def boot_id() -> str:
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    except OSError:
+        return socket.gethostname()
+
+
+def digest(*values: object) -> str:
+    """Values from a job's environment leave the node only in this form."""
+    return hashlib.sha256(repr(values).encode()).hexdigest()[:16]
+
+
+def identity(uid: int, environment: Mapping[str, str]) -> str:
+    return digest(uid, scheduler_id(environment), number(environment, "MASTER_PORT"))
+
+
+def master_names(
+    environment: Mapping[str, str], network: int, *, spans_nodes: bool, readers: Readers
+) -> list[str]:
+    """Every spelling of the master that another node might use."""
+    typed = environment.get("MASTER_ADDR", "").strip().lower()
+    here = digest(boot_id(), network)
+    if not typed:
+        return [here, digest("no master")] if spans_nodes else [here]
+    names = {typed}
+    with contextlib.suppress(OSError, UnicodeError):
+        names |= readers.read(("resolve", typed), partial(_resolve, typed))
+    loopback = {name for name in names if Address(name, 0).is_loopback}
+    names -= loopback
+    if not spans_nodes:
+        return [here]
+    if loopback and number(environment, "GROUP_RANK") in (0, None):
+        # The first node is often told "localhost", while the others are told its real name.
+        names.add(socket.gethostname().lower())
+        names |= {
+            address.address
+            for addresses in psutil.net_if_addrs().values()
+            for address in addresses
+            if address.family == socket.AF_INET and not address.address.startswith("127.")
+        }
+    return sorted({digest(name) for name in names} | ({here} if loopback else set()))[:64]
+
+
+def _resolve(host: str) -> set[str]:
+    return {str(info[4][0]) for info in socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)}

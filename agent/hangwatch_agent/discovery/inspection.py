@@ -1,0 +1,120 @@
+"""What /proc says about a process that may be a rank. None of it leaves the node as it is."""
+
+import os
+import re
+from dataclasses import dataclass, field
+
+import psutil
+
+from hangwatch_agent import procfs, pyspy
+
+_PYTHON = re.compile(r"(?:python|pypy)[\d.]*[a-z]?(?: \(deleted\))?$")
+_BACKEND_THREADS = ("pt_gloo_runloop", "gloo_tcp_loop", "pt_nccl_", "NCCL ")
+_RANK_VARIABLES = ("RANK", "LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
+_LAUNCHERS = {
+    "torchrun", "torch.distributed.run", "torch.distributed.launch", "accelerate",
+    "accelerate-launch", "accelerate.commands.launch", "deepspeed", "ds", "fabric",
+    "deepspeed.launcher.launch", "deepspeed.launcher.runner", "hangwatch", "hangwatch-agent",
+    "hangwatch-coordinator", "hangwatch.watcher",
+}  # fmt: skip
+_HELPERS = re.compile(
+    r"compile_worker|resource_tracker|semaphore_tracker|^wandb|tensorboard$|^jupyter|^ipykernel"
+    r"|hangwatch_agent/gpu/nvml"
+)
+
+
+@dataclass
+class Inspection:
+    is_python: bool
+    uid: int = 0
+    program: str = ""
+    """The script or module, without its arguments."""
+    arguments: list[str] = field(default_factory=list)
+    environment: dict[str, str] = field(default_factory=dict)
+    network: int = 0
+    has_backend: bool = False
+    """It has made a process group. Backend threads are not inherited through fork."""
+    has_torch: bool = False
+    has_mpi: bool = False
+    is_launcher: bool = False
+    is_helper: bool = False
+    is_multiprocessing_child: bool = False
+
+
+@dataclass
+class Glimpse:
+    """What the integer arguments on its stack say, for ranks that have no variables."""
+
+    spawn_index: int | None = None
+    spawn_count: int | None = None
+    rank: int | None = None
+    world_size: int | None = None
+
+
+def inspect(pid: int, stat: procfs.Stat, earlier: Inspection | None) -> Inspection:
+    try:
+        process = psutil.Process(pid)
+        is_python = bool(_PYTHON.match(os.path.basename(os.readlink(f"/proc/{pid}/exe"))))
+        if not is_python and stat.threads < 3:
+            return Inspection(False)
+        environment, arguments = process.environ(), process.cmdline()
+        uid = process.uids().real
+    except psutil.Error as error:
+        raise OSError(str(error)) from None
+    if not is_python and not any(name in environment for name in _RANK_VARIABLES):
+        return Inspection(False)
+    before = earlier if earlier and earlier.arguments == arguments else Inspection(False)
+    program = program_of(arguments)
+    found = Inspection(
+        is_python=is_python or before.is_python,
+        uid=uid,
+        program=program,
+        arguments=arguments,
+        environment=environment,
+        network=os.stat(f"/proc/{pid}/ns/net").st_ino,
+        has_backend=before.has_backend
+        or any(name.startswith(_BACKEND_THREADS) for name in procfs.thread_names(pid).values()),
+        has_torch=before.has_torch,
+        has_mpi=before.has_mpi,
+        is_launcher=stat.name == "pt_elastic" or os.path.basename(program) in _LAUNCHERS,
+        is_helper=stat.name == "pt_data_worker" or bool(_HELPERS.search(program)),
+        is_multiprocessing_child=stat.is_fork or "multiprocessing.spawn" in program,
+    )
+    if not (found.has_torch or found.is_launcher or found.is_helper):
+        maps = procfs.read_text(f"/proc/{pid}/maps")
+        found.is_python |= "/libpython" in maps
+        found.has_torch, found.has_mpi = "/libtorch" in maps, "/libmpi" in maps
+    return found
+
+
+def program_of(arguments: list[str]) -> str:
+    """The script, the module after -m, or the multiprocessing module that -c imports."""
+    words = iter(arguments[1:])
+    for word in words:
+        if word in ("-W", "-X"):
+            next(words, "")
+        elif re.fullmatch(r"-[A-Za-z]*m", word):
+            return next(words, "")
+        elif re.fullmatch(r"-[A-Za-z]*c", word):
+            module = re.match(r"from (multiprocessing\.\w+) import", next(words, ""))
+            return module[1] if module else "python"
+        elif not word.startswith("-"):
+            return word
+    # A process that has rewritten its title, as Ray's do. The rest may be anything.
+    return "".join(arguments[:1]).partition(" ")[0]
+
+
+def glimpse(pid: int) -> Glimpse:
+    found = Glimpse()
+    threads = pyspy.dump(pid)
+    for frame in (frame for thread in threads for frame in thread.frames):
+        integers = frame.integers
+        if frame.file.endswith("torch/multiprocessing/spawn.py"):
+            if frame.function == "_wrap" and found.spawn_index is None:
+                found.spawn_index = integers.get("i")
+            found.spawn_count = integers.get("nprocs", found.spawn_count)
+        rank = integers.get("global_rank", integers.get("rank", -1))
+        # Inside a library, these may describe a subgroup: the outermost frame wins.
+        if 0 <= rank < integers.get("world_size", 0):
+            found.rank, found.world_size = rank, integers["world_size"]
+    return found

@@ -1,0 +1,196 @@
+"""Decides from the process tree which processes are ranks. It reads nothing itself."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from enum import IntEnum
+
+from hangwatch_agent.discovery.inspection import Glimpse, Inspection
+from hangwatch_agent.discovery.table import Entry
+from hangwatch_agent.discovery.variables import number, numbering
+from hangwatch_proto import limits
+
+Probed = Callable[[int], tuple[int, int] | None]
+"""The rank and world size that the probe in this pid has told us."""
+
+
+class Basis(IntEnum):
+    """How we know a rank's number, weakest first."""
+
+    ALONE = 0
+    ORDER = 1
+    SPAWN_INDEX = 2
+    VARIABLES = 3
+    OWN_WORD = 4
+
+
+@dataclass(frozen=True)
+class Role:
+    entry: Entry
+    rank: int
+    world_size: int
+    local_rank: int | None
+    basis: Basis
+    launcher: Entry
+    witness: Entry
+    """The process whose environment describes the job."""
+
+
+def info(entry: Entry) -> Inspection:
+    return entry.info or Inspection(False)
+
+
+def is_candidate(entry: Entry) -> bool:
+    facts = info(entry)
+    return facts.is_python and not facts.is_launcher and not facts.is_helper
+
+
+def find_roles(entries: Iterable[Entry], probed: Probed, *, scoped: bool) -> dict[int, Role]:
+    candidates = [entry for entry in entries if is_candidate(entry)]
+    roles = {role.entry.pid: role for role in _by_variables(candidates)}
+    roles |= {role.entry.pid: role for role in _by_lightning(candidates)}
+    roles |= {role.entry.pid: role for role in _by_behaviour(candidates, roles, probed)}
+    if scoped and not roles:
+        roles = {role.entry.pid: role for role in _alone(candidates)}
+    for role in list(roles.values()):
+        for ancestor in role.entry.ancestors():
+            if ancestor.pid in roles and wraps(ancestor, role):
+                del roles[ancestor.pid]
+    return _one_for_each_number(roles.values())
+
+
+def wraps(ancestor: Entry, role: Role) -> bool:
+    """A process with ranks below it is a wrapper, unless it takes part itself."""
+    return not info(ancestor).has_backend and not _is_lightning_child(role.entry)
+
+
+def _launcher(entry: Entry) -> Entry:
+    """The first process above it that does not carry its number."""
+    own = numbering(info(entry).environment)
+    for ancestor in entry.ancestors():
+        facts = info(ancestor)
+        if facts.is_launcher and not facts.program.endswith("hangwatch"):
+            return ancestor
+        if facts.is_python and numbering(facts.environment) != own:
+            return ancestor
+        if not facts.is_python and ancestor.stat.name not in ("sh", "bash", "dash", "zsh"):
+            break
+    return entry.parent or entry
+
+
+def _by_variables(candidates: list[Entry]) -> Iterator[Role]:
+    for entry in candidates:
+        facts = info(entry)
+        found = numbering(facts.environment)
+        if found is None or not (found.proves_rank or facts.has_torch or facts.has_mpi):
+            continue
+        above = [
+            ancestor
+            for ancestor in entry.ancestors()
+            if is_candidate(ancestor) and numbering(info(ancestor).environment) == found
+        ]
+        # Children inherit the variables. One is the rank only if it does what its parents do not.
+        if above and (
+            not facts.has_backend
+            or facts.is_multiprocessing_child
+            or any(info(ancestor).has_backend for ancestor in above)
+        ):
+            continue
+        if not above and entry.stat.is_fork:  # A rank's orphan, or a launcher about to exec.
+            continue
+        rank, world_size, local_rank, _ = found
+        yield Role(entry, rank, world_size, local_rank, Basis.VARIABLES, _launcher(entry), entry)
+
+
+def _is_lightning_child(entry: Entry) -> bool:
+    """Lightning's first rank starts the others, and sets its own variables too late to be seen."""
+    environment = info(entry).environment
+    return bool(
+        entry.parent is not None
+        and is_candidate(entry.parent)
+        and not entry.stat.is_fork
+        and number(environment, "LOCAL_RANK")
+        and number(environment, "WORLD_SIZE")
+        and "NODE_RANK" in environment
+        and not number(info(entry.parent).environment, "LOCAL_RANK")
+        and not any(
+            number(info(sibling).environment, "LOCAL_RANK") == 0 and is_candidate(sibling)
+            for sibling in entry.parent.children.values()
+            if not info(sibling).is_multiprocessing_child
+        )
+    )
+
+
+def _by_lightning(candidates: list[Entry]) -> Iterator[Role]:
+    families: dict[Entry, dict[int, Entry]] = defaultdict(dict)
+    for entry in candidates:
+        if entry.parent and _is_lightning_child(entry):
+            families[entry.parent][number(info(entry).environment, "LOCAL_RANK") or 0] = entry
+    for parent, children in families.items():
+        witness = children[min(children)]
+        environment = info(witness).environment
+        first = (number(environment, "NODE_RANK") or 0) * (max(children) + 1)
+        world_size = number(environment, "WORLD_SIZE") or 0
+        for local, entry in {0: parent, **children}.items():
+            if first + local < world_size <= limits.WORLD_SIZE:
+                yield Role(entry, first + local, world_size, local, Basis.VARIABLES, parent, witness)
+
+
+def _by_behaviour(candidates: list[Entry], known: dict[int, Role], probed: Probed) -> Iterator[Role]:
+    """Processes with no variables of their own, that were spawned as ranks or made a group."""
+    families: dict[tuple[Entry, str], list[Entry]] = defaultdict(list)
+    members = {
+        entry
+        for entry in candidates
+        if entry.pid not in known
+        and (info(entry).has_backend or (entry.glimpse or Glimpse()).spawn_index is not None)
+        and not any(a.pid in known and info(a).has_backend for a in entry.ancestors())
+    }
+    for entry in sorted(members, key=lambda entry: (entry.stat.start_ticks, entry.pid)):
+        leads = not members.isdisjoint(entry.children.values())
+        head = entry if leads else entry.parent or entry
+        families[head, "" if is_candidate(head) else info(entry).program].append(entry)
+    for (head, _), family in families.items():
+        yield from _number_family(head, family, probed)
+
+
+def _number_family(head: Entry, family: list[Entry], probed: Probed) -> Iterator[Role]:
+    glimpses = [entry.glimpse or Glimpse() for entry in family]
+    indexes = [glimpse.spawn_index for glimpse in glimpses]
+    count = max(len(family), (head.glimpse or Glimpse()).spawn_count or 0)
+    count = min(max(count, *((index or 0) + 1 for index in indexes)), limits.RANKS_PER_AGENT)
+    said = [
+        probed(entry.pid) or (glimpse.rank, glimpse.world_size)
+        for entry, glimpse in zip(family, glimpses, strict=True)
+    ]
+    trusted = len({rank for rank, _ in said}) == len(family) and len({size for _, size in said}) == 1
+    indexed = None not in indexes and len(set(indexes)) == len(family)
+    for position, entry in enumerate(family):
+        local = (indexes[position] or 0) if indexed else position
+        role = Role(entry, local, count, local, Basis.SPAWN_INDEX if indexed else Basis.ORDER, head, entry)
+        rank, size = said[position]
+        if trusted and rank is not None and size is not None and size <= limits.WORLD_SIZE:
+            role = replace(role, rank=rank, world_size=size, basis=Basis.OWN_WORD)
+        if 0 <= role.rank < role.world_size:
+            yield role
+
+
+def _alone(candidates: list[Entry]) -> Iterator[Role]:
+    """A torch program that the user pointed us to is a job of one rank until it shows otherwise."""
+    for entry in candidates:
+        below_torch = any(is_candidate(a) and info(a).has_torch for a in entry.ancestors())
+        if info(entry).has_torch and not below_torch and not info(entry).is_multiprocessing_child:
+            yield Role(entry, 0, 1, 0, Basis.ALONE, entry, entry)
+
+
+def _one_for_each_number(roles: Iterable[Role]) -> dict[int, Role]:
+    """Where a whole container carries RANK, so do its side programs."""
+
+    def merit(role: Role) -> tuple[bool, bool, int]:
+        return info(role.entry).has_backend, info(role.entry).has_torch, -role.entry.stat.start_ticks
+
+    best = {
+        (role.launcher, role.rank, role.world_size, info(role.witness).environment.get("MASTER_PORT")): role
+        for role in sorted(roles, key=merit)
+    }
+    return {role.entry.pid: role for role in best.values()}

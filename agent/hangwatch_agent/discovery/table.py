@@ -1,0 +1,76 @@
+"""The node's process tree, kept current at little cost."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+from hangwatch_agent import procfs
+from hangwatch_agent.deadline import Readers
+from hangwatch_agent.discovery.inspection import Glimpse, Inspection
+
+_FIRST_LOOKS_S = 30.0
+
+
+@dataclass(eq=False)
+class Entry:
+    pid: int
+    stat: procfs.Stat
+    seen_at: float
+    parent: "Entry | None" = None
+    """Kept when the process is orphaned."""
+    children: dict[int, "Entry"] = field(default_factory=dict)
+    in_scope: bool = False
+    looked_at: float = 0.0
+    info: Inspection | None = None
+    glimpse: Glimpse | None = None
+    glimpses: int = 0
+    has_led_ranks: bool = False
+
+    def ancestors(self) -> Iterator["Entry"]:
+        entry = self.parent
+        while entry is not None:
+            yield entry
+            entry = entry.parent
+
+    def is_due(self, now: float) -> bool:
+        """A young process may yet exec, import torch or make a process group."""
+        age = now - self.seen_at
+        young = age < (_FIRST_LOOKS_S if self.info and self.info.is_python else 3)
+        return now - self.looked_at >= (0.5 if young else min(age / 4, 10))
+
+
+class ProcessTable:
+    def __init__(self, readers: Readers, root_pid: int | None) -> None:
+        self.entries: dict[int, Entry] = {}
+        self._readers, self._root_pid = readers, root_pid
+
+    def refresh(self, now: float) -> None:
+        pids = {int(name) for name in os.listdir("/proc") if name.isdecimal()}
+        for pid in self.entries.keys() - pids:
+            self.remove(pid)
+        new = []
+        for pid in pids - self.entries.keys():
+            with contextlib.suppress(OSError):
+                stat = self._readers.read(("stat", pid), partial(procfs.stat, pid))
+                new.append(Entry(pid, stat, now))
+        self.entries.update((entry.pid, entry) for entry in new)
+        for entry in new:
+            parent = self.entries.get(entry.stat.parent_pid)
+            if parent is not None and parent.stat.start_ticks <= entry.stat.start_ticks:
+                entry.parent, parent.children[entry.pid] = parent, entry
+        for entry in new:
+            family = [entry, *entry.ancestors()]
+            entry.in_scope = not entry.stat.is_kernel_thread and (
+                self._root_pid is None or any(e.pid == self._root_pid for e in family)
+            )
+
+    def remove(self, pid: int) -> None:
+        """Its children pass to its parent, so that a rank keeps its orphaned grandchildren."""
+        entry = self.entries.pop(pid, None)
+        if entry is not None and entry.parent is not None:
+            entry.parent.children.pop(pid, None)
+            entry.parent.children.update(entry.children)
+            for child in entry.children.values():
+                child.parent = entry.parent

@@ -1,0 +1,63 @@
+"""Which GPUs are a rank's own."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from hangwatch_agent.gpu.picture import GpuWatch
+
+_DOMINANCE = 3
+
+
+class Claim(NamedTuple):
+    pids: frozenset[int]
+    """The rank's pid in each PID namespace that we can see: drivers differ in which they report."""
+    local_rank: int | None
+    visible_devices: str | None
+    has_driver_open: bool
+
+
+class Assignment(NamedTuple):
+    index: int
+    shared: bool
+
+
+def assign(claim: Claim, gpus: Mapping[int, GpuWatch], known_pids: set[int]) -> list[Assignment]:
+    """`known_pids` are all processes that we can see; any other is in an outer PID namespace."""
+    own, visited = [], []
+    for index, gpu in gpus.items():
+        users = gpu.reading.processes or {}
+        if claim.pids.isdisjoint(users):
+            continue
+        mine = max(size for pid, size in users.items() if pid in claim.pids)
+        rivals = [size for pid, size in users.items() if pid not in claim.pids]
+        # Ranks often leave a small, idle context on GPU 0. That does not make it shared.
+        if not rivals or mine > _DOMINANCE * max(rivals):
+            own.append(Assignment(index, False))
+        else:
+            visited.append(Assignment(index, True))
+    if own or visited or not claim.has_driver_open:
+        return own or visited
+    guess = _by_local_rank(claim, list(gpus.values()))
+    if guess is None:
+        return []
+    listed = guess.reading.processes
+    if listed is not None and known_pids.issuperset(listed):
+        return []
+    sizes = sorted((listed or {}).values(), reverse=True)
+    return [Assignment(guess.reading.index, len(sizes) > 1 and sizes[0] <= _DOMINANCE * sizes[1])]
+
+
+def _by_local_rank(claim: Claim, gpus: Sequence[GpuWatch]) -> GpuWatch | None:
+    if claim.visible_devices is not None:
+        names = [name.strip() for name in claim.visible_devices.split(",") if name.strip()]
+        gpus = [
+            gpu
+            for name in names
+            for gpu in gpus
+            if name == str(gpu.reading.index) or gpu.reading.uuid.startswith(name)
+        ]
+    if len(gpus) == 1:
+        return gpus[0]
+    if claim.local_rank is not None and claim.local_rank < len(gpus):
+        return gpus[claim.local_rank]
+    return None

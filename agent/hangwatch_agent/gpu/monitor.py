@@ -1,0 +1,138 @@
+"""Keeps the NVML process alive and turns its output into readings."""
+
+import contextlib
+import json
+import logging
+import os
+import select
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from hangwatch_agent.gpu.picture import GpuWatch, Reading
+from hangwatch_agent.kernel_log import KernelLog
+
+log = logging.getLogger(__name__)
+
+_WAIT_S = 0.3
+_STALE_S = 5.0
+_RESTART_S = 30.0
+
+
+class GpuMonitor:
+    def __init__(self, kernel_log: KernelLog) -> None:
+        self.gpus: dict[int, GpuWatch] = {}
+        self.error = ""
+        self.absent = False
+        """This machine has no NVIDIA driver at all."""
+        self._kernel_log = kernel_log
+        self._child: subprocess.Popen[bytes] | None = None
+        self._started_at = self._asked_at = 0.0
+        self._buffer = b""
+
+    def poll(self, wait_s: float = _WAIT_S) -> None:
+        """Take a reading. A slow one is picked up by a later call."""
+        now = time.monotonic()
+        if self.absent or (self._child is None and not self._start(now)):
+            return
+        try:
+            line = self._exchange(now, wait_s)
+            if line:
+                self._take(json.loads(line), time.monotonic())
+            elif now - self._asked_at > _STALE_S:
+                self._fail("NVML does not answer")
+                if now - self._asked_at > _RESTART_S:
+                    self.close()
+        except (OSError, EOFError, ValueError, KeyError, TypeError, AttributeError) as error:
+            self._fail("NVML crashed" if isinstance(error, OSError | EOFError) else "NVML gave junk")
+            self.close()
+        while self._kernel_log.xids and self.gpus:
+            xid = self._kernel_log.xids.popleft()
+            for gpu in self.gpus.values():
+                if xid.bus[-7:] in gpu.reading.bus.lower():
+                    gpu.xids.append((xid.code, xid.at))
+
+    def close(self) -> None:
+        if self._child is not None:
+            child, self._child = self._child, None
+            child.kill()
+            with contextlib.suppress(subprocess.TimeoutExpired, OSError):  # Stuck in the driver.
+                child.communicate(timeout=0.2)
+
+    def _start(self, now: float) -> bool:
+        if self._started_at and now - self._started_at < _STALE_S * (1 if self.gpus else 12):
+            return False
+        self._started_at, self._asked_at, self._buffer = now, 0.0, b""
+        try:
+            self._child = subprocess.Popen(
+                [sys.executable, str(Path(__file__).with_name("nvml.py"))],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+                bufsize=0,
+            )
+        except OSError as error:
+            self._fail(f"cannot start the NVML reader: {error.strerror}")
+        return self._child is not None
+
+    def _exchange(self, now: float, wait_s: float) -> bytes:
+        assert self._child and self._child.stdin and self._child.stdout
+        if not self._asked_at:
+            self._asked_at = now
+            with contextlib.suppress(BrokenPipeError):  # Its last words are still to be read.
+                self._child.stdin.write(b"\n")
+        waiter = select.poll()
+        waiter.register(self._child.stdout, select.POLLIN)
+        while b"\n" not in self._buffer and waiter.poll(wait_s * 1000):
+            chunk = os.read(self._child.stdout.fileno(), 1 << 16)
+            if not chunk:
+                raise EOFError
+            self._buffer += chunk
+        if b"\n" not in self._buffer:
+            return b""
+        line, _, self._buffer = self._buffer.partition(b"\n")
+        self._asked_at = 0.0
+        return line
+
+    def _take(self, answer: dict[str, Any], at: float) -> None:
+        if "error" in answer:
+            self.absent = answer["absent"]
+            self._fail(f"NVML: {answer['error']}")
+            self.close()
+            return
+        self.error = ""
+        for reading in map(_reading, answer["gpus"]):
+            self.gpus.setdefault(reading.index, GpuWatch(reading)).observe(reading, at)
+        for index, code in answer["xids"]:
+            self.gpus[index].xids.append((code % (1 << 32), at))
+
+    def _fail(self, reason: str) -> None:
+        if reason != self.error and not self.absent:
+            log.warning("no GPU readings: %s. `hangwatch doctor` may tell why.", reason)
+        self.error = reason
+        for gpu in self.gpus.values():
+            if not gpu.reading.lost:
+                blank = replace(gpu.reading, utilization=None, power_watts=None, error=reason)
+                gpu.observe(blank, time.monotonic())
+
+
+def _reading(fields: dict[str, Any]) -> Reading:
+    utilization, processes = fields.get("utilization"), fields.get("processes")
+    memory, watts = fields.get("memory"), fields.get("power_watts")
+    return Reading(
+        index=fields["index"],
+        uuid=fields.get("uuid", ""),
+        bus=fields.get("bus", ""),
+        utilization=tuple(utilization) if utilization and max(utilization) <= 100 else None,
+        power_watts=watts if watts is not None and watts < 10_000 else None,
+        power_limit_watts=fields.get("power_limit_watts"),
+        memory=tuple(memory) if memory else None,
+        processes=None if processes is None else dict(processes),
+        nvlink_bytes=fields.get("nvlink_bytes", 0),
+        error=fields.get("error", ""),
+        lost=fields.get("lost", False),
+    )

@@ -1,0 +1,130 @@
+"""Prints one line of JSON with every GPU's readings for each line that it is sent.
+
+This runs as a process of its own, because NVML can hang or crash on a sick GPU.
+"""
+
+import json
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import pynvml
+
+_LOST = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED)
+_NVLINK_DATA_FIELDS = (138, 139)
+_ALL_LINKS = 0xFFFFFFFF
+
+
+class Device:
+    def __init__(self, index: int) -> None:
+        self.index = index
+        self._handle: Any = None
+        self._constants: dict[str, Any] = {}
+        self._unsupported: set[str] = set()
+
+    def read(self) -> dict[str, Any]:
+        """A reading that fails is left out. A lost GPU gets an `error`."""
+        reading: dict[str, Any] = {"index": self.index}
+        try:
+            if self._handle is None:
+                self._handle = pynvml.nvmlDeviceGetHandleByIndex(self.index)
+                self._constants = self._ask(_CONSTANTS)
+            reading |= self._ask(_READINGS)
+        except pynvml.NVMLError as error:
+            reading |= {"error": str(error), "lost": error.value in _LOST}
+        return reading | self._constants
+
+    def listen_for_xids(self, events: Any) -> None:
+        self.read()
+        try:
+            pynvml.nvmlDeviceRegisterEvents(self._handle, pynvml.nvmlEventTypeXidCriticalError, events)
+        except pynvml.NVMLError:
+            return
+
+    def _ask(self, questions: dict[str, Callable[[Any], Any]]) -> dict[str, Any]:
+        answers = {}
+        for name, ask in questions.items():
+            if name in self._unsupported:
+                continue
+            try:
+                answers[name] = ask(self._handle)
+            except pynvml.NVMLError as error:
+                if error.value in _LOST:
+                    raise
+                if error.value in (
+                    pynvml.NVML_ERROR_NOT_SUPPORTED,
+                    pynvml.NVML_ERROR_FUNCTION_NOT_FOUND,
+                ):
+                    self._unsupported.add(name)
+        return answers
+
+
+def _text(value: str | bytes) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def _utilization(handle: Any) -> tuple[int, int]:
+    rates = pynvml.nvmlDeviceGetUtilizationRates(handle)
+    return rates.gpu, rates.memory
+
+
+def _memory(handle: Any) -> tuple[int, int]:
+    info = pynvml.nvmlDeviceGetMemoryInfo(handle)
+    return info.used, info.total
+
+
+def _processes(handle: Any) -> list[tuple[int, int]]:
+    return [(p.pid, p.usedGpuMemory or 0) for p in pynvml.nvmlDeviceGetComputeRunningProcesses(handle)]
+
+
+def _nvlink_bytes(handle: Any) -> int:
+    fields = pynvml.nvmlDeviceGetFieldValues(handle, [(f, _ALL_LINKS) for f in _NVLINK_DATA_FIELDS])
+    return sum(int(field.value.ullVal) << 10 for field in fields if field.nvmlReturn == 0)
+
+
+_CONSTANTS: dict[str, Callable[[Any], Any]] = {
+    "uuid": lambda handle: _text(pynvml.nvmlDeviceGetUUID(handle)),
+    "bus": lambda handle: _text(pynvml.nvmlDeviceGetPciInfo(handle).busId),
+    "power_limit_watts": lambda handle: pynvml.nvmlDeviceGetEnforcedPowerLimit(handle) / 1000,
+}
+_READINGS: dict[str, Callable[[Any], Any]] = {
+    "utilization": _utilization,
+    "power_watts": lambda handle: pynvml.nvmlDeviceGetPowerUsage(handle) / 1000,
+    "memory": _memory,
+    "processes": _processes,
+    "nvlink_bytes": _nvlink_bytes,
+}
+
+
+def _new_xids(events: Any) -> list[tuple[int, int]]:
+    xids: list[tuple[int, int]] = []
+    try:
+        while events is not None and len(xids) < 32:
+            event = pynvml.nvmlEventSetWait(events, 0)
+            xids.append((pynvml.nvmlDeviceGetIndex(event.device), event.eventData))
+    except pynvml.NVMLError:  # A timeout, when there are no more.
+        pass
+    return xids
+
+
+def main() -> None:
+    try:
+        pynvml.nvmlInit()
+        devices = [Device(index) for index in range(pynvml.nvmlDeviceGetCount())]
+    except pynvml.NVMLError as error:
+        absent = error.value == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND
+        print(json.dumps({"error": str(error), "absent": absent}), flush=True)
+        return
+    try:
+        events = pynvml.nvmlEventSetCreate()
+    except pynvml.NVMLError:
+        events = None
+    for device in devices if events is not None else ():
+        device.listen_for_xids(events)
+    for _ in sys.stdin:
+        readings = [device.read() for device in devices]
+        print(json.dumps({"gpus": readings, "xids": _new_xids(events)}), flush=True)
+
+
+if __name__ == "__main__":
+    main()

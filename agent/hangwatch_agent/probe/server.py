@@ -1,0 +1,151 @@
+"""The agent's end of the probe. What a probe says comes from the job, so it is checked."""
+
+import contextlib
+import json
+import math
+import os
+import selectors
+import socket
+import struct
+import threading
+import time
+from collections import OrderedDict
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from hangwatch_agent.pyspy import RawFrame, clean
+from hangwatch_proto import limits
+from hangwatch_proto import watch_pb2 as pb
+
+_MAX_LINE_BYTES = 4 << 20
+_MAX_PROCESSES = 4096
+_MAX_GROUPS = 256
+
+
+class Raised(NamedTuple):
+    text: str
+    frames: list[RawFrame]
+    at: float
+    uncaught: bool
+
+
+@dataclass
+class ProbeFacts:
+    identity: tuple[int, int] | None = None
+    """Rank and world size."""
+    raised: Raised | None = None
+    collectives: list[pb.Collective] = field(default_factory=list)
+    stuck_answer_at: float = 0.0
+
+
+class ProbeServer:
+    def __init__(self, listener: socket.socket) -> None:
+        self._facts: OrderedDict[int, ProbeFacts] = OrderedDict()
+        self._links: dict[int, socket.socket] = {}
+        self._listener = listener
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(listener, selectors.EVENT_READ)
+        threading.Thread(target=self._run, name="probes", daemon=True).start()
+
+    def facts(self, pid: int) -> ProbeFacts:
+        return self._facts.get(pid) or ProbeFacts()
+
+    def ask(self, pid: int, *, stuck: bool) -> None:
+        """The answer shows up in `facts`. Only a `stuck` rank is asked for its Flight Recorder."""
+        if link := self._links.get(pid):
+            with contextlib.suppress(OSError):
+                link.send(b"s" if stuck else b"i", socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
+
+    def _run(self) -> None:
+        while True:
+            for key, _ in self._selector.select():
+                if key.fileobj is self._listener:
+                    self._accept()
+                else:
+                    self._receive(*key.data)
+
+    def _accept(self) -> None:
+        try:
+            link, _ = self._listener.accept()
+        except OSError:
+            time.sleep(0.1)  # Out of descriptors, most likely.
+            return
+        credentials = link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        pid, uid, _ = struct.unpack("=iII", credentials)
+        if os.geteuid() not in (0, uid):
+            link.close()
+            return
+        self._links.setdefault(pid, link)
+        self._selector.register(link, selectors.EVENT_READ, (link, pid, bytearray()))
+
+    def _receive(self, link: socket.socket, pid: int, buffer: bytearray) -> None:
+        try:
+            data = link.recv(1 << 16)
+        except OSError:
+            data = b""
+        buffer += data
+        if not data or len(buffer) > _MAX_LINE_BYTES:
+            self._selector.unregister(link)
+            link.close()
+            if self._links.get(pid) is link:
+                del self._links[pid]
+            return
+        *lines, buffer[:] = buffer.split(b"\n")
+        for line in lines:
+            facts = self._facts.setdefault(pid, ProbeFacts())
+            self._facts.move_to_end(pid)
+            take_message(facts, bytes(line), time.monotonic())
+        if len(self._facts) > _MAX_PROCESSES:
+            self._facts.popitem(last=False)
+
+
+def take_message(facts: ProbeFacts, line: bytes, now: float) -> None:
+    """Junk is ignored: everything works without the probe."""
+    with contextlib.suppress(
+        ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError
+    ):
+        message = json.loads(line)
+        if identity := message.get("identity"):
+            rank, world_size = int(identity["rank"]), int(identity["world_size"])
+            if 0 <= rank < world_size <= limits.WORLD_SIZE:
+                facts.identity = rank, world_size
+        if message.get("uncaught"):
+            facts.raised = _raised(message["uncaught"], now, uncaught=True)
+        if message.get("stuck"):
+            facts.collectives = _collectives(message["records"] or [])
+            if not (facts.raised and facts.raised.uncaught):
+                handling = message["handling"]
+                facts.raised = _raised(handling, now, uncaught=False) if handling else None
+            facts.stuck_answer_at = now
+
+
+def _raised(fields: dict[str, Any], now: float, *, uncaught: bool) -> Raised:
+    frames = [
+        RawFrame(clean(file), int(line) % (1 << 32), clean(function), {}, {})
+        for file, line, function in fields["frames"][: limits.FRAMES_PER_STACK]
+    ]
+    return Raised(f"{fields['type']}: {fields['text']}".removesuffix(": "), frames, now, uncaught)
+
+
+def _collectives(records: list[dict[str, Any]]) -> list[pb.Collective]:
+    groups: dict[str, list[dict[str, Any]]] = {}
+    for record in records[: 2 * _MAX_GROUPS]:
+        groups.setdefault(clean(str(record["process_group"][0])), []).append(record)
+    collectives = []
+    for group, entries in groups.items():
+        entries.sort(key=lambda entry: int(entry["collective_seq_id"]))
+        pending = [e for e in entries if not e["retired"] and e["state"] != "completed"]
+        entry = pending[0] if pending else entries[-1]
+        count = sum(math.prod(map(int, sizes)) for sizes in entry["input_sizes"] or [])
+        dtype = str((entry["input_dtypes"] or [""])[0]).lower()
+        collectives.append(
+            pb.Collective(
+                group=group,
+                sequence=entry["collective_seq_id"],
+                operation=clean(entry["profiling_name"].rpartition(":")[2]),
+                shape=clean(f"{count} {dtype}s") if dtype else "",
+                pending=bool(pending),
+                last_sequence=entries[-1]["collective_seq_id"],
+            )
+        )
+    return collectives

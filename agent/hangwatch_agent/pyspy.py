@@ -1,0 +1,122 @@
+"""Runs py-spy and reads its JSON."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hangwatch_agent.permissions import ptrace_remedy
+from hangwatch_proto import limits
+
+_TIMEOUT_S = 10.0
+_OUTERMOST_KEPT = 32
+
+
+class StackError(Exception):
+    """No stacks this time."""
+
+
+class Denied(StackError):
+    """No stacks until someone changes a permission."""
+
+
+class RawFrame(NamedTuple):
+    """Only integers and addresses are kept of its locals: the rest may hold secrets."""
+
+    file: str
+    line: int
+    function: str
+    integers: dict[str, int]
+    objects: dict[str, int]
+
+
+class RawThread(NamedTuple):
+    id: int
+    """As the process itself sees it, which differs from our view across PID namespaces."""
+    name: str
+    frames: list[RawFrame]
+
+
+@cache
+def executable() -> str | None:
+    """The py-spy that was installed with us, even if the environment is not activated."""
+    folders = [
+        sysconfig.get_path("scripts"),
+        str(Path(sys.executable).parent),
+        sysconfig.get_path("scripts", "posix_user"),
+        os.environ.get("PATH", ""),
+    ]
+    return os.environ.get("HANGWATCH_PY_SPY") or shutil.which("py-spy", path=":".join(folders))
+
+
+def dump(pid: int, *, native: bool = False) -> list[RawThread]:
+    """The Python threads of a process. Only `native` pauses it."""
+    program = executable()
+    if program is None:
+        raise Denied("py-spy is not installed. Run `pip install py-spy` beside hangwatch.")
+    mode = ["--native"] if native else ["--nonblocking", "--locals"]
+    try:
+        # In a session of its own, so that Ctrl-Z cannot stop py-spy while it holds a rank paused.
+        done = subprocess.run(
+            [program, "dump", "--json", *mode, "--pid", str(pid)],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_TIMEOUT_S,
+            start_new_session=True,
+        )
+    except subprocess.TimeoutExpired:
+        raise StackError(f"py-spy did not answer within {_TIMEOUT_S:g} s") from None
+    except OSError as error:
+        raise StackError(f"cannot run {program}: {error.strerror}") from None
+    if done.returncode == 0:
+        return parse(done.stdout)
+    message = done.stderr.decode(errors="replace").strip()
+    if "permission denied" in message.lower() or "not permitted" in message:
+        raise Denied(f"ptrace denied. {ptrace_remedy(pid)}")
+    reason = message.partition("\n")[0].removeprefix("Error: ")[:200]
+    raise StackError(f"py-spy failed: {reason or f'exit code {done.returncode}'}")
+
+
+def parse(output: bytes) -> list[RawThread]:
+    try:
+        return [
+            RawThread(
+                int(thread.get("os_thread_id") or 0) % (1 << 32),
+                clean(thread.get("thread_name") or ""),
+                [_frame(frame) for frame in shorten(thread["frames"])],
+            )
+            for thread in json.loads(output.decode(errors="replace"))
+        ]
+    except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
+        raise StackError("py-spy printed something other than stacks") from None
+
+
+def shorten(frames: list[Any]) -> list[Any]:
+    """Cut the middle out of a runaway recursion."""
+    if len(frames) <= limits.FRAMES_PER_STACK:
+        return frames
+    return frames[: limits.FRAMES_PER_STACK - _OUTERMOST_KEPT] + frames[-_OUTERMOST_KEPT:]
+
+
+def clean(text: str) -> str:
+    """Text that protobuf accepts: bounded, and with no lone surrogates."""
+    return text[: limits.TEXT_CHARS].encode(errors="replace").decode()
+
+
+def _frame(frame: dict[str, Any]) -> RawFrame:
+    integers, objects = {}, {}
+    for local in frame.get("locals") or ():
+        name, text = clean(local["name"]), local.get("repr") or ""
+        if text.removeprefix("-").isdecimal() and len(text) < 19:
+            integers[name] = int(text)
+        elif text.startswith("<"):
+            objects[name] = local["addr"]
+    # py-spy qualifies names on Python 3.11 and newer only; bare ones are the same everywhere.
+    function = frame["name"].rpartition(".")[2]
+    line = max(0, int(frame["line"])) % (1 << 32)
+    return RawFrame(clean(frame["filename"]), line, clean(function), integers, objects)

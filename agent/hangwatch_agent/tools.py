@@ -1,0 +1,42 @@
+"""The agent's settings, and the instruments that all its jobs share."""
+
+import socket
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from hangwatch_agent.deadline import Readers
+from hangwatch_agent.exits import ExitWatch
+from hangwatch_agent.fabric import Fabric
+from hangwatch_agent.gpu.monitor import GpuMonitor
+from hangwatch_agent.kernel_log import KernelLog
+from hangwatch_agent.probe.server import ProbeFacts, ProbeServer
+from hangwatch_agent.sampler import Sampler
+
+
+@dataclass(frozen=True)
+class Settings:
+    node: str
+    root_pid: int | None = None
+    send_source: bool = True
+    allow_native: bool = False
+    allow_kill: bool = False
+    probe_listener: socket.socket | None = None
+
+
+class Tools:
+    def __init__(self, settings: Settings, wake: Callable[[], None]) -> None:
+        self.settings = settings
+        self.readers = Readers()
+        self.sampler = Sampler(self.readers)
+        self.exits = ExitWatch(wake)
+        self.kernel_log = KernelLog()
+        self.gpus = GpuMonitor(self.kernel_log)
+        self.fabric = Fabric()
+        self._probes = ProbeServer(settings.probe_listener) if settings.probe_listener else None
+
+    def probe_facts(self, pid: int) -> ProbeFacts:
+        return self._probes.facts(pid) if self._probes else ProbeFacts()
+
+    def ask_probe(self, pid: int, *, stuck: bool) -> None:
+        if self._probes:
+            self._probes.ask(pid, stuck=stuck)

@@ -1,0 +1,13 @@
+"""Bounds that both sides of the protocol keep to. docs/limits.md explains them."""
+
+HEARTBEAT_BYTES = 16 << 20
+ANSWER_BYTES = 512 << 20
+WORLD_SIZE = 1 << 20
+RANKS_PER_AGENT = 1024
+PARTS_PER_AGENT = 256
+JOBS = 10_000
+CHILDREN_PER_RANK = 256
+THREADS_PER_PROCESS = 256
+FRAMES_PER_STACK = 512
+STACKS_PER_STREAM = 4096
+TEXT_CHARS = 1024

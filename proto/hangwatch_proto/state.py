@@ -1,0 +1,106 @@
+"""The state folder: tokens, and the notes in which coordinators leave their addresses.
+
+Several processes on several hosts may use one folder at once, over NFS too, so files appear
+through link() or rename() and nothing takes a lock.
+"""
+
+import contextlib
+import json
+import os
+import secrets
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+
+from hangwatch_proto.address import Address
+from hangwatch_proto.errors import HangwatchError
+
+
+def default_state_dir() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "hangwatch"
+
+
+def make_private_dir(path: Path) -> Path:
+    if not path.is_dir():
+        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        path.mkdir(exist_ok=True, mode=0o700)
+    return path
+
+
+def write_private(path: Path, data: bytes, *, replace: bool = True) -> None:
+    """Make `path` appear whole, with mode 0600, or not at all."""
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        with open(descriptor, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(descriptor)
+        if replace:
+            os.replace(draft, path)
+        else:
+            with contextlib.suppress(FileExistsError):
+                os.link(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def load_token(state_dir: Path, *, read_only: bool = False, create: bool = False) -> str:
+    """The token from the environment, or else from the state folder. Empty if there is none."""
+    variable = "HANGWATCH_READ_TOKEN" if read_only else "HANGWATCH_TOKEN"
+    path = state_dir / ("read-token" if read_only else "token")
+    origin, token = variable, os.environ.get(variable, "").strip()
+    if not token:
+        try:
+            if create and not path.exists():
+                make_private_dir(state_dir)
+                write_private(path, secrets.token_urlsafe(32).encode(), replace=False)
+            origin, token = str(path), path.read_text("utf-8-sig", "replace").strip()
+        except OSError as error:
+            if isinstance(error, FileNotFoundError) and not create:
+                return ""
+            raise HangwatchError(
+                f"cannot use the token file {path}: {error.strerror}",
+                f"Set {variable}, or choose another --state-dir.",
+            ) from None
+        if not token:
+            raise HangwatchError(f"the token file {path} is empty", "Delete it to get a new one.")
+    if not (token.isascii() and token.isprintable()):
+        raise HangwatchError(f"the token in {origin} is not one line of printable ASCII")
+    return token
+
+
+@dataclass(frozen=True)
+class Note:
+    """Where a coordinator can be reached."""
+
+    address: Address
+    host: str
+    pid: int
+
+    def path(self, state_dir: Path) -> Path:
+        return state_dir / "coordinators" / f"{self.host}-{self.pid}-{self.address.port}.json"
+
+    def write(self, state_dir: Path) -> None:
+        path = self.path(state_dir)
+        make_private_dir(path.parent)
+        fields = {"address": str(self.address), "host": self.host, "pid": self.pid}
+        write_private(path, json.dumps(fields).encode())
+
+    @property
+    def is_local(self) -> bool:
+        return self.host == socket.gethostname()
+
+
+def read_notes(state_dir: Path) -> list[Note]:
+    """The coordinators that may be running. Notes of dead ones on this host are removed."""
+    notes = []
+    for path in sorted(state_dir.glob("coordinators/*.json")):
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+            fields = json.loads(path.read_bytes())
+            note = Note(Address.parse(fields["address"]), fields["host"], int(fields["pid"]))
+            if note.is_local and not Path(f"/proc/{note.pid}").exists():
+                path.unlink()
+            else:
+                notes.append(note)
+    return notes

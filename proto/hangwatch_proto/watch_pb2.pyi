@@ -1,0 +1,407 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Query(_message.Message):
+    __slots__ = ("subject", "native")
+    SUBJECT_FIELD_NUMBER: _ClassVar[int]
+    NATIVE_FIELD_NUMBER: _ClassVar[int]
+    subject: str
+    native: bool
+    def __init__(self, subject: _Optional[str] = ..., native: bool = ...) -> None: ...
+
+class Answer(_message.Message):
+    __slots__ = ("json",)
+    JSON_FIELD_NUMBER: _ClassVar[int]
+    json: str
+    def __init__(self, json: _Optional[str] = ...) -> None: ...
+
+class Command(_message.Message):
+    __slots__ = ("acknowledged", "heartbeat_interval_s", "dump", "kill", "notice")
+    ACKNOWLEDGED_FIELD_NUMBER: _ClassVar[int]
+    HEARTBEAT_INTERVAL_S_FIELD_NUMBER: _ClassVar[int]
+    DUMP_FIELD_NUMBER: _ClassVar[int]
+    KILL_FIELD_NUMBER: _ClassVar[int]
+    NOTICE_FIELD_NUMBER: _ClassVar[int]
+    acknowledged: int
+    heartbeat_interval_s: float
+    dump: DumpRequest
+    kill: KillRequest
+    notice: str
+    def __init__(self, acknowledged: _Optional[int] = ..., heartbeat_interval_s: _Optional[float] = ..., dump: _Optional[_Union[DumpRequest, _Mapping]] = ..., kill: _Optional[_Union[KillRequest, _Mapping]] = ..., notice: _Optional[str] = ...) -> None: ...
+
+class DumpRequest(_message.Message):
+    __slots__ = ("id", "parts", "native")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    PARTS_FIELD_NUMBER: _ClassVar[int]
+    NATIVE_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    parts: _containers.RepeatedScalarFieldContainer[str]
+    native: bool
+    def __init__(self, id: _Optional[int] = ..., parts: _Optional[_Iterable[str]] = ..., native: bool = ...) -> None: ...
+
+class KillRequest(_message.Message):
+    __slots__ = ("part", "still_for_s")
+    PART_FIELD_NUMBER: _ClassVar[int]
+    STILL_FOR_S_FIELD_NUMBER: _ClassVar[int]
+    part: str
+    still_for_s: float
+    def __init__(self, part: _Optional[str] = ..., still_for_s: _Optional[float] = ...) -> None: ...
+
+class Heartbeat(_message.Message):
+    __slots__ = ("node", "clock", "sequence", "parts", "stacks", "forget_stacks", "answers_dump", "allows_native", "allows_kill")
+    NODE_FIELD_NUMBER: _ClassVar[int]
+    CLOCK_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    PARTS_FIELD_NUMBER: _ClassVar[int]
+    STACKS_FIELD_NUMBER: _ClassVar[int]
+    FORGET_STACKS_FIELD_NUMBER: _ClassVar[int]
+    ANSWERS_DUMP_FIELD_NUMBER: _ClassVar[int]
+    ALLOWS_NATIVE_FIELD_NUMBER: _ClassVar[int]
+    ALLOWS_KILL_FIELD_NUMBER: _ClassVar[int]
+    node: str
+    clock: float
+    sequence: int
+    parts: _containers.RepeatedCompositeFieldContainer[JobPart]
+    stacks: _containers.RepeatedCompositeFieldContainer[Stack]
+    forget_stacks: bool
+    answers_dump: int
+    allows_native: bool
+    allows_kill: bool
+    def __init__(self, node: _Optional[str] = ..., clock: _Optional[float] = ..., sequence: _Optional[int] = ..., parts: _Optional[_Iterable[_Union[JobPart, _Mapping]]] = ..., stacks: _Optional[_Iterable[_Union[Stack, _Mapping]]] = ..., forget_stacks: bool = ..., answers_dump: _Optional[int] = ..., allows_native: bool = ..., allows_kill: bool = ...) -> None: ...
+
+class JobPart(_message.Message):
+    __slots__ = ("key", "identity", "master_names", "name", "attempt", "world_size", "ranks", "memory", "launcher", "fabric_at", "killed", "may_be_partial")
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    IDENTITY_FIELD_NUMBER: _ClassVar[int]
+    MASTER_NAMES_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    WORLD_SIZE_FIELD_NUMBER: _ClassVar[int]
+    RANKS_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_FIELD_NUMBER: _ClassVar[int]
+    LAUNCHER_FIELD_NUMBER: _ClassVar[int]
+    FABRIC_AT_FIELD_NUMBER: _ClassVar[int]
+    KILLED_FIELD_NUMBER: _ClassVar[int]
+    MAY_BE_PARTIAL_FIELD_NUMBER: _ClassVar[int]
+    key: str
+    identity: str
+    master_names: _containers.RepeatedScalarFieldContainer[str]
+    name: str
+    attempt: int
+    world_size: int
+    ranks: _containers.RepeatedCompositeFieldContainer[Rank]
+    memory: Memory
+    launcher: Launcher
+    fabric_at: float
+    killed: bool
+    may_be_partial: bool
+    def __init__(self, key: _Optional[str] = ..., identity: _Optional[str] = ..., master_names: _Optional[_Iterable[str]] = ..., name: _Optional[str] = ..., attempt: _Optional[int] = ..., world_size: _Optional[int] = ..., ranks: _Optional[_Iterable[_Union[Rank, _Mapping]]] = ..., memory: _Optional[_Union[Memory, _Mapping]] = ..., launcher: _Optional[_Union[Launcher, _Mapping]] = ..., fabric_at: _Optional[float] = ..., killed: bool = ..., may_be_partial: bool = ...) -> None: ...
+
+class Launcher(_message.Message):
+    __slots__ = ("stack", "interrupted", "exit_code")
+    STACK_FIELD_NUMBER: _ClassVar[int]
+    INTERRUPTED_FIELD_NUMBER: _ClassVar[int]
+    EXIT_CODE_FIELD_NUMBER: _ClassVar[int]
+    stack: int
+    interrupted: bool
+    exit_code: int
+    def __init__(self, stack: _Optional[int] = ..., interrupted: bool = ..., exit_code: _Optional[int] = ...) -> None: ...
+
+class Rank(_message.Message):
+    __slots__ = ("rank", "uid", "observed_at", "process", "children", "gpus", "collective_at", "workers_bytes", "workers", "healthy_samples", "visits", "exit", "child_exits", "failure", "collectives", "native_stack", "started_at")
+    RANK_FIELD_NUMBER: _ClassVar[int]
+    UID_FIELD_NUMBER: _ClassVar[int]
+    OBSERVED_AT_FIELD_NUMBER: _ClassVar[int]
+    PROCESS_FIELD_NUMBER: _ClassVar[int]
+    CHILDREN_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    COLLECTIVE_AT_FIELD_NUMBER: _ClassVar[int]
+    WORKERS_BYTES_FIELD_NUMBER: _ClassVar[int]
+    WORKERS_FIELD_NUMBER: _ClassVar[int]
+    HEALTHY_SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    VISITS_FIELD_NUMBER: _ClassVar[int]
+    EXIT_FIELD_NUMBER: _ClassVar[int]
+    CHILD_EXITS_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    COLLECTIVES_FIELD_NUMBER: _ClassVar[int]
+    NATIVE_STACK_FIELD_NUMBER: _ClassVar[int]
+    STARTED_AT_FIELD_NUMBER: _ClassVar[int]
+    rank: int
+    uid: str
+    observed_at: float
+    process: Process
+    children: _containers.RepeatedCompositeFieldContainer[Process]
+    gpus: _containers.RepeatedCompositeFieldContainer[Gpu]
+    collective_at: float
+    workers_bytes: int
+    workers: int
+    healthy_samples: int
+    visits: int
+    exit: Exit
+    child_exits: _containers.RepeatedCompositeFieldContainer[Exit]
+    failure: Failure
+    collectives: _containers.RepeatedCompositeFieldContainer[Collective]
+    native_stack: int
+    started_at: float
+    def __init__(self, rank: _Optional[int] = ..., uid: _Optional[str] = ..., observed_at: _Optional[float] = ..., process: _Optional[_Union[Process, _Mapping]] = ..., children: _Optional[_Iterable[_Union[Process, _Mapping]]] = ..., gpus: _Optional[_Iterable[_Union[Gpu, _Mapping]]] = ..., collective_at: _Optional[float] = ..., workers_bytes: _Optional[int] = ..., workers: _Optional[int] = ..., healthy_samples: _Optional[int] = ..., visits: _Optional[int] = ..., exit: _Optional[_Union[Exit, _Mapping]] = ..., child_exits: _Optional[_Iterable[_Union[Exit, _Mapping]]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., collectives: _Optional[_Iterable[_Union[Collective, _Mapping]]] = ..., native_stack: _Optional[int] = ..., started_at: _Optional[float] = ...) -> None: ...
+
+class Process(_message.Message):
+    __slots__ = ("pid", "parent_pid", "name", "started_at", "rss_bytes", "own_bytes", "threads", "counters", "busy_at", "native_busy_at", "io_at", "traffic_at", "retransmitting_to", "stack_error")
+    PID_FIELD_NUMBER: _ClassVar[int]
+    PARENT_PID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    STARTED_AT_FIELD_NUMBER: _ClassVar[int]
+    RSS_BYTES_FIELD_NUMBER: _ClassVar[int]
+    OWN_BYTES_FIELD_NUMBER: _ClassVar[int]
+    THREADS_FIELD_NUMBER: _ClassVar[int]
+    COUNTERS_FIELD_NUMBER: _ClassVar[int]
+    BUSY_AT_FIELD_NUMBER: _ClassVar[int]
+    NATIVE_BUSY_AT_FIELD_NUMBER: _ClassVar[int]
+    IO_AT_FIELD_NUMBER: _ClassVar[int]
+    TRAFFIC_AT_FIELD_NUMBER: _ClassVar[int]
+    RETRANSMITTING_TO_FIELD_NUMBER: _ClassVar[int]
+    STACK_ERROR_FIELD_NUMBER: _ClassVar[int]
+    pid: int
+    parent_pid: int
+    name: str
+    started_at: float
+    rss_bytes: int
+    own_bytes: int
+    threads: _containers.RepeatedCompositeFieldContainer[Thread]
+    counters: _containers.RepeatedCompositeFieldContainer[Counter]
+    busy_at: float
+    native_busy_at: float
+    io_at: float
+    traffic_at: float
+    retransmitting_to: str
+    stack_error: str
+    def __init__(self, pid: _Optional[int] = ..., parent_pid: _Optional[int] = ..., name: _Optional[str] = ..., started_at: _Optional[float] = ..., rss_bytes: _Optional[int] = ..., own_bytes: _Optional[int] = ..., threads: _Optional[_Iterable[_Union[Thread, _Mapping]]] = ..., counters: _Optional[_Iterable[_Union[Counter, _Mapping]]] = ..., busy_at: _Optional[float] = ..., native_busy_at: _Optional[float] = ..., io_at: _Optional[float] = ..., traffic_at: _Optional[float] = ..., retransmitting_to: _Optional[str] = ..., stack_error: _Optional[str] = ...) -> None: ...
+
+class Thread(_message.Message):
+    __slots__ = ("id", "name", "stack", "state", "wait_channel", "system_call", "target", "ran_at", "busy_at", "io_at", "confirmed_at", "frozen_since", "place_since", "slept_at", "awaits")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    STACK_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    WAIT_CHANNEL_FIELD_NUMBER: _ClassVar[int]
+    SYSTEM_CALL_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    RAN_AT_FIELD_NUMBER: _ClassVar[int]
+    BUSY_AT_FIELD_NUMBER: _ClassVar[int]
+    IO_AT_FIELD_NUMBER: _ClassVar[int]
+    CONFIRMED_AT_FIELD_NUMBER: _ClassVar[int]
+    FROZEN_SINCE_FIELD_NUMBER: _ClassVar[int]
+    PLACE_SINCE_FIELD_NUMBER: _ClassVar[int]
+    SLEPT_AT_FIELD_NUMBER: _ClassVar[int]
+    AWAITS_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    name: str
+    stack: int
+    state: str
+    wait_channel: str
+    system_call: str
+    target: str
+    ran_at: float
+    busy_at: float
+    io_at: float
+    confirmed_at: float
+    frozen_since: float
+    place_since: float
+    slept_at: float
+    awaits: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, id: _Optional[int] = ..., name: _Optional[str] = ..., stack: _Optional[int] = ..., state: _Optional[str] = ..., wait_channel: _Optional[str] = ..., system_call: _Optional[str] = ..., target: _Optional[str] = ..., ran_at: _Optional[float] = ..., busy_at: _Optional[float] = ..., io_at: _Optional[float] = ..., confirmed_at: _Optional[float] = ..., frozen_since: _Optional[float] = ..., place_since: _Optional[float] = ..., slept_at: _Optional[float] = ..., awaits: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Stack(_message.Message):
+    __slots__ = ("id", "frames")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    FRAMES_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    frames: _containers.RepeatedCompositeFieldContainer[Frame]
+    def __init__(self, id: _Optional[int] = ..., frames: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ...) -> None: ...
+
+class Frame(_message.Message):
+    __slots__ = ("file", "line", "function", "source", "hands_to", "polls", "edited")
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    LINE_FIELD_NUMBER: _ClassVar[int]
+    FUNCTION_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    HANDS_TO_FIELD_NUMBER: _ClassVar[int]
+    POLLS_FIELD_NUMBER: _ClassVar[int]
+    EDITED_FIELD_NUMBER: _ClassVar[int]
+    file: str
+    line: int
+    function: str
+    source: _containers.RepeatedCompositeFieldContainer[SourceLine]
+    hands_to: _containers.RepeatedScalarFieldContainer[str]
+    polls: bool
+    edited: bool
+    def __init__(self, file: _Optional[str] = ..., line: _Optional[int] = ..., function: _Optional[str] = ..., source: _Optional[_Iterable[_Union[SourceLine, _Mapping]]] = ..., hands_to: _Optional[_Iterable[str]] = ..., polls: bool = ..., edited: bool = ...) -> None: ...
+
+class SourceLine(_message.Message):
+    __slots__ = ("line", "text")
+    LINE_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    line: int
+    text: str
+    def __init__(self, line: _Optional[int] = ..., text: _Optional[str] = ...) -> None: ...
+
+class Counter(_message.Message):
+    __slots__ = ("function", "name", "value", "changed_at", "rose", "loop_variable")
+    FUNCTION_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    CHANGED_AT_FIELD_NUMBER: _ClassVar[int]
+    ROSE_FIELD_NUMBER: _ClassVar[int]
+    LOOP_VARIABLE_FIELD_NUMBER: _ClassVar[int]
+    function: str
+    name: str
+    value: int
+    changed_at: float
+    rose: bool
+    loop_variable: bool
+    def __init__(self, function: _Optional[str] = ..., name: _Optional[str] = ..., value: _Optional[int] = ..., changed_at: _Optional[float] = ..., rose: bool = ..., loop_variable: bool = ...) -> None: ...
+
+class Gpu(_message.Message):
+    __slots__ = ("uuid", "index", "utilization_percent", "memory_utilization_percent", "power_watts", "power_limit_watts", "memory_used_bytes", "memory_total_bytes", "picture", "picture_since", "active_at", "error", "xids")
+    class Picture(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        NO_READING: _ClassVar[Gpu.Picture]
+        IDLE: _ClassVar[Gpu.Picture]
+        COMPUTING: _ClassVar[Gpu.Picture]
+        SPINNING: _ClassVar[Gpu.Picture]
+        LOST: _ClassVar[Gpu.Picture]
+    NO_READING: Gpu.Picture
+    IDLE: Gpu.Picture
+    COMPUTING: Gpu.Picture
+    SPINNING: Gpu.Picture
+    LOST: Gpu.Picture
+    UUID_FIELD_NUMBER: _ClassVar[int]
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    UTILIZATION_PERCENT_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_UTILIZATION_PERCENT_FIELD_NUMBER: _ClassVar[int]
+    POWER_WATTS_FIELD_NUMBER: _ClassVar[int]
+    POWER_LIMIT_WATTS_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_USED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_TOTAL_BYTES_FIELD_NUMBER: _ClassVar[int]
+    PICTURE_FIELD_NUMBER: _ClassVar[int]
+    PICTURE_SINCE_FIELD_NUMBER: _ClassVar[int]
+    ACTIVE_AT_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    XIDS_FIELD_NUMBER: _ClassVar[int]
+    uuid: str
+    index: int
+    utilization_percent: int
+    memory_utilization_percent: int
+    power_watts: float
+    power_limit_watts: float
+    memory_used_bytes: int
+    memory_total_bytes: int
+    picture: Gpu.Picture
+    picture_since: float
+    active_at: float
+    error: str
+    xids: _containers.RepeatedCompositeFieldContainer[Xid]
+    def __init__(self, uuid: _Optional[str] = ..., index: _Optional[int] = ..., utilization_percent: _Optional[int] = ..., memory_utilization_percent: _Optional[int] = ..., power_watts: _Optional[float] = ..., power_limit_watts: _Optional[float] = ..., memory_used_bytes: _Optional[int] = ..., memory_total_bytes: _Optional[int] = ..., picture: _Optional[_Union[Gpu.Picture, str]] = ..., picture_since: _Optional[float] = ..., active_at: _Optional[float] = ..., error: _Optional[str] = ..., xids: _Optional[_Iterable[_Union[Xid, _Mapping]]] = ...) -> None: ...
+
+class Xid(_message.Message):
+    __slots__ = ("code", "at")
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    AT_FIELD_NUMBER: _ClassVar[int]
+    code: int
+    at: float
+    def __init__(self, code: _Optional[int] = ..., at: _Optional[float] = ...) -> None: ...
+
+class Exit(_message.Message):
+    __slots__ = ("pid", "name", "at", "code", "alone", "oom", "oom_proof", "stack", "stack_at", "own_bytes")
+    class OomVerdict(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        UNREADABLE: _ClassVar[Exit.OomVerdict]
+        NO: _ClassVar[Exit.OomVerdict]
+        LIKELY: _ClassVar[Exit.OomVerdict]
+        CERTAIN: _ClassVar[Exit.OomVerdict]
+    UNREADABLE: Exit.OomVerdict
+    NO: Exit.OomVerdict
+    LIKELY: Exit.OomVerdict
+    CERTAIN: Exit.OomVerdict
+    PID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    AT_FIELD_NUMBER: _ClassVar[int]
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    ALONE_FIELD_NUMBER: _ClassVar[int]
+    OOM_FIELD_NUMBER: _ClassVar[int]
+    OOM_PROOF_FIELD_NUMBER: _ClassVar[int]
+    STACK_FIELD_NUMBER: _ClassVar[int]
+    STACK_AT_FIELD_NUMBER: _ClassVar[int]
+    OWN_BYTES_FIELD_NUMBER: _ClassVar[int]
+    pid: int
+    name: str
+    at: float
+    code: int
+    alone: bool
+    oom: Exit.OomVerdict
+    oom_proof: str
+    stack: int
+    stack_at: float
+    own_bytes: int
+    def __init__(self, pid: _Optional[int] = ..., name: _Optional[str] = ..., at: _Optional[float] = ..., code: _Optional[int] = ..., alone: bool = ..., oom: _Optional[_Union[Exit.OomVerdict, str]] = ..., oom_proof: _Optional[str] = ..., stack: _Optional[int] = ..., stack_at: _Optional[float] = ..., own_bytes: _Optional[int] = ...) -> None: ...
+
+class Failure(_message.Message):
+    __slots__ = ("text", "at", "stack", "uncaught")
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    AT_FIELD_NUMBER: _ClassVar[int]
+    STACK_FIELD_NUMBER: _ClassVar[int]
+    UNCAUGHT_FIELD_NUMBER: _ClassVar[int]
+    text: str
+    at: float
+    stack: int
+    uncaught: bool
+    def __init__(self, text: _Optional[str] = ..., at: _Optional[float] = ..., stack: _Optional[int] = ..., uncaught: bool = ...) -> None: ...
+
+class Collective(_message.Message):
+    __slots__ = ("group", "sequence", "operation", "shape", "pending", "last_sequence")
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    OPERATION_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    PENDING_FIELD_NUMBER: _ClassVar[int]
+    LAST_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    group: str
+    sequence: int
+    operation: str
+    shape: str
+    pending: bool
+    last_sequence: int
+    def __init__(self, group: _Optional[str] = ..., sequence: _Optional[int] = ..., operation: _Optional[str] = ..., shape: _Optional[str] = ..., pending: bool = ..., last_sequence: _Optional[int] = ...) -> None: ...
+
+class Memory(_message.Message):
+    __slots__ = ("scope", "limit_bytes", "used_bytes", "shm_size_bytes", "shm_used_bytes", "others", "kills_group")
+    SCOPE_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    USED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    SHM_SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    SHM_USED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    OTHERS_FIELD_NUMBER: _ClassVar[int]
+    KILLS_GROUP_FIELD_NUMBER: _ClassVar[int]
+    scope: str
+    limit_bytes: int
+    used_bytes: int
+    shm_size_bytes: int
+    shm_used_bytes: int
+    others: _containers.RepeatedCompositeFieldContainer[Holder]
+    kills_group: bool
+    def __init__(self, scope: _Optional[str] = ..., limit_bytes: _Optional[int] = ..., used_bytes: _Optional[int] = ..., shm_size_bytes: _Optional[int] = ..., shm_used_bytes: _Optional[int] = ..., others: _Optional[_Iterable[_Union[Holder, _Mapping]]] = ..., kills_group: bool = ...) -> None: ...
+
+class Holder(_message.Message):
+    __slots__ = ("pid", "name", "bytes")
+    PID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    BYTES_FIELD_NUMBER: _ClassVar[int]
+    pid: int
+    name: str
+    bytes: int
+    def __init__(self, pid: _Optional[int] = ..., name: _Optional[str] = ..., bytes: _Optional[int] = ...) -> None: ...
