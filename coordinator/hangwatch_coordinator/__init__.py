@@ -1,0 +1,1 @@
+"""Draws conclusions from what agents report: job state, diagnosis, incidents, reports."""

@@ -1,0 +1,1 @@
+"""Pure functions from evidence, thresholds and a time to findings. See `diagnose`."""

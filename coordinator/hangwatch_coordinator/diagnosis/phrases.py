@@ -1,0 +1,52 @@
+"""Pieces of sentences that the explanations share."""
+
+from collections.abc import Sequence
+
+from hangwatch_coordinator.diagnosis.assess import Assessment
+from hangwatch_coordinator.diagnosis.blame import Side
+from hangwatch_coordinator.evidence import Rank
+from hangwatch_coordinator.stacks import Frame
+from hangwatch_coordinator.wording import agree, listing, ranks_phrase
+
+
+def who(ranks: Sequence[Rank]) -> str:
+    """`rank 5 (gpu-02, pid 41207)`, or `ranks 4-7 (gpu-02)`."""
+    named = ranks_phrase([rank.rank for rank in ranks])
+    if len(ranks) == 1:
+        return f"{named} ({ranks[0].node}, pid {ranks[0].process.pid})"
+    nodes = {rank.node for rank in ranks}
+    return f"{named} on {nodes.pop()}" if len(nodes) == 1 else named
+
+
+def who_of(assessments: Sequence[Assessment]) -> str:
+    return who([assessment.rank for assessment in assessments])
+
+
+def numbers_of(assessments: Sequence[Assessment]) -> str:
+    return ranks_phrase([assessment.rank.rank for assessment in assessments])
+
+
+def at(frame: Frame | None) -> str:
+    return f" at {frame.place}" if frame else ""
+
+
+def inside(side: Side) -> str:
+    """`in all_reduce at train.py:12`."""
+    return f"in {side.members[0].call}{at(side.stack.user_frame if side.stack else None)}"
+
+
+def waiting_sides(sides: Sequence[Side]) -> str:
+    return listing(
+        [f"{ranks_phrase(s.numbers)} {agree(len(s.members), 'waits', 'wait')} {inside(s)}" for s in sides[:3]]
+        + ["…"] * len(sides[3:])
+    )
+
+
+def exception_lines(assessments: Sequence[Assessment]) -> list[str]:
+    lines = []
+    for assessment in assessments:
+        if (failure := assessment.rank.failure) and len(lines) < 2:
+            verb = "raised" if failure.uncaught else "is still handling"
+            where = at(failure.stack.user_frame if failure.stack else None)
+            lines.append(f"Rank {assessment.rank.rank} {verb} an exception{where}: {failure.text}")
+    return lines

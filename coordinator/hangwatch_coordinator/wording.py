@@ -1,0 +1,68 @@
+"""Numbers, ranks and times as people read them."""
+
+import signal
+from collections.abc import Iterable, Sequence
+
+
+def ranges(numbers: Iterable[int], most: int = 6) -> str:
+    """`0-4,6-7`, cut short after `most` runs."""
+    ordered = sorted(numbers)
+    runs, start = [], 0
+    for index in range(1, len(ordered) + 1):
+        if index == len(ordered) or ordered[index] != ordered[index - 1] + 1:
+            if len(runs) == most:
+                return ",".join([*runs, "…"])
+            first, last = ordered[start], ordered[index - 1]
+            runs.append(str(first) if first == last else f"{first}-{last}")
+            start = index
+    return ",".join(runs)
+
+
+def ranks_phrase(numbers: Sequence[int], most: int = 6) -> str:
+    """`rank 5`, `ranks 0-4,6-7`, or `4,095 ranks (0-16,18-4095)`."""
+    text = ranges(numbers, most)
+    if len(numbers) == 1:
+        return f"rank {text}"
+    if len(numbers) > 32 or text.endswith("…"):
+        return f"{len(numbers):,} ranks ({text})"
+    return f"ranks {text}"
+
+
+def agree(count: int, singular: str, plural: str) -> str:
+    return singular if count == 1 else plural
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listing(items: Sequence[str], most: int = 3) -> str:
+    shown = [*items[:most], f"{len(items) - most:,} more"] if len(items) > most else list(items)
+    return " and ".join(filter(None, [", ".join(shown[:-1]), "".join(shown[-1:])]))
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:] + ("" if text.endswith((".", "?", "!")) else ".")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{max(0.0, seconds):.0f} s"
+    if seconds < 100 * 60:
+        return f"{seconds / 60:.0f} minutes"
+    return f"{seconds / 3600:.1f} hours" if seconds < 48 * 3600 else f"{seconds / 86400:.0f} days"
+
+
+def size(count: float) -> str:
+    for unit, shift in (("TiB", 40), ("GiB", 30), ("MiB", 20), ("KiB", 10)):
+        if abs(count) >= 1 << shift:
+            value = count / (1 << shift)
+            return f"{value:.{1 if abs(value) < 10 else 0}f}".removesuffix(".0") + f" {unit}"
+    return f"{count:.0f} B"
+
+
+def signal_name(number: int) -> str:
+    try:
+        return f"{signal.Signals(number).name} (exit code -{number})"
+    except ValueError:
+        return f"signal {number}"
