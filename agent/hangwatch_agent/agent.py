@@ -168,7 +168,8 @@ class Agent:
         log.warning(
             "no ranks found %s. %s",
             f"under pid {pid}" if pid else "on this node so far",
-            f"{closed} Python processes belong to other users: run the agent as the job's user, or as root."
+            f"{closed} Python processes belong to other users: run the agent as the job's user, "
+            "or as root."
             if closed
             else "A rank is a Python process that has RANK and WORLD_SIZE set or a torch process "
             "group; the agent must run on its node, and see its PID namespace.",

@@ -62,7 +62,8 @@ class Cgroup:
         )
         stat = procfs.table(f"{folder}/memory.stat")
         cached = sum(
-            stat.get(prefix + key, 0) for key in ("inactive_file", "active_file", "slab_reclaimable")
+            stat.get(prefix + key, 0)
+            for key in ("inactive_file", "active_file", "slab_reclaimable")
         )
         used = max(0, procfs.numbers(f"{folder}/{name}", 1)[0] - cached)
         return Usage(scope_of(folder.removeprefix(self.mount)), limit_bytes, used, folder)

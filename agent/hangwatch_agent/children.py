@@ -41,7 +41,9 @@ class Children:
                 self._tools.exits.watch(pid, entry.stat.start_ticks, tuple)
                 if entry.stat.is_fork:
                     with contextlib.suppress(OSError):
-                        own = self._tools.readers.read(("statm", pid), partial(procfs.memory, pid))[1]
+                        own = self._tools.readers.read(("statm", pid), partial(procfs.memory, pid))[
+                            1
+                        ]
                         self.watches[pid].inherited_bytes = min(own, self._rank.anonymous_bytes)
 
     def living(self) -> list[ProcessWatch]:

@@ -84,7 +84,9 @@ def zombie_code(pid: int, start_ticks: int) -> int | None:
 
 
 def describe_ending(pid: int, at: float, code: int | None, siblings: Collection[int]) -> Ending:
-    """A cancel signals all ranks before any has finished dying; a launcher's reaction comes after."""
+    """A cancel signals all ranks before any has finished dying; a launcher's reaction comes
+    after.
+    """
     alive = []
     for sibling in siblings:
         with contextlib.suppress(OSError):

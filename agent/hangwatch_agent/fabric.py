@@ -21,7 +21,7 @@ class Fabric:
             with contextlib.suppress(OSError):
                 total += procfs.numbers(path, 1)[0] * _BYTES_PER_COUNT
         # After a gap, the bytes may be from before the pause that we are asking about.
-        if self._last and 0 < (elapsed := now - self._last[0]) < 5:
-            if total - self._last[1] >= _BULK_BYTES_PER_S * elapsed:
-                self.moved_at = now
+        then, before = self._last or (now, total)
+        if 0 < now - then < 5 and total - before >= _BULK_BYTES_PER_S * (now - then):
+            self.moved_at = now
         self._last = now, total

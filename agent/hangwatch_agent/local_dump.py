@@ -35,7 +35,9 @@ def save_stacks(part: Part, state_dir: Path, why: str) -> None:
     except OSError as error:
         log.warning("%s %s, and its stacks cannot be saved: %s", part.name, why, error)
     else:
-        log.warning("%s %s, with no coordinator to tell. See: hangwatch analyze %s", part.name, why, path)
+        log.warning(
+            "%s %s, with no coordinator to tell. See: hangwatch analyze %s", part.name, why, path
+        )
 
 
 def _one_line(text: str) -> str:

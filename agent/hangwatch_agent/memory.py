@@ -46,14 +46,19 @@ class MemoryWatch:
 
     @property
     def is_tight(self) -> bool:
-        return bool(self.reading and self.reading.usage.used_bytes * 2 > self.reading.usage.limit_bytes)
+        return bool(
+            self.reading and self.reading.usage.used_bytes * 2 > self.reading.usage.limit_bytes
+        )
 
     def read(self, pid: int, job_pids: Collection[int], now: float) -> None:
         host = cgroup.host_usage()
         if now - self._limits_at > _LIMITS_REFRESH_S or not self._limits_at:
             self._cgroup, self._limits_at = cgroup.Cgroup.of(pid), now
             self._limits = self._cgroup.limits(host.limit_bytes) if self._cgroup else {}
-            ours, groups = cgroup.Cgroup.of(os.getpid()), self._cgroup and self._cgroup.kills_as_group()
+            ours, groups = (
+                cgroup.Cgroup.of(os.getpid()),
+                self._cgroup and self._cgroup.kills_as_group(),
+            )
             self._kills_agent = bool(ours and groups and set(groups) & set(ours.ancestors()))
         usages = [host]
         if self._cgroup:

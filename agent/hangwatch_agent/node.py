@@ -121,10 +121,10 @@ class Node:
                 rank.role = role
         self.parts = [part for part in self.parts if part.ranks]
         for pid, role in sorted(roles.items(), key=lambda item: item[1].entry.stat.start_ticks):
-            if pid not in self._watches and len(self._watches) < limits.RANKS_PER_AGENT:
-                if part_with_room := self._part_for(role):
-                    self._watches[pid] = part_with_room, part_with_room.add(role, now)
-                    self.has_seen_ranks = True
+            is_new = pid not in self._watches and len(self._watches) < limits.RANKS_PER_AGENT
+            if is_new and (part_with_room := self._part_for(role)):
+                self._watches[pid] = part_with_room, part_with_room.add(role, now)
+                self.has_seen_ranks = True
 
     def _part_for(self, role: Role) -> Part | None:
         key = PartKey.of(role)

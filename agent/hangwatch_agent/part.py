@@ -27,7 +27,14 @@ from hangwatch_proto import watch_pb2 as pb
 log = logging.getLogger(__name__)
 
 _NOT_ASKED = OomAnswer(pb.Exit.NO, "")
-_CRASHES = {-signal.SIGKILL, -signal.SIGBUS, -signal.SIGSEGV, -signal.SIGABRT, -signal.SIGILL, -signal.SIGFPE}
+_CRASHES = {
+    -signal.SIGKILL,
+    -signal.SIGBUS,
+    -signal.SIGSEGV,
+    -signal.SIGABRT,
+    -signal.SIGILL,
+    -signal.SIGFPE,
+}
 
 
 class PartKey(NamedTuple):
@@ -69,7 +76,11 @@ class Part:
         return any(rank.death and rank.death.ending.code != 0 for rank in self.ranks.values())
 
     def has_room_for(self, role: Role) -> bool:
-        return role.rank not in self.ranks and bool(self.living or not self.ranks) and not self.has_failure
+        return (
+            role.rank not in self.ranks
+            and bool(self.living or not self.ranks)
+            and not self.has_failure
+        )
 
     def add(self, role: Role, now: float) -> RankWatch:
         rank = RankWatch(role, self._sources, self._tools, self._rank_pids, now)
@@ -153,7 +164,11 @@ class Part:
     def _find_master_names(self, role: Role) -> list[str]:
         facts = info(role.witness)
         if role.basis < Basis.VARIABLES:
-            return [identity.digest(identity.boot_id(), role.launcher.pid, role.launcher.stat.start_ticks)]
+            return [
+                identity.digest(
+                    identity.boot_id(), role.launcher.pid, role.launcher.stat.start_ticks
+                )
+            ]
         local_size = variables.number(facts.environment, "LOCAL_WORLD_SIZE") or 0
         return identity.master_names(
             facts.environment,
@@ -175,7 +190,9 @@ class Part:
         """Its stack shows whether it is reacting to this rank, or was itself told to stop."""
         launcher = self.key.launcher
         if launcher.pid in self._rank_pids():
-            self.interrupted |= ending.sibling_shields_itself and not launcher.stat.ignored_signals & 2
+            self.interrupted |= (
+                ending.sibling_shields_itself and not launcher.stat.ignored_signals & 2
+            )
         elif info(launcher).is_launcher:
             with contextlib.suppress(OSError, pyspy.StackError):
                 threads = self._tools.readers.read(launcher, partial(pyspy.dump, launcher.pid))
@@ -186,7 +203,11 @@ class Part:
 
 
 def _name(role: Role) -> str:
-    named = role.launcher if info(role.entry).is_multiprocessing_child and is_candidate(role.launcher) else role.entry
+    named = (
+        role.launcher
+        if info(role.entry).is_multiprocessing_child and is_candidate(role.launcher)
+        else role.entry
+    )
     return os.path.basename(info(named).program) or named.stat.name
 
 

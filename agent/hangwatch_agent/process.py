@@ -88,7 +88,9 @@ class ProcessWatch:
         self.retransmitting_to = next((c.peer for c in own.values() if c.retransmitting), "")
 
     def sample(self, *, native: bool = False) -> list[SampledThread]:
-        """Take stacks, the main thread's first. This runs on a reader thread and changes nothing."""
+        """Take stacks, the main thread's first. This runs on a reader thread and changes
+        nothing.
+        """
         threads = [
             thread
             for thread in pyspy.dump(self.pid, native=native)
@@ -137,7 +139,10 @@ class ProcessWatch:
 
     def fill(self, message: pb.Process, stacks: StackTable, *, all_threads: bool) -> None:
         message.pid, message.parent_pid = self.pid, self.stat.parent_pid
-        message.name, message.started_at = self._sources.masker.name(self.stat.name), self.started_at
+        message.name, message.started_at = (
+            self._sources.masker.name(self.stat.name),
+            self.started_at,
+        )
         message.rss_bytes, message.own_bytes = self.rss_bytes, self.own_bytes
         message.busy_at, message.native_busy_at = self.busy_at, self.native_busy_at
         message.io_at, message.traffic_at = self.io_at, self.traffic_at

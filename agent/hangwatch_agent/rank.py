@@ -38,7 +38,12 @@ class Death(NamedTuple):
 
 class RankWatch:
     def __init__(
-        self, role: Role, sources: Sources, tools: Tools, siblings: Callable[[], Collection[int]], now: float
+        self,
+        role: Role,
+        sources: Sources,
+        tools: Tools,
+        siblings: Callable[[], Collection[int]],
+        now: float,
     ) -> None:
         self.role, self.pid = role, role.entry.pid
         self.uid = digest(boot_id(), self.pid, role.entry.stat.start_ticks)
@@ -97,7 +102,11 @@ class RankWatch:
             if (paused and stale) or (memory_climbs and child.pid in self._grew and age_s > 2):
                 self._tools.sampler.request(child)
         frozen = main.confirmed_at - main.frozen_since >= 0.8 or process.denied
-        if self.pace.in_doubt(now) and frozen and self._asked_at < max(main.frozen_since, self.pace.lively_at):
+        if (
+            self.pace.in_doubt(now)
+            and frozen
+            and self._asked_at < max(main.frozen_since, self.pace.lively_at)
+        ):
             self._asked_at = now
             self._tools.ask_probe(self.pid, stuck=True)
 
@@ -106,7 +115,9 @@ class RankWatch:
 
     @property
     def unmoved_since(self) -> float:
-        return max(self.pace.lively_at, self.process.main.place_since, self.process.counters.looped_at)
+        return max(
+            self.pace.lively_at, self.process.main.place_since, self.process.counters.looped_at
+        )
 
     def fill(self, message: pb.Rank, stacks: StackTable) -> None:
         process, in_doubt = self.process, not self.pace.is_lively
@@ -183,11 +194,17 @@ class RankWatch:
     def _fill_exit(self, message: pb.Exit, death: Death, stacks: StackTable) -> None:
         process, ending, oom = death
         message.pid, message.at, message.alone = process.pid, ending.at, ending.alone
-        message.name, message.own_bytes = self._sources.masker.name(process.stat.name), process.own_bytes
+        message.name, message.own_bytes = (
+            self._sources.masker.name(process.stat.name),
+            process.own_bytes,
+        )
         if ending.code is not None:
             message.code = ending.code
         message.oom, message.oom_proof = oom
-        message.stack, message.stack_at = stacks.id_of(process.main.stack), process.main.confirmed_at
+        message.stack, message.stack_at = (
+            stacks.id_of(process.main.stack),
+            process.main.confirmed_at,
+        )
 
     def _fill_from_probe(self, message: pb.Rank, stacks: StackTable) -> None:
         facts = self._tools.probe_facts(self.pid)
@@ -195,7 +212,11 @@ class RankWatch:
         if current:
             message.collectives.extend(facts.collectives)
         raised = facts.raised
-        if raised is None or raised.at < self.process.started_at or not (current or raised.uncaught):
+        if (
+            raised is None
+            or raised.at < self.process.started_at
+            or not (current or raised.uncaught)
+        ):
             return
         if self._failure is None or self._failure[0] != raised.at:
             # A dead process has no root to read its source through; its launcher usually has.

@@ -87,7 +87,9 @@ class Sources:
             return frame
         headers, start = enclosing_blocks(lines, frame.line - 1)
         loops = (re.match(r"\s*for (.+?) in\b", lines[at]) for at in [*headers, frame.line - 1])
-        variables = frozenset(name for loop in loops if loop for name in re.findall(r"\w+", loop[1]))
+        variables = frozenset(
+            name for loop in loops if loop for name in re.findall(r"\w+", loop[1])
+        )
         if not self._send_text:
             return frame._replace(loop_variables=variables)
         shown = [*headers[-_MAX_HEADERS:], frame.line - 1]

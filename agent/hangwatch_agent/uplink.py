@@ -82,7 +82,9 @@ class Uplink:
             )
             try:
                 # The coordinator speaks first, once it has accepted the token.
-                for command in watch(iter(stream.outbox.get, None), metadata=self._endpoint.metadata()):
+                for command in watch(
+                    iter(stream.outbox.get, None), metadata=self._endpoint.metadata()
+                ):
                     if self._stream is None and self._complaint:
                         log.warning("connected to the coordinator at %s", self._endpoint.address)
                     self._stream, self._complaint, self._problem = stream, "", ""

@@ -43,13 +43,19 @@ def decode(data: bytes) -> Replay:
         fields = json.loads(data)
         if fields["format"] != FORMAT:
             raise ValueError(f"format {fields['format']!r} needs a newer hangwatch")
-        stacks = [Stack(_build(Frame, frame, []) for frame in frames) for frames in fields["stacks"]]
+        stacks = [
+            Stack(_build(Frame, frame, []) for frame in frames) for frames in fields["stacks"]
+        ]
         job: Job = _build(Job, fields["job"], stacks)
         if not all(p.threads for rank in job.ranks for p in (rank.process, *rank.children)):
             raise ValueError("a process has no threads")
-        return Replay(job, _build(Thresholds, fields["thresholds"], []), _build(float, fields["now"], []))
+        return Replay(
+            job, _build(Thresholds, fields["thresholds"], []), _build(float, fields["now"], [])
+        )
     except (LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise ValueError(f"it is not hangwatch evidence ({type(error).__name__}: {error})") from None
+        raise ValueError(
+            f"it is not hangwatch evidence ({type(error).__name__}: {error})"
+        ) from None
 
 
 @cache
@@ -73,7 +79,12 @@ def _build(kind: Any, value: Any, stacks: list[Stack]) -> Any:
     if kind is Stack:
         return stacks[value]
     if kind is Frame:
-        return Frame(*(_build(k, item, stacks) for k, item in zip(_hints(Frame).values(), value, strict=False)))
+        return Frame(
+            *(
+                _build(k, item, stacks)
+                for k, item in zip(_hints(Frame).values(), value, strict=False)
+            )
+        )
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
         hints = _hints(kind)
         return kind(**{n: _build(hints[n], v, stacks) for n, v in value.items() if n in hints})

@@ -67,5 +67,8 @@ def _is_training(rank: Rank, now: float) -> bool:
     return (
         rank.collective_at > now - _TRAINING_S
         or any(gpu.active_at > now - _TRAINING_S for gpu in rank.gpus)
-        or any(c.changed_at > now - _STEP_SEEN_S and is_named_step(c.name) for c in rank.process.counters)
+        or any(
+            c.changed_at > now - _STEP_SEEN_S and is_named_step(c.name)
+            for c in rank.process.counters
+        )
     )

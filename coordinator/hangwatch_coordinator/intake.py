@@ -41,10 +41,14 @@ class Intake:
         if not 0 < heartbeat.clock < _MAX_CLOCK_S:
             raise Refused(f"{heartbeat.clock} is not a time")
         _at_most(len(heartbeat.parts), limits.PARTS_PER_AGENT, "jobs on one node")
-        _at_most(sum(len(p.ranks) for p in heartbeat.parts), limits.RANKS_PER_AGENT, "ranks on one node")
+        _at_most(
+            sum(len(p.ranks) for p in heartbeat.parts), limits.RANKS_PER_AGENT, "ranks on one node"
+        )
         # The heartbeat that travelled fastest tells best how the two clocks differ.
         drifted = self._offset + _CLOCK_DRIFT * (now - self._heard_at)
-        self._offset = min(now - heartbeat.clock, drifted if heartbeat.clock >= self._clock else math.inf)
+        self._offset = min(
+            now - heartbeat.clock, drifted if heartbeat.clock >= self._clock else math.inf
+        )
         self._clock, self._heard_at = heartbeat.clock, now
         if heartbeat.forget_stacks:
             self._stacks.clear()
@@ -126,10 +130,19 @@ class Intake:
         if message.HasField("failure"):
             failure = message.failure
             stack = self._stacks.get(failure.stack)
-            rank.failure = ev.Failure(failure.text[:_TEXT], self._time(failure.at), stack, failure.uncaught)
+            rank.failure = ev.Failure(
+                failure.text[:_TEXT], self._time(failure.at), stack, failure.uncaught
+            )
         if collectives := message.collectives:
             rank.collectives = tuple(
-                ev.Collective(c.group[:_TEXT], c.sequence, c.operation[:_TEXT], c.shape[:_TEXT], c.pending, c.last_sequence)
+                ev.Collective(
+                    c.group[:_TEXT],
+                    c.sequence,
+                    c.operation[:_TEXT],
+                    c.shape[:_TEXT],
+                    c.pending,
+                    c.last_sequence,
+                )
                 for c in collectives[:256]
             )
         return rank
@@ -144,7 +157,14 @@ class Intake:
             tuple([self._thread(thread) for thread in threads]),
             tuple(
                 [
-                    ev.Counter(c.function[:_TEXT], c.name[:_TEXT], c.value, time(c.changed_at), c.rose, c.loop_variable)
+                    ev.Counter(
+                        c.function[:_TEXT],
+                        c.name[:_TEXT],
+                        c.value,
+                        time(c.changed_at),
+                        c.rose,
+                        c.loop_variable,
+                    )
                     for c in message.counters[:32]
                 ]
             ),

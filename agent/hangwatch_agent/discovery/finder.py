@@ -40,7 +40,9 @@ class Finder:
                 self._look(entry, now)
                 if time.monotonic() > now + _LOOKING_S:
                     break
-        self.closed_to_us = sum(e.info is None and e.stat.name.startswith("python") for e in entries)
+        self.closed_to_us = sum(
+            e.info is None and e.stat.name.startswith("python") for e in entries
+        )
         found = find_roles(entries, self._probed, scoped=self._scoped)
         self.roles = {
             pid: role
@@ -57,7 +59,11 @@ class Finder:
         if known is None:
             # Once its peers are gone, a spawner must not turn into a job of its own.
             return role.basis > Basis.ALONE or not (self.roles or role.entry.has_led_ranks)
-        return (role.basis, role.world_size, role.rank) > (known.basis, known.world_size, known.rank)
+        return (role.basis, role.world_size, role.rank) > (
+            known.basis,
+            known.world_size,
+            known.rank,
+        )
 
     def _is_displaced(self, role: Role, found: dict[int, Role]) -> bool:
         if role.entry.pid in found:
@@ -96,7 +102,12 @@ class Finder:
         if self._needs_glimpse(entry):
             self._glimpse(entry)
             parent = entry.parent
-            if entry.glimpse and entry.glimpse.spawn_index is not None and parent and not parent.glimpse:
+            if (
+                entry.glimpse
+                and entry.glimpse.spawn_index is not None
+                and parent
+                and not parent.glimpse
+            ):
                 self._glimpse(parent)
 
     def _needs_glimpse(self, entry: Entry) -> bool:

@@ -133,10 +133,14 @@ def _by_lightning(candidates: list[Entry]) -> Iterator[Role]:
         world_size = number(environment, "WORLD_SIZE") or 0
         for local, entry in {0: parent, **children}.items():
             if first + local < world_size <= limits.WORLD_SIZE:
-                yield Role(entry, first + local, world_size, local, Basis.VARIABLES, parent, witness)
+                yield Role(
+                    entry, first + local, world_size, local, Basis.VARIABLES, parent, witness
+                )
 
 
-def _by_behaviour(candidates: list[Entry], known: dict[int, Role], probed: Probed) -> Iterator[Role]:
+def _by_behaviour(
+    candidates: list[Entry], known: dict[int, Role], probed: Probed
+) -> Iterator[Role]:
     """Processes with no variables of their own, that were spawned as ranks or made a group."""
     families: dict[tuple[Entry, str], list[Entry]] = defaultdict(list)
     members = {
@@ -163,11 +167,15 @@ def _number_family(head: Entry, family: list[Entry], probed: Probed) -> Iterator
         probed(entry.pid) or (glimpse.rank, glimpse.world_size)
         for entry, glimpse in zip(family, glimpses, strict=True)
     ]
-    trusted = len({rank for rank, _ in said}) == len(family) and len({size for _, size in said}) == 1
+    trusted = (
+        len({rank for rank, _ in said}) == len(family) and len({size for _, size in said}) == 1
+    )
     indexed = None not in indexes and len(set(indexes)) == len(family)
     for position, entry in enumerate(family):
         local = (indexes[position] or 0) if indexed else position
-        role = Role(entry, local, count, local, Basis.SPAWN_INDEX if indexed else Basis.ORDER, head, entry)
+        role = Role(
+            entry, local, count, local, Basis.SPAWN_INDEX if indexed else Basis.ORDER, head, entry
+        )
         rank, size = said[position]
         if trusted and rank is not None and size is not None and size <= limits.WORLD_SIZE:
             role = replace(role, rank=rank, world_size=size, basis=Basis.OWN_WORD)
@@ -187,10 +195,19 @@ def _one_for_each_number(roles: Iterable[Role]) -> dict[int, Role]:
     """Where a whole container carries RANK, so do its side programs."""
 
     def merit(role: Role) -> tuple[bool, bool, int]:
-        return info(role.entry).has_backend, info(role.entry).has_torch, -role.entry.stat.start_ticks
+        return (
+            info(role.entry).has_backend,
+            info(role.entry).has_torch,
+            -role.entry.stat.start_ticks,
+        )
 
     best = {
-        (role.launcher, role.rank, role.world_size, info(role.witness).environment.get("MASTER_PORT")): role
+        (
+            role.launcher,
+            role.rank,
+            role.world_size,
+            info(role.witness).environment.get("MASTER_PORT"),
+        ): role
         for role in sorted(roles, key=merit)
     }
     return {role.entry.pid: role for role in best.values()}

@@ -37,7 +37,10 @@ def number(environment: Mapping[str, str], name: str) -> int | None:
 
 def numbering(environment: Mapping[str, str]) -> Numbering | None:
     for convention in CONVENTIONS:
-        rank, size = number(environment, convention.rank), number(environment, convention.world_size)
+        rank, size = (
+            number(environment, convention.rank),
+            number(environment, convention.world_size),
+        )
         if rank is not None and size is not None and rank < size <= limits.WORLD_SIZE:
             local_rank = number(environment, convention.local_rank)
             return Numbering(rank, size, local_rank, convention.proves_rank)

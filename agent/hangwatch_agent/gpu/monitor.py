@@ -47,7 +47,9 @@ class GpuMonitor:
                 if now - self._asked_at > _RESTART_S:
                     self.close()
         except (OSError, EOFError, ValueError, KeyError, TypeError, AttributeError) as error:
-            self._fail("NVML crashed" if isinstance(error, OSError | EOFError) else "NVML gave junk")
+            self._fail(
+                "NVML crashed" if isinstance(error, OSError | EOFError) else "NVML gave junk"
+            )
             self.close()
         while self._kernel_log.xids and self.gpus:
             xid = self._kernel_log.xids.popleft()

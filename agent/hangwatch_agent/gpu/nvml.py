@@ -37,7 +37,9 @@ class Device:
     def listen_for_xids(self, events: Any) -> None:
         self.read()
         try:
-            pynvml.nvmlDeviceRegisterEvents(self._handle, pynvml.nvmlEventTypeXidCriticalError, events)
+            pynvml.nvmlDeviceRegisterEvents(
+                self._handle, pynvml.nvmlEventTypeXidCriticalError, events
+            )
         except pynvml.NVMLError:
             return
 
@@ -74,7 +76,9 @@ def _memory(handle: Any) -> tuple[int, int]:
 
 
 def _processes(handle: Any) -> list[tuple[int, int]]:
-    return [(p.pid, p.usedGpuMemory or 0) for p in pynvml.nvmlDeviceGetComputeRunningProcesses(handle)]
+    return [
+        (p.pid, p.usedGpuMemory or 0) for p in pynvml.nvmlDeviceGetComputeRunningProcesses(handle)
+    ]
 
 
 def _nvlink_bytes(handle: Any) -> int:

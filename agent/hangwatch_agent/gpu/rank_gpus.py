@@ -22,7 +22,9 @@ class RankGpus:
 
     def update(self, known_pids: set[int], now: float) -> None:
         gpus = self._tools.gpus.gpus
-        if not self.assignments and now - self._looked_at > min(30, (now - self._role.entry.seen_at) / 4):
+        if not self.assignments and now - self._looked_at > min(
+            30, (now - self._role.entry.seen_at) / 4
+        ):
             self._looked_at = now
             with contextlib.suppress(OSError):
                 self._tools.readers.read(self, self._look)

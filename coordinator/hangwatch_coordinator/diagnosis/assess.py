@@ -51,7 +51,9 @@ def assess(rank: Rank, step_key: StepKey | None, *, has_peers: bool) -> Assessme
     if rank.exit is not None:
         return Assessment(rank, "gone", rank.exit.at, rank.observed_at, thread.stack, step)
     if rank.silent:
-        return Assessment(rank, "unknown", rank.observed_at, rank.observed_at, thread.stack, step, "node_lost")
+        return Assessment(
+            rank, "unknown", rank.observed_at, rank.observed_at, thread.stack, step, "node_lost"
+        )
     result = Assessment(rank, "working", rank.observed_at, rank.observed_at, thread.stack, step)
     since = max(advanced_at(process, step), min(rank.collective_at, thread.ran_at))
     gpu = None
@@ -74,7 +76,9 @@ def assess(rank: Rank, step_key: StepKey | None, *, has_peers: bool) -> Assessme
     return result
 
 
-def _assess_read(result: Assessment, thread: Thread, gpu: Gpu | None, since: float, has_peers: bool) -> None:
+def _assess_read(
+    result: Assessment, thread: Thread, gpu: Gpu | None, since: float, has_peers: bool
+) -> None:
     rank, process = result.rank, result.rank.process
     wait = wait_of(thread)
     if wait == "backward" and len(process.threads) > 1 and (hook := _autograd_thread(rank)):
@@ -88,7 +92,9 @@ def _assess_read(result: Assessment, thread: Thread, gpu: Gpu | None, since: flo
             result.activity, result.cause, result.since = "blocked", "gpu", frozen_since
             return
         if gpu.picture == "spinning":
-            result.activity, result.cause = ("waiting", "spinning") if has_peers else ("blocked", "gpu")
+            result.activity, result.cause = (
+                ("waiting", "spinning") if has_peers else ("blocked", "gpu")
+            )
             result.since = max(frozen_since, gpu.picture_since, wire_at)
             return
         if gpu.picture == "no_reading" and process.busy_at > rank.observed_at - _BURNING_S:
@@ -130,7 +136,9 @@ def _assess_unread(result: Assessment, thread: Thread, gpu: Gpu | None, since: f
     """With no stack, /proc and the GPU are all there is."""
     rank, process = result.rank, result.rank.process
     if gpu is not None and gpu.picture in ("lost", "spinning"):
-        result.activity, result.cause = ("blocked", "gpu") if gpu.picture == "lost" else ("unknown", "spinning")
+        result.activity, result.cause = (
+            ("blocked", "gpu") if gpu.picture == "lost" else ("unknown", "spinning")
+        )
         result.since = max(since, gpu.picture_since, process.traffic_at, rank.fabric_at)
         return
     if thread.state in ("T", "t", "D"):
@@ -152,9 +160,14 @@ def _has_fatal_xid(gpu: Gpu, since: float) -> bool:
 
 
 def _autograd_thread(rank: Rank) -> Thread | None:
-    """On a GPU, backward runs its Python hooks on another thread, which `threading` never started."""
+    """On a GPU, backward runs its Python hooks on another thread, which `threading` never
+    started.
+    """
     for thread in rank.process.threads[1:]:
-        if thread.stack and thread.stack.frames and "threading.py" not in thread.stack.frames[-1].file:
-            if thread.stack.frames[-1].origin.package != "python":
-                return thread
+        if (
+            thread.stack
+            and thread.stack.frames
+            and "threading.py" not in thread.stack.frames[-1].file
+        ) and thread.stack.frames[-1].origin.package != "python":
+            return thread
     return None

@@ -76,7 +76,9 @@ def usual_step(assessments: Iterable[Assessment]) -> int | None:
 
 
 def blame(sides: Sequence[Side]) -> Blame:
-    """Weigh the evidence against each side. Group size alone decides only when nothing else does."""
+    """Weigh the evidence against each side. Group size alone decides only when nothing else
+    does.
+    """
     step = usual_step(member for side in sides for member in side.members)
     any_usual = any(side.is_usual for side in sides)
     any_unguarded = any(not side.guard for side in sides)
@@ -104,12 +106,23 @@ def blame(sides: Sequence[Side]) -> Blame:
 
 def _guard(stack: Stack, others: Sequence[Stack]) -> str:
     depth = parting_depth(stack, others)
-    shared = {(f.origin.short, line) for other in others for f in other.frames for line, _ in f.source[:-1]}
+    shared = {
+        (f.origin.short, line)
+        for other in others
+        for f in other.frames
+        for line, _ in f.source[:-1]
+    }
     for frame in stack.frames[::-1][depth:]:
         if not frame.origin.package:
-            own = [text.strip() for line, text in frame.source[:-1] if (frame.origin.short, line) not in shared]
+            own = [
+                text.strip()
+                for line, text in frame.source[:-1]
+                if (frame.origin.short, line) not in shared
+            ]
             inline = [frame.text] if re.match(r"if\b.*:\s*\w", frame.text) else []
-            branches = [text for text in own + inline if _BRANCH.match(text) and "__main__" not in text]
+            branches = [
+                text for text in own + inline if _BRANCH.match(text) and "__main__" not in text
+            ]
             if branches:
                 return branches[-1]
     return ""

@@ -9,7 +9,14 @@ from hangwatch_coordinator.evidence import Collective
 from hangwatch_coordinator.wording import ranks_phrase
 
 # The others take different sizes on different ranks by design.
-_SAME_SHAPE = ("all_reduce", "allreduce", "broadcast", "reduce", "_all_gather_base", "_reduce_scatter_base")
+_SAME_SHAPE = (
+    "all_reduce",
+    "allreduce",
+    "broadcast",
+    "reduce",
+    "_all_gather_base",
+    "_reduce_scatter_base",
+)
 _SHOWN = 3
 
 

@@ -41,7 +41,9 @@ def _state(job: Job, diagnosis: Diagnosis, assessments: list[Assessment], now: f
     finding = diagnosis.finding
     if finding and finding.kind == "death":
         return "failed"
-    if all(rank.silent or rank.exit for rank in job.ranks) and any(rank.silent for rank in job.ranks):
+    if all(rank.silent or rank.exit for rank in job.ranks) and any(
+        rank.silent for rank in job.ranks
+    ):
         return "unknown"
     if diagnosis.is_over:
         return "failed" if any(part.killed for part in job.parts) else "finished"
@@ -49,6 +51,17 @@ def _state(job: Job, diagnosis: Diagnosis, assessments: list[Assessment], now: f
         return "deadlocked" if finding.kind == "deadlock" else "stalled"
     in_setup = all(a.cause == "setup" or a.activity == "working" for a in assessments)
     has_trained = any(rank.healthy_samples or rank.collective_at > NEVER for rank in job.ranks)
-    if now - job.known_since < _STARTING_S and not has_trained and in_setup and (finding or len(assessments) < job.world_size):
+    if (
+        now - job.known_since < _STARTING_S
+        and not has_trained
+        and in_setup
+        and (finding or len(assessments) < job.world_size)
+    ):
         return "starting"
-    return "waiting" if finding and diagnosis.stuck_since is not None and any(a.activity != "working" for a in assessments) else "running"
+    return (
+        "waiting"
+        if finding
+        and diagnosis.stuck_since is not None
+        and any(a.activity != "working" for a in assessments)
+        else "running"
+    )

@@ -11,7 +11,12 @@ from hangwatch_coordinator.diagnosis.finding import Finding
 from hangwatch_coordinator.wording import agree, listing, ranks_phrase, sentence
 
 
-def explain(finding: Finding, suspects: Sequence[Assessment], sides: Sequence[Side], mismatch: Mismatch | None) -> None:
+def explain(
+    finding: Finding,
+    suspects: Sequence[Assessment],
+    sides: Sequence[Side],
+    mismatch: Mismatch | None,
+) -> None:
     blamed_ids = {id(suspect) for suspect in suspects}
     blamed = [side for side in sides if id(side.members[0]) in blamed_ids]
     others = [side for side in sides if id(side.members[0]) not in blamed_ids]
@@ -27,7 +32,9 @@ def explain(finding: Finding, suspects: Sequence[Assessment], sides: Sequence[Si
         finding.observed.append(f"TCP data sent to {listing(peers)} is not being acknowledged.")
     in_setup = any(member.cause == "setup" for member in waiting)
     if finding.cause == "communication" and len(sides) > 1 and not peers:
-        finding.observed.append("The ranks are on different lines, but nothing shows that to be unusual for them.")
+        finding.observed.append(
+            "The ranks are on different lines, but nothing shows that to be unusual for them."
+        )
     lead = blamed[0] if blamed and finding.cause == "divergent_call" else None
     situation = Situation(
         cause="setup" if finding.cause == "communication" and in_setup else finding.cause,
@@ -42,25 +49,45 @@ def explain(finding: Finding, suspects: Sequence[Assessment], sides: Sequence[Si
 
 
 def _summary(
-    finding: Finding, suspects: Sequence[Assessment], sides: Sequence[Side], blamed: Sequence[Side], others: Sequence[Side]
+    finding: Finding,
+    suspects: Sequence[Assessment],
+    sides: Sequence[Side],
+    blamed: Sequence[Side],
+    others: Sequence[Side],
 ) -> str:
     count = len(suspects)
     if finding.cause == "communication":
-        return f"{phrases.waiting_sides(sides)}, and no data moves. No rank's code looks to be at fault"
+        return (
+            f"{phrases.waiting_sides(sides)}, and no data moves. No rank's code looks to be "
+            "at fault"
+        )
     if finding.cause == "rank_exited":
         codes = {suspect.rank.exit.code for suspect in suspects if suspect.rank.exit}
         how = "with code 0" if codes == {0} else "with a status that this kernel does not tell"
         return f"{phrases.who_of(suspects)} exited {how}, while {phrases.waiting_sides(sides)}"
     if finding.cause == "mismatched_call":
         if finding.confidence == "undecided":
-            return f"all ranks are {phrases.inside(sides[0])}, but their collectives do not match, and neither side is the larger"
-        return f"all ranks are {phrases.inside(sides[0])}, but {phrases.who_of(suspects)} called it on another group or with another shape"
+            return (
+                f"all ranks are {phrases.inside(sides[0])}, but their collectives do not match, "
+                "and neither side is the larger"
+            )
+        return (
+            f"all ranks are {phrases.inside(sides[0])}, but {phrases.who_of(suspects)} called it "
+            "on another group or with another shape"
+        )
     if len(sides) == 1:
-        return f"all ranks are {phrases.inside(sides[0])}, but {phrases.who_of(suspects)} {agree(count, 'is', 'are')} at another step"
+        return (
+            f"all ranks are {phrases.inside(sides[0])}, but {phrases.who_of(suspects)} "
+            f"{agree(count, 'is', 'are')} at another step"
+        )
     if finding.confidence == "undecided" or not others:
-        return f"the ranks wait for one another in different calls, and the evidence does not say which is wrong: {phrases.waiting_sides(sides)}"
+        return (
+            "the ranks wait for one another in different calls, and the evidence does not say "
+            f"which is wrong: {phrases.waiting_sides(sides)}"
+        )
     return (
-        f"{phrases.who_of(suspects)} {agree(count, 'is', 'are')} {phrases.inside(blamed[0] if blamed else sides[0])}, "
+        f"{phrases.who_of(suspects)} {agree(count, 'is', 'are')} "
+        f"{phrases.inside(blamed[0] if blamed else sides[0])}, "
         f"while {phrases.waiting_sides(others)}"
     )
 
@@ -71,5 +98,10 @@ def _how_it_differs(side: Side, other: Side) -> list[str]:
     if side.guard:
         lines.append(sentence(f"only {named} went into `{side.guard.rstrip(':')}`"))
     if side.is_odd and other.is_usual:
-        lines.append(sentence(f"{named} {agree(len(side.members), 'was', 'were')} not seen there while the job was healthy"))
+        lines.append(
+            sentence(
+                f"{named} {agree(len(side.members), 'was', 'were')} not seen there while the job "
+                "was healthy"
+            )
+        )
     return lines

@@ -30,9 +30,18 @@ _STATES = {
 }
 
 
-def explain(finding: Finding, job: Job, suspects: Sequence[Assessment], by: Mapping[Activity, list[Assessment]]) -> None:
+def explain(
+    finding: Finding,
+    job: Job,
+    suspects: Sequence[Assessment],
+    by: Mapping[Activity, list[Assessment]],
+) -> None:
     waiting = by["waiting"]
-    missing = sorted(set(range(job.world_size)).difference(r.rank for r in job.ranks)) if len(job.ranks) < job.world_size else []
+    missing = (
+        sorted(set(range(job.world_size)).difference(r.rank for r in job.ranks))
+        if len(job.ranks) < job.world_size
+        else []
+    )
     lead = suspects[0] if suspects else None
     if finding.cause == "unknown" and not by["blocked"]:
         finding.summary = _unknown_summary(finding, suspects, waiting, missing)
@@ -40,7 +49,9 @@ def explain(finding: Finding, job: Job, suspects: Sequence[Assessment], by: Mapp
         finding.summary = sentence(_predicament(finding, suspects))
         if waiting:
             them = agree(len(suspects), "it", "them")
-            finding.summary += " " + sentence(f"{phrases.numbers_of(waiting)} {agree(len(waiting), 'waits', 'wait')} for {them}")
+            finding.summary += " " + sentence(
+                f"{phrases.numbers_of(waiting)} {agree(len(waiting), 'waits', 'wait')} for {them}"
+            )
     finding.observed += phrases.exception_lines(suspects)
     finding.observed += _chain_of_groups(suspects, waiting)
     if lead:
@@ -48,17 +59,25 @@ def explain(finding: Finding, job: Job, suspects: Sequence[Assessment], by: Mapp
     blamed = {id(suspect) for suspect in suspects}
     for side in sides_of(a for a in by["blocked"] if id(a) not in blamed)[:2]:
         verb = agree(len(side.members), "is", "are")
-        finding.observed.append(sentence(f"{ranks_phrase(side.numbers)} {verb} also {describe(side.members[0])}"))
+        finding.observed.append(
+            sentence(f"{ranks_phrase(side.numbers)} {verb} also {describe(side.members[0])}")
+        )
     if by["gone"]:
         finding.observed.append(sentence(f"{phrases.numbers_of(by['gone'])} already exited"))
     if missing and finding.cause != "unknown":
         finding.observed.append(f"No agent reports {ranks_phrase(missing)}.")
     unread = [a for a in (*by["unknown"], *by["blocked"]) if a.rank.process.stack_error]
     if unread:
-        finding.observed.append(sentence(f"no stacks of {phrases.numbers_of(unread)}: {unread[0].rank.process.stack_error}"))
+        finding.observed.append(
+            sentence(
+                f"no stacks of {phrases.numbers_of(unread)}: {unread[0].rank.process.stack_error}"
+            )
+        )
     chain = lead.link.chain if lead and lead.link else []
     situation = Situation(
-        cause="missing" if finding.cause == "unknown" and missing and not suspects else finding.cause,
+        cause="missing"
+        if finding.cause == "unknown" and missing and not suspects
+        else finding.cause,
         stack=lead.stack if lead else None,
         frame=finding.culprits[0].frame if finding.culprits else None,
         other_stacks=tuple(side.stack for side in sides_of(waiting[:256])[:8] if side.stack),
@@ -86,7 +105,8 @@ def describe(assessment: Assessment) -> str:
     if assessment.link is None:
         return {
             "node_lost": "no longer reported by its agent",
-            "gpu_unread": f"frozen{where} and burning CPU, on a GPU that gives no reading of its own",
+            "gpu_unread": f"frozen{where} and burning CPU, on a GPU that gives no reading "
+            "of its own",
             "spinning": "unreadable, with a spinning GPU",
             "io": "blocked in the kernel (state D)",
             "stopped": _STATES["stopped"],
@@ -113,17 +133,32 @@ def _predicament(finding: Finding, suspects: Sequence[Assessment]) -> str:
     verb = agree(len(suspects), "is", "are")
     if finding.cause == "node_lost":
         nodes = sorted({suspect.rank.node for suspect in suspects})
-        return f"nothing is heard from {agree(len(nodes), 'node', 'nodes')} {listing(nodes)}, with {phrases.numbers_of(suspects)}"
+        return (
+            f"nothing is heard from {agree(len(nodes), 'node', 'nodes')} {listing(nodes)}, with "
+            f"{phrases.numbers_of(suspects)}"
+        )
     text = f"{phrases.who_of(suspects)} {verb} {describe(suspects[0])}"
     if len({culprit.frame for culprit in finding.culprits}) > 1:
-        text = f"{phrases.who_of(suspects)} {verb} held up alike: rank {suspects[0].rank.rank} is {describe(suspects[0])}"
+        text = (
+            f"{phrases.who_of(suspects)} {verb} held up alike: rank {suspects[0].rank.rank} is "
+            f"{describe(suspects[0])}"
+        )
         if finding.cause == "busy":
             text = f"{phrases.who_of(suspects)} {verb} working"
     step = suspects[0].step
-    return f"{text}, still on step {step.value:,}" if finding.cause == "busy" and step and step.rose else text
+    return (
+        f"{text}, still on step {step.value:,}"
+        if finding.cause == "busy" and step and step.rose
+        else text
+    )
 
 
-def _unknown_summary(finding: Finding, suspects: Sequence[Assessment], waiting: Sequence[Assessment], missing: Sequence[int]) -> str:
+def _unknown_summary(
+    finding: Finding,
+    suspects: Sequence[Assessment],
+    waiting: Sequence[Assessment],
+    missing: Sequence[int],
+) -> str:
     parts = [sentence(phrases.waiting_sides(sides_of(waiting)))] if waiting else []
     if missing:
         parts.append(f"No agent reports {ranks_phrase(missing)}.")
@@ -154,7 +189,11 @@ def _kernel_lines(assessment: Assessment) -> list[str]:
         f"on {thread.target}" if thread.target else "",
         f"wait channel {thread.wait_channel}" if thread.wait_channel else "",
     ]
-    return [f"Kernel's view of pid {process.pid}: {', '.join(filter(None, facts))}."] if any(facts) else []
+    return (
+        [f"Kernel's view of pid {process.pid}: {', '.join(filter(None, facts))}."]
+        if any(facts)
+        else []
+    )
 
 
 def _gpu_lines(assessment: Assessment) -> list[str]:

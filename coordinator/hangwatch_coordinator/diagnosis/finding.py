@@ -10,7 +10,9 @@ from hangwatch_coordinator.stacks import Frame
 
 Kind = Literal["deadlock", "stall", "death", "memory"]
 Confidence = Literal["certain", "likely", "undecided"]
-State = Literal["starting", "running", "waiting", "stalled", "deadlocked", "failed", "finished", "unknown"]
+State = Literal[
+    "starting", "running", "waiting", "stalled", "deadlocked", "failed", "finished", "unknown"
+]
 
 
 class Culprit(NamedTuple):

@@ -10,10 +10,25 @@ from weakref import WeakKeyDictionary
 from hangwatch_coordinator.stacks import Stack, signature_of
 
 Wait = Literal[
-    "collective", "backward", "setup", "device",  # On peers, or on the GPU.
-    "dataloader", "child", "join", "future", "queue", "lock", "file_lock", "sleep", "io", "stdin",
-    "exiting", "stopped", "futex", "none",
-]  # fmt: skip
+    "collective",
+    "backward",
+    "setup",
+    "device",  # On peers, or on the GPU.
+    "dataloader",
+    "child",
+    "join",
+    "future",
+    "queue",
+    "lock",
+    "file_lock",
+    "sleep",
+    "io",
+    "stdin",
+    "exiting",
+    "stopped",
+    "futex",
+    "none",
+]
 
 _C10D = r"torch/distributed/distributed_c10d\.py:"
 _COLLECTIVES = (
@@ -32,26 +47,35 @@ _LIBRARY_WAITS: list[tuple[Wait, str]] = [
     ("setup", r"^torch/distributed/elastic/utils/store\.py:"),
     ("file_lock", r"^torch/utils/file_baton\.py:wait$|^(?:filelock|fasteners|portalocker)[/.]"),
     ("collective", _C10D + _COLLECTIVES + "$"),
-    ("dataloader", r"^torch/utils/data/dataloader\.py:(?:_try_get_data|_get_data|_shutdown_workers)$"),
+    (
+        "dataloader",
+        r"^torch/utils/data/dataloader\.py:(?:_try_get_data|_get_data|_shutdown_workers)$",
+    ),
     ("child", r"^subprocess\.py:|^multiprocessing/(?:pool|popen_\w+|managers)\.py:"),
     ("child", r"^multiprocessing/process\.py:join$|^torch/multiprocessing/spawn\.py:join$"),
     ("child", r"^multiprocess/pool\.py:|^joblib/parallel\.py:_retrieve$"),
     ("join", r"^threading\.py:(?:join|_wait_for_tstate_lock)$"),
     ("future", r"^concurrent/futures/_base\.py:(?:result|wait|as_completed|exception)$"),
     ("queue", r"^(?:multiprocessing/)?queues?\.py:(?:get|put|join)$|^threading\.py:wait(?:_for)?$"),
-    ("lock", r"^(?:threading|multiprocessing/synchronize|logging/__init__)\.py:(?:acquire|__enter__|wait)$"),
-]  # fmt: skip
+    (
+        "lock",
+        r"^(?:threading|multiprocessing/synchronize|logging/__init__)\.py:(?:acquire|__enter__|wait)$",
+    ),
+]
 
 # These count only as the innermost frame: further out, they may just be passing a call on.
 _INNERMOST_WAITS: list[tuple[Wait, str]] = [
     ("backward", r"^torch/autograd/(?:graph|__init__)\.py:(?:_engine_run_backward|backward|grad)$"),
-    ("collective", r"^torch/nn/parallel/distributed\.py:(?:_distributed_broadcast_coalesced|_pre_forward|_match_\w+|_check_\w+)$"),
+    (
+        "collective",
+        r"^torch/nn/parallel/distributed\.py:(?:_distributed_broadcast_coalesced|_pre_forward|_match_\w+|_check_\w+)$",
+    ),
     ("collective", r"^torch/distributed/utils\.py:_sync_params_and_buffers$"),
     ("collective", r"^torch/distributed/_functional_collectives\.py:|^horovod/torch/mpi_ops\.py:"),
     ("collective", r"^fairscale/.*:_consume_work_handles$|^deepspeed/comm/"),
     ("device", r"^torch/cuda/(?:__init__|streams)\.py:synchronize$"),
     ("io", r"^(?:socket|ssl|selectors)\.py:|^multiprocessing/connection\.py:"),
-]  # fmt: skip
+]
 
 # Calls into native code leave no frame, so the innermost line itself has to tell.
 _LINE_WAITS: list[tuple[Wait, str]] = [
@@ -77,7 +101,9 @@ _OCCASIONAL = re.compile(
 )
 _DATA_WORKER = re.compile(r"^torch/utils/data/_utils/worker\.py:_worker_loop$", re.M)
 _PIN_MEMORY = re.compile(r"^torch/utils/data/_utils/pin_memory\.py:", re.M)
-_POOL_THREAD = re.compile(r"^concurrent/futures/thread\.py:_worker$|^multiprocessing/pool\.py:worker$", re.M)
+_POOL_THREAD = re.compile(
+    r"^concurrent/futures/thread\.py:_worker$|^multiprocessing/pool\.py:worker$", re.M
+)
 _CANCELLED_LAUNCHER = re.compile(r"^deepspeed/launcher/launch\.py:sigkill_handler$", re.M)
 _CALLED = re.compile(r"(\w+)\([^()]*\)[^(]*$")
 _RECEIVER = re.compile(r"(\w+)\.(?:get|put|wait|wait_for|join|acquire)\(|^with [\w.]*?(\w+):")

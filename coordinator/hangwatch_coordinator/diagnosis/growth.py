@@ -1,5 +1,6 @@
 """Memory that grows step after step toward a limit."""
 
+import itertools
 import statistics
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -14,15 +15,19 @@ WARN_WITHIN_S = 1800.0
 _SHORTEST_S = 15.0
 _ENOUGH_S = 600.0
 _SEEN_SHARE = 0.75
-"""Growth must have lasted this share of the time that it has left: ramps level off, leaks do not."""
+"""Growth must have lasted this share of the time that it has left: ramps level off, leaks do
+not.
+"""
 _QUARTERS = 4
 
 PER_STEP = (
-    "Something keeps a tensor from every step, most often a loss that is summed or stored with its graph.",
+    "Something keeps a tensor from every step, most often a loss that is summed or stored with "
+    "its graph.",
     "Use `loss.item()` or `.detach()` for whatever outlives the step.",
 )
 IN_WORKERS = (
-    "The dataset caches what it loads, or the workers copy its Python objects page by page as they read them.",
+    "The dataset caches what it loads, or the workers copy its Python objects page by page as "
+    "they read them.",
     "Bound the cache, keep large lists in NumPy or Arrow arrays, or use fewer workers.",
 )
 
@@ -79,7 +84,7 @@ def _even_rise(points: Sequence[Point]) -> float | None:
         return None
     # The troughs, so that a saw-tooth counts only by what it fails to give back.
     lows = [min(quarter, key=lambda point: point.used_bytes) for quarter in quarters]
-    rises = [b.used_bytes - a.used_bytes for a, b in zip(lows, lows[1:], strict=False)]
+    rises = [b.used_bytes - a.used_bytes for a, b in itertools.pairwise(lows)]
     mean = sum(rises) / len(rises)
     if mean <= 0 or min(rises) < 0.6 * mean or last.used_bytes - lows[-1].used_bytes < 0.6 * mean:
         return None
@@ -88,7 +93,9 @@ def _even_rise(points: Sequence[Point]) -> float | None:
     gained = last.used_bytes - min(point.used_bytes for point in recent)
     if gained < 0.3 * rate * (last.at - recent[0].at):
         return None
-    fitted = statistics.linear_regression([p.at - first.at for p in points], [p.used_bytes for p in points]).slope
+    fitted = statistics.linear_regression(
+        [p.at - first.at for p in points], [p.used_bytes for p in points]
+    ).slope
     return fitted if 0.75 * rate < fitted < 1.25 * rate else rate
 
 
@@ -117,7 +124,8 @@ def may_reach_limit(part: Part) -> bool:
     last = history[-1]
     left = memory.limit_bytes - last.used_bytes
     return any(
-        (last.used_bytes - point.used_bytes) * 2 * WARN_WITHIN_S > max(left, 0) * (last.at - point.at)
+        (last.used_bytes - point.used_bytes) * 2 * WARN_WITHIN_S
+        > max(left, 0) * (last.at - point.at)
         for point in (history[-2 * _QUARTERS], history[len(history) // 2])
     )
 
@@ -132,8 +140,12 @@ def limit_name(memory: Memory) -> str:
 
 def steps_per_s(points: Sequence[Point]) -> float | None:
     """From the moments at which a new step was seen. None across the end of an epoch."""
-    seen = [(b.at, b.step) for a, b in zip(points, points[1:], strict=False) if b.step is not None and b.step != a.step]
-    if len(seen) < 2 or any(a[1] > b[1] + 1 for a, b in zip(seen, seen[1:], strict=False)):
+    seen = [
+        (b.at, b.step)
+        for a, b in itertools.pairwise(points)
+        if b.step is not None and b.step != a.step
+    ]
+    if len(seen) < 2 or any(a[1] > b[1] + 1 for a, b in itertools.pairwise(seen)):
         return None
     return max(0, seen[-1][1] - seen[0][1]) / (seen[-1][0] - seen[0][0]) or None
 
@@ -147,40 +159,72 @@ def growing_stack(rank: Rank, *, in_workers: bool) -> tuple[int, Stack | None]:
     return rank.process.pid, rank.process.threads[0].stack
 
 
-def _finding(part: Part, memory: Memory, ranks: Mapping[int, Rank], trend: Trend, left_s: float) -> Finding:
+def _finding(
+    part: Part, memory: Memory, ranks: Mapping[int, Rank], trend: Trend, left_s: float
+) -> Finding:
     first, last = trend.points[0], trend.points[-1]
     gains = shares(part, last, first)
     gained = last.used_bytes - first.used_bytes
-    growers = [gain for gain in gains if gain.total_bytes >= gains[0].total_bytes / 2 and gain.rank in ranks]
+    growers = [
+        gain
+        for gain in gains
+        if gain.total_bytes >= gains[0].total_bytes / 2 and gain.rank in ranks
+    ]
     in_workers = sum(g.workers_bytes for g in growers) > sum(g.own_bytes for g in growers)
     speed = steps_per_s(trend.points)
-    rate = f"{size(trend.bytes_per_s / speed)} a step" if speed else f"{size(trend.bytes_per_s)} a second"
+    rate = (
+        f"{size(trend.bytes_per_s / speed)} a step"
+        if speed
+        else f"{size(trend.bytes_per_s)} a second"
+    )
     finding = Finding("memory", "growth", "likely", [], first.at, part=part, seconds_left=left_s)
     if sum(gain.total_bytes for gain in gains) < 0.3 * gained or not growers:
         subject = f"memory on {part.node} grows"
-        if any(ranks[number].workers for number in part.ranks if number in ranks) and not memory.others:
+        if (
+            any(ranks[number].workers for number in part.ranks if number in ranks)
+            and not memory.others
+        ):
             finding.likely, finding.next = [IN_WORKERS[0]], [IN_WORKERS[1]]
         else:
-            finding.likely = ["The ranks themselves do not grow: another process does, or files in /dev/shm or another tmpfs."]
+            finding.likely = [
+                "The ranks themselves do not grow: another process does, or files in /dev/shm or "
+                "another tmpfs."
+            ]
             finding.next = ["Look at the largest processes under that limit, and at `df /dev/shm`."]
     else:
         named = phrases.who([ranks[gain.rank] for gain in growers])
-        subject = f"the workers of {named} grow" if in_workers else f"{named} {agree(len(growers), 'grows', 'together grow')}"
+        subject = (
+            f"the workers of {named} grow"
+            if in_workers
+            else f"{named} {agree(len(growers), 'grows', 'together grow')}"
+        )
         likely, todo = IN_WORKERS if in_workers else PER_STEP
         finding.likely, finding.next = [likely], [todo]
         for gain in growers:
             pid, stack = growing_stack(ranks[gain.rank], in_workers=in_workers)
-            finding.culprits.append(Culprit(ranks[gain.rank], pid, stack.user_frame if stack else None))
-    near = f", near step {round(last.step + speed * left_s, -1):,.0f}" if speed and last.step is not None else ""
-    finding.summary = sentence(f"{subject} {rate}; {limit_name(memory)} will be reached in about {duration(left_s)}{near}")
-    finding.observed = [f"{size(last.used_bytes)} is in use, without page cache: {size(gained)} more than {duration(last.at - first.at)} ago."]
+            finding.culprits.append(
+                Culprit(ranks[gain.rank], pid, stack.user_frame if stack else None)
+            )
+    near = (
+        f", near step {round(last.step + speed * left_s, -1):,.0f}"
+        if speed and last.step is not None
+        else ""
+    )
+    finding.summary = sentence(
+        f"{subject} {rate}; {limit_name(memory)} will be reached in about {duration(left_s)}{near}"
+    )
+    finding.observed = [
+        f"{size(last.used_bytes)} is in use, without page cache: {size(gained)} more than "
+        f"{duration(last.at - first.at)} ago."
+    ]
     finding.observed += other_holders(memory)
     return finding
 
 
 def other_holders(memory: Memory) -> list[str]:
     return [
-        f"{holder.name} (pid {holder.pid}), which is not a rank or a worker, holds {size(holder.bytes)}."
+        f"{holder.name} (pid {holder.pid}), which is not a rank or a worker, holds "
+        f"{size(holder.bytes)}."
         for holder in memory.others[:2]
         if holder.bytes > 0.2 * memory.limit_bytes
     ]

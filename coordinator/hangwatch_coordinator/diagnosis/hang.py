@@ -22,7 +22,9 @@ _GATHERING_S = 10.0
 Sorted = dict[Activity, list[Assessment]]
 
 
-def find_hang(job: Job, assessments: Sequence[Assessment], limits: Thresholds, now: float) -> tuple[Finding | None, float | None]:
+def find_hang(
+    job: Job, assessments: Sequence[Assessment], limits: Thresholds, now: float
+) -> tuple[Finding | None, float | None]:
     """The finding, due or not, and when the longest present wait began."""
     by: Sorted = defaultdict(list)
     for assessment in assessments:
@@ -43,7 +45,10 @@ def find_hang(job: Job, assessments: Sequence[Assessment], limits: Thresholds, n
     silent_since = max((a.since for a in by["unknown"] if a.rank.silent), default=NEVER)
     gathered = complete or now - job.known_since >= min(_GATHERING_S, limits.stall_after_s)
     # With no stack at all, ranks that keep waking may be a healthy job that does very little.
-    proven = any(a.cause != "unreadable" or a.until - a.rank.process.threads[0].ran_at >= min(lasted_s, 4) for a in still)
+    proven = any(
+        a.cause != "unreadable" or a.until - a.rank.process.threads[0].ran_at >= min(lasted_s, 4)
+        for a in still
+    )
     lost_long_enough = now - silent_since >= min(_GATHERING_S, limits.stall_after_s)
     finding.is_due = lasted_s >= limits.stall_after_s and gathered and proven and lost_long_enough
     return finding, stuck_since
@@ -58,7 +63,9 @@ def culprit_of(assessment: Assessment) -> Culprit:
     for link in reversed(chain[1:]):
         if link.user_frame:
             return Culprit(rank, link.process.pid, link.user_frame)
-    return Culprit(rank, rank.process.pid, assessment.stack.user_frame if assessment.stack else None)
+    return Culprit(
+        rank, rank.process.pid, assessment.stack.user_frame if assessment.stack else None
+    )
 
 
 def _all_wait(job: Job, by: Sorted, since: float, lasted_s: float, limits: Thresholds) -> Finding:
@@ -68,9 +75,9 @@ def _all_wait(job: Job, by: Sorted, since: float, lasted_s: float, limits: Thres
     mismatch = find_mismatch(waiting)
     all_spin = all(a.cause == "spinning" for a in waiting)
     # Set-up can take minutes, a link that retransmits may come back, and unseen ranks may work.
-    may_recover = any(a.cause == "setup" or a.rank.process.retransmitting_to for a in waiting) or any(
-        part.may_be_partial for part in job.parts
-    )
+    may_recover = any(
+        a.cause == "setup" or a.rank.process.retransmitting_to for a in waiting
+    ) or any(part.may_be_partial for part in job.parts)
     confidence: Confidence = "certain"
     suspects: list[Assessment] = []
     if gone:
@@ -117,7 +124,11 @@ def _out_of_step(waiting: Sequence[Assessment]) -> list[Assessment]:
     if step is None or not any(a.step and a.step.rose for a in waiting):
         return []
     odd = [a for a in waiting if a.step and abs(a.step.value - step) > 1]
-    return odd if len(odd) * 2 < len(waiting) and len({a.step.value for a in waiting if a.step}) <= 3 else []
+    return (
+        odd
+        if len(odd) * 2 < len(waiting) and len({a.step.value for a in waiting if a.step}) <= 3
+        else []
+    )
 
 
 def _blame_class(assessment: Assessment) -> str:

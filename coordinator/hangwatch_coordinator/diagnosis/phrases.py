@@ -37,7 +37,10 @@ def inside(side: Side) -> str:
 
 def waiting_sides(sides: Sequence[Side]) -> str:
     return listing(
-        [f"{ranks_phrase(s.numbers)} {agree(len(s.members), 'waits', 'wait')} {inside(s)}" for s in sides[:3]]
+        [
+            f"{ranks_phrase(s.numbers)} {agree(len(s.members), 'waits', 'wait')} {inside(s)}"
+            for s in sides[:3]
+        ]
         + ["…"] * len(sides[3:])
     )
 

@@ -48,7 +48,9 @@ def choose_step(ranks: Sequence[Rank]) -> StepKey | None:
     for key, seen in found.items():
         rose, merit = sum(counter.rose for counter in seen), _merit(key[1])
         together = rose == len(seen) == len(counted)
-        if len(seen) * 2 >= len(counted) and (together or merit > 1 or all(c.loop_variable for c in seen)):
+        if len(seen) * 2 >= len(counted) and (
+            together or merit > 1 or all(c.loop_variable for c in seen)
+        ):
             score = (rose * 2 > len(seen), merit, len(seen), max(counter.value for counter in seen))
             best = max(best or (score, key), (score, key))
     return best[1] if best else None
@@ -69,6 +71,10 @@ def advanced_at(process: Process, step: Counter | None = None) -> float:
     for counter in process.counters:
         if counter.changed_at > latest:
             merit = _merit(counter.name)
-            if merit > 1 or (merit >= 0 and counter.loop_variable) or counter.name in ("index", "idx"):
+            if (
+                merit > 1
+                or (merit >= 0 and counter.loop_variable)
+                or counter.name in ("index", "idx")
+            ):
                 latest = counter.changed_at
     return latest

@@ -21,7 +21,10 @@ _BY_WAIT_CHANNEL: list[tuple[str, Wait]] = [
     ("do_wait", "child"),
     ("locks_|fcntl_setlk", "file_lock"),
     ("n_tty_read", "stdin"),
-    ("pipe|fifo|partner|sk_|sock|tcp|unix_|inet_|poll|select|wait_woken|rpc|nfs|fuse|request_wait", "io"),
+    (
+        "pipe|fifo|partner|sk_|sock|tcp|unix_|inet_|poll|select|wait_woken|rpc|nfs|fuse|request_wait",
+        "io",
+    ),
 ]
 
 
@@ -54,7 +57,10 @@ def kernel_wait(thread: Thread) -> Wait:
     if thread.system_call:
         return _BY_SYSTEM_CALL.get(thread.system_call, "io")
     channel = thread.wait_channel
-    return next((wait for pattern, wait in _BY_WAIT_CHANNEL if channel and re.search(pattern, channel)), "none")
+    return next(
+        (wait for pattern, wait in _BY_WAIT_CHANNEL if channel and re.search(pattern, channel)),
+        "none",
+    )
 
 
 def wait_of(thread: Thread) -> Wait:
@@ -75,7 +81,9 @@ def wait_of(thread: Thread) -> Wait:
     return kernel
 
 
-def follow(rank: Rank, process: Process, thread: Thread, seen: tuple[int, ...] = (), role: str = "") -> Link:
+def follow(
+    rank: Rank, process: Process, thread: Thread, seen: tuple[int, ...] = (), role: str = ""
+) -> Link:
     wait = wait_of(thread)
     link = Link(process, thread, wait, _own_since(process, thread, wait), role)
     if wait == "stopped" or len(seen) >= _MAX_DEPTH:
@@ -85,7 +93,8 @@ def follow(rank: Rank, process: Process, thread: Thread, seen: tuple[int, ...] =
     for other_process, other_thread, other_role, is_lead in _dependencies(rank, link):
         if other_thread.id not in seen:
             other = follow(rank, other_process, other_thread, seen, other_role)
-            # Being seen for the first time is not movement, so only its work counts for a bystander.
+            # Being seen for the first time is not movement, so only its work counts for a
+            # bystander.
             link.since = max(link.since, other.since if is_lead else _worked_at(other))
             if is_lead:
                 leads.append(other)
@@ -160,7 +169,9 @@ def _dependencies(rank: Rank, link: Link) -> list[Dependency]:
             found += [_thread(process, t, is_lead=False) for t in others if t not in awaited]
             found += [_child(child, is_lead=False) for child in children]
         return found
-    if wait in ("child", "future") or (wait == "io" and not thread.target.startswith(("socket to", "/"))):
+    if wait in ("child", "future") or (
+        wait == "io" and not thread.target.startswith(("socket to", "/"))
+    ):
         busy_pool = [_thread(process, t, is_lead=wait != "io" and _has_task(t)) for t in in_pool]
         recent = link.since - _JUST_BEFORE_S
         return busy_pool + [
@@ -172,7 +183,9 @@ def _dependencies(rank: Rank, link: Link) -> list[Dependency]:
         if "multiprocessing/" in thread.stack.signature.partition("\n")[0] or (
             wait == "queue" and "multiprocessing/queues.py" in thread.stack.signature
         ):
-            found += [_child(c, is_lead=wait == "queue" and _has_task(c.threads[0])) for c in children]
+            found += [
+                _child(c, is_lead=wait == "queue" and _has_task(c.threads[0])) for c in children
+            ]
         return found
     polls = user_frame is not None and (user_frame.polls or not user_frame.source)
     return [_thread(process, t, is_lead=False) for t in others if polls] + [
@@ -182,7 +195,9 @@ def _dependencies(rank: Rank, link: Link) -> list[Dependency]:
     ]
 
 
-def _feeders(process: Process, thread: Thread, others: list[Thread], wait: Wait) -> list[Dependency]:
+def _feeders(
+    process: Process, thread: Thread, others: list[Thread], wait: Wait
+) -> list[Dependency]:
     """Threads that may end a wait on a queue or a lock, going by their objects and their source."""
     receiver = frames.read(thread.stack).receiver if thread.stack else ""
     found = []
@@ -192,7 +207,9 @@ def _feeders(process: Process, thread: Thread, others: list[Thread], wait: Wait)
         if other.id in thread.awaits or named:
             # A lock's holder is not what is stuck here: the line to look at is the one that asks.
             found.append(_thread(process, other, is_lead=wait == "queue" and bool(own)))
-        elif any(frame.hands_to or not frame.source for frame in own) or (not own and wait == "queue"):
+        elif any(frame.hands_to or not frame.source for frame in own) or (
+            not own and wait == "queue"
+        ):
             found.append(_thread(process, other, is_lead=False))
     return found
 
@@ -211,7 +228,9 @@ def _has_task(thread: Thread) -> bool:
 
 def _is_data_worker(process: Process) -> bool:
     stack = process.threads[0].stack
-    return process.name == "pt_data_worker" or (stack is not None and frames.read(stack).is_data_worker)
+    return process.name == "pt_data_worker" or (
+        stack is not None and frames.read(stack).is_data_worker
+    )
 
 
 def _is_idle_worker(worker: Process) -> bool:

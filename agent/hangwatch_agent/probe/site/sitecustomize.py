@@ -129,7 +129,11 @@ def _describe(error: BaseException) -> dict[str, Any]:
         code = trace.tb_frame.f_code
         frames.append([code.co_filename, trace.tb_lineno or 0, code.co_name])
         trace = trace.tb_next
-    return {"type": type(error).__name__, "text": (_quietly(str, error) or "")[:2000], "frames": frames[::-1][:200]}
+    return {
+        "type": type(error).__name__,
+        "text": (_quietly(str, error) or "")[:2000],
+        "frames": frames[::-1][:200],
+    }
 
 
 def _identity() -> dict[str, Any] | None:
