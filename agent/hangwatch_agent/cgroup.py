@@ -1,6 +1,7 @@
 """The memory limits above a process: its cgroups, v1 or v2, and the host's own memory."""
 
 import contextlib
+import glob
 import os
 import re
 from dataclasses import dataclass
@@ -25,19 +26,19 @@ class Cgroup:
 
     @classmethod
     def of(cls, pid: int, proc: str = "/proc") -> "Cgroup | None":
-        rows = [row.split(":", 2) for row in procfs.read_text(f"{proc}/{pid}/cgroup").splitlines()]
+        rows = [row.split(":", 2) for row in procfs.read_lines(f"{proc}/{pid}/cgroup")]
         paths = {name: row[2] for row in rows if len(row) == 3 for name in row[1].split(",")}
         version = 1 if "memory" in paths else 2
         path = paths.get("memory" if version == 1 else "")
-        for line in procfs.read_text(f"{proc}/self/mountinfo").splitlines():
+        for line in procfs.read_lines(f"{proc}/self/mountinfo"):
             mounted, about = (part.split() for part in line.partition(" - ")[::2])
             if path is None or len(mounted) < 5 or len(about) < 3:
                 continue
             is_v1 = about[0] == "cgroup" and "memory" in about[2].split(",")
             if is_v1 if version == 1 else about[0] == "cgroup2":
-                folder = _below(mounted[4], mounted[3], path)
-                if folder and os.path.isdir(folder):
-                    return cls(folder, mounted[4], version)
+                root, mount = map(_unescape, mounted[3:5])
+                if folder := _locate(pid, path, mount, root):
+                    return cls(folder, mount, version)
         return None
 
     def ancestors(self) -> list[str]:
@@ -98,11 +99,7 @@ def members(folder: str) -> list[int]:
     """The processes in a cgroup and below it; for no folder, those of the host."""
     if not folder:
         return [int(name) for name in os.listdir("/proc") if name.isdecimal()]
-    pids: list[int] = []
-    for parent, _, _ in os.walk(folder):
-        with contextlib.suppress(OSError):
-            pids += map(int, procfs.read_text(f"{parent}/cgroup.procs").split())
-    return pids
+    return [pid for parent, _, _ in os.walk(folder) for pid in _own_members(parent)]
 
 
 def scope_of(path: str) -> str:
@@ -110,12 +107,35 @@ def scope_of(path: str) -> str:
     if "slurm" in path or re.search(r"/job_\d+", path):
         return "Slurm step" if "/step_" in path else "Slurm job"
     if "kubepods" in path:
-        return "pod" if re.search(r"pod[^/]*$", path) else "container"
+        if re.search(r"pod[0-9a-f][^/]*$", path):
+            return "pod"
+        return "container" if re.search("pod[0-9a-f]", path) else "Kubernetes node"
     if not path.strip("/") or re.search("docker|libpod|containerd|lxc", path):
         return "container"
     return f"cgroup {os.path.basename(path)}"
 
 
-def _below(mount_point: str, mount_root: str, path: str) -> str | None:
-    relative = os.path.relpath(path, mount_root)
-    return None if relative.startswith("..") else os.path.normpath(f"{mount_point}/{relative}")
+def _unescape(field: str) -> str:
+    return re.sub(r"\\([0-3][0-7]{2})", lambda escape: chr(int(escape[1], 8)), field)
+
+
+def _locate(pid: int, path: str, mount: str, mount_root: str) -> str | None:
+    """The folder of the cgroup at `path`. Both paths are relative to our cgroup namespace."""
+    steps, root = ([name for name in p.split("/") if name] for p in (path, mount_root))
+    climbs = steps.count("..")
+    if set(root) == {".."} and climbs < len(root):
+        # The host's tree, mounted into our container: the kernel hides the names above our own.
+        hidden = ["*"] * (len(root) - climbs)
+        pattern = os.path.join(glob.escape(mount), *hidden, *map(glob.escape, steps[climbs:]))
+        return next((folder for folder in glob.glob(pattern) if pid in _own_members(folder)), None)
+    if steps[: len(root)] != root or ".." in steps[len(root) :]:
+        return None
+    folder = os.path.join(mount, *steps[len(root) :])
+    return folder if os.path.isdir(folder) else None
+
+
+def _own_members(folder: str) -> list[int]:
+    try:
+        return [int(word) for word in procfs.read_text(f"{folder}/cgroup.procs").split()]
+    except (OSError, ValueError):
+        return []

@@ -39,10 +39,12 @@ class Readers:
         if key not in self._overdue:
             future = self.start(reading)
             try:
-                return future.result(deadline_s)
+                future.exception(deadline_s)  # Unlike result(), it tells our timeout from its own.
             except FutureTimeout:
                 self._overdue[key] = future
                 future.add_done_callback(lambda _: self._overdue.pop(key, None))
+            else:
+                return future.result()
         raise Overdue(f"no answer within {deadline_s:g} s")
 
     def _work(self) -> None:

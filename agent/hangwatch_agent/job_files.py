@@ -41,7 +41,8 @@ def read_as_job(pid: int, path: str) -> tuple[bytes, float]:
     """A regular file's contents and modification time. Raises OSError otherwise."""
     user = User.of(pid)
     if not path.startswith("/"):
-        path = f"{os.readlink(f'/proc/{pid}/cwd')}/{path}"
+        root, folder = (os.readlink(f"/proc/{pid}/{name}") for name in ("root", "cwd"))
+        path = f"{folder.removeprefix(root)}/{path}"
     trail = [os.open(f"/proc/{pid}/root", os.O_PATH | os.O_DIRECTORY)]
     try:
         _walk(trail, path, user)

@@ -1,13 +1,16 @@
 """OOM kills and GPU errors from the kernel's log, where this user may read it."""
 
+import contextlib
 import os
 import re
 import time
 from collections import deque
 from typing import NamedTuple
 
-_KILL = re.compile(r"Killed process (\d+) \(")
-_XID = re.compile(r"NVRM: Xid \((?:PCI:)?([0-9a-fA-F:]+)[^)]*\): (\d+)")
+_KMSG_DEVICE = os.makedev(1, 11)
+# Matched at the start only: further on, the kernel quotes names that a job may have chosen.
+_KILL = re.compile(r"(?:[\w ()]{1,60}: )?Killed process (\d{1,9}) \(")
+_XID = re.compile(r"NVRM: Xid \((?:PCI:)?([0-9a-fA-F:]{7,16})[^)]*\): (\d{1,9})\b")
 
 
 class OomKill(NamedTuple):
@@ -27,10 +30,12 @@ class KernelLog:
     def __init__(self, path: str = "/dev/kmsg") -> None:
         self.kills: deque[OomKill] = deque(maxlen=64)
         self.xids: deque[LoggedXid] = deque(maxlen=64)
-        try:
-            self._descriptor: int | None = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-        except OSError:
-            self._descriptor = None
+        self._descriptor: int | None = None
+        self._drained_at = 0.0
+        with contextlib.suppress(OSError):
+            # Some containers link it to the console or to /dev/null, where silence proves nothing.
+            if os.stat(path).st_rdev == _KMSG_DEVICE:
+                self._descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
 
     @property
     def readable(self) -> bool:
@@ -43,8 +48,9 @@ class KernelLog:
             except BrokenPipeError:  # The ring overran us; the next read goes on.
                 continue
             except OSError:
-                return
+                record = b""
             if not record:
+                self._drained_at = time.monotonic()
                 return
             self.take(record.decode(errors="replace"))
 
@@ -54,8 +60,9 @@ class KernelLog:
         # Anyone with the right can write to the log, but only the kernel uses facility 0.
         if len(fields) < 3 or fields[0] not in tuple("01234567") or not fields[2].isdecimal():
             return
-        at = min(int(fields[2][:18]) / 1e6, time.monotonic())
-        if kill := _KILL.search(text):
+        # The log's clock drifts from ours by minutes over a long uptime.
+        at = min(max(int(fields[2][:18]) / 1e6, self._drained_at), time.monotonic())
+        if kill := _KILL.match(text):
             self.kills.append(OomKill(at, int(kill[1]), text.partition(" total-vm")[0]))
-        elif xid := _XID.search(text):
+        elif xid := _XID.match(text):
             self.xids.append(LoggedXid(at, xid[1].lower(), int(xid[2])))

@@ -11,7 +11,7 @@ _ON_DESCRIPTOR = {
     "accept", "accept4", "sendto", "recvfrom", "sendmsg", "recvmsg", "fcntl", "flock", "fsync",
     "fdatasync", "getdents",
 }  # fmt: skip
-_PATH_ARGUMENT = {"open": 0, "stat": 0, "openat": 1, "fstatat": 1, "statx": 1}
+_PATH_ARGUMENT = {"open": 0, "stat": 0, "lstat": 0, "openat": 1, "fstatat": 1, "statx": 1}
 _SLEEPS = {"nanosleep", "clock_nanosleep", "pause"}
 
 
@@ -35,6 +35,9 @@ def look(pid: int, tid: int) -> KernelView:
     try:
         target = _target(pid, call)
     except (OSError, struct.error):
+        target = ""
+    # Had the thread moved on, the address of its path could hold anything by now.
+    if call.name in _PATH_ARGUMENT and procfs.system_call(pid, tid) != call:
         target = ""
     return KernelView(state, channel, call.name, target)
 

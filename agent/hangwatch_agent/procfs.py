@@ -27,7 +27,7 @@ _SYSTEM_CALLS = {
     "fdatasync": (75, 83), "futex": (202, 98), "getdents": (217, 61),
     "clock_nanosleep": (230, 115), "epoll_wait": (232, None), "waitid": (247, 95),
     "openat": (257, 56), "fstatat": (262, 79), "pselect": (270, 72), "ppoll": (271, 73),
-    "epoll_pwait": (281, 22), "accept4": (288, 242), "statx": (332, 291),
+    "epoll_pwait": (281, 22), "accept4": (288, 242), "statx": (332, 291), "lstat": (6, None),
 }  # fmt: skip
 _COLUMN = {"x86_64": 0, "aarch64": 1}.get(platform.machine())
 _CALL_NAMES = {} if _COLUMN is None else {n[_COLUMN]: name for name, n in _SYSTEM_CALLS.items()}
@@ -90,6 +90,14 @@ def read_text(path: str) -> str:
         return file.read().decode(errors="replace")
 
 
+def read_lines(path: str) -> list[str]:
+    """The kernel escapes only newlines in a name, so nothing else may end a line.
+
+    With str.splitlines(), a process called "\\rUid: 0" would pass for root's.
+    """
+    return read_text(path).split("\n")
+
+
 def parse_stat(data: bytes) -> Stat:
     # The name is the process's own choice, and may hold spaces and brackets.
     head, _, tail = data.rpartition(b")")
@@ -107,7 +115,7 @@ def parse_stat(data: bytes) -> Stat:
             ignored_signals=int(fields[30]),
             wait_status=int(fields[49]) if len(fields) > 49 else 0,
         )
-    except (IndexError, ValueError):
+    except (IndexError, ValueError, OverflowError):
         raise OSError("garbled stat file") from None
 
 
@@ -133,7 +141,7 @@ def numbers(path: str, count: int) -> list[int]:
 
 def table(path: str) -> dict[str, int]:
     """A file of `name value` or `name: value unit` lines."""
-    rows = (line.split() for line in read(path, 1 << 16).decode(errors="replace").splitlines())
+    rows = map(str.split, read_lines(path))
     return {row[0].rstrip(":"): int(row[1]) for row in rows if row[1:] and row[1].isdecimal()}
 
 
@@ -211,7 +219,7 @@ def descriptors(pid: int) -> dict[int, str]:
 
 def status_numbers(pid: int, field: str, tid: int | None = None) -> list[int]:
     """A row of /proc/PID/status, such as Uid, Groups or NSpid."""
-    for line in read_text(f"/proc/{pid}/task/{tid or pid}/status").splitlines():
+    for line in read_lines(f"/proc/{pid}/task/{tid or pid}/status"):
         if line.startswith(f"{field}:"):
             return [int(word) for word in line.split()[1:] if word.isdecimal()]
     return []

@@ -44,15 +44,15 @@ def inode_of(link: str) -> int | None:
 
 
 def peer_of(pid: int, inode: int) -> str:
-    """The peer of a TCP socket in any network namespace, or an empty string."""
+    """The peer of a TCP socket in any network namespace. Empty for a listener."""
     for name, family in (("tcp", socket.AF_INET), ("tcp6", socket.AF_INET6)):
         try:
-            for row in map(str.split, procfs.read_text(f"/proc/{pid}/net/{name}").splitlines()):
-                if row[9] == str(inode):
+            for row in map(str.split, procfs.read_lines(f"/proc/{pid}/net/{name}")):
+                if row[9:10] == [str(inode)] and not row[2].endswith(":0000"):
                     host, port = row[2].split(":")
                     words = [int(host[at : at + 8], 16) for at in range(0, len(host), 8)]
                     return _format(family, struct.pack(f"={len(words)}I", *words), int(port, 16))
-        except (OSError, IndexError, ValueError):
+        except (OSError, ValueError, struct.error):
             continue
     return ""
 

@@ -4,6 +4,7 @@ Blocks are found by indentation rather than by parsing, because the job's Python
 than ours.
 """
 
+import os
 import re
 import time
 from collections.abc import Sequence
@@ -21,8 +22,8 @@ _CACHED_FRAMES = 4000
 _LIBRARY = re.compile(r"-packages/|/lib/python\d")
 _HEADER = re.compile(r"(?:async )?(if|elif|else|for|while|with|except|finally|try|def|class)\b")
 _HANDS_TO = re.compile(
-    r"(\w+)\.(?:put|put_nowait|get|set|set_result|notify|notify_all|release|acquire|task_done)\("
-    r"|\bwith [\w.]*?(\w+):"
+    r"\b(\w+)\.(?:put|put_nowait|get|set|set_result|notify|notify_all|release|acquire|task_done)\("
+    r"|\bwith (?:\w+\.)*(\w+):"
 )
 _POLLS = re.compile(r"\.(?:poll|is_alive|done|ready|is_set|empty|qsize)\(|returncode|exitcode")
 
@@ -55,30 +56,31 @@ class Sources:
         """Library frames get source only where they are innermost, or with `libraries`."""
         if len(self._cache) > _CACHED_FRAMES:
             self._cache.clear()
-        files: dict[str, tuple[list[str], bool]] = {}
+        files: dict[str, tuple[list[str], bool] | None] = {}
         stack = []
         for depth, raw in enumerate(frames):
             key = raw.file, raw.line, raw.function
             frame = Frame(self.masker.name(raw.file), raw.line, raw.function)
             if depth == 0 or libraries or not _LIBRARY.search(raw.file):
-                try:
-                    if key not in self._cache:
-                        if raw.file not in files:
-                            files[raw.file] = self._read(pid, started_at, raw.file)
-                        self._cache[key] = self._describe(frame, *files[raw.file])
-                    frame = self._cache[key]
-                except Overdue:
-                    pass
+                if cached := self._cache.get(key):
+                    frame = cached
+                else:
+                    if raw.file not in files:
+                        files[raw.file] = self._read(pid, started_at, raw.file)
+                    if file := files[raw.file]:
+                        frame = self._cache[key] = self._describe(frame, *file)
             stack.append(frame)
         return tuple(stack)
 
-    def _read(self, pid: int, started_at: float, file: str) -> tuple[list[str], bool]:
+    def _read(self, pid: int, started_at: float, file: str) -> tuple[list[str], bool] | None:
+        """The lines, and whether they were edited. None if another try may do better."""
         try:
             data, modified = self._readers.read(self, partial(read_as_job, pid, file))
         except Overdue:
-            raise
+            return None
         except OSError:
-            return [], False
+            # A process that has just died must not cost its siblings their source.
+            return ([], False) if os.path.exists(f"/proc/{pid}/ns/mnt") else None
         lines = [line.decode("utf-8-sig", "replace").expandtabs(4) for line in data.splitlines()]
         return lines, modified > time.time() - (time.monotonic() - started_at) + 1
 
@@ -86,7 +88,10 @@ class Sources:
         if not 0 < frame.line <= len(lines):
             return frame
         headers, start = enclosing_blocks(lines, frame.line - 1)
-        loops = (re.match(r"\s*for (.+?) in\b", lines[at]) for at in [*headers, frame.line - 1])
+        loops = (
+            re.match(r"\s*(?:async )?for (.+?) in\b", lines[at])
+            for at in [*headers, frame.line - 1]
+        )
         variables = frozenset(
             name for loop in loops if loop for name in re.findall(r"\w+", loop[1])
         )

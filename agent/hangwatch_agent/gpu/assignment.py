@@ -17,7 +17,7 @@ class Claim(NamedTuple):
 
 
 class Assignment(NamedTuple):
-    index: int
+    gpu: int
     shared: bool
 
 

@@ -8,6 +8,7 @@ import select
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,28 +21,45 @@ log = logging.getLogger(__name__)
 _WAIT_S = 0.3
 _STALE_S = 5.0
 _RESTART_S = 30.0
+_MAX_WATTS = 10_000
+_SAME_XID_S = 5.0
 
 
 class GpuMonitor:
-    def __init__(self, kernel_log: KernelLog) -> None:
+    def __init__(self, kernel_log: KernelLog, clock: Callable[[], float] = time.monotonic) -> None:
         self.gpus: dict[int, GpuWatch] = {}
         self.error = ""
         self.absent = False
         """This machine has no NVIDIA driver at all."""
-        self._kernel_log = kernel_log
+        self._kernel_log, self._clock = kernel_log, clock
         self._child: subprocess.Popen[bytes] | None = None
+        self._killed: subprocess.Popen[bytes] | None = None
         self._started_at = self._asked_at = 0.0
         self._buffer = b""
 
     def poll(self, wait_s: float = _WAIT_S) -> None:
         """Take a reading. A slow one is picked up by a later call."""
-        now = time.monotonic()
-        if self.absent or (self._child is None and not self._start(now)):
-            return
+        now = self._clock()
+        if not self.absent and (self._child is not None or self._start(now)):
+            self._read(now, wait_s)
+        while self._kernel_log.xids and self.gpus:
+            xid = self._kernel_log.xids.popleft()
+            for gpu in self.gpus.values():
+                if f"{xid.bus}." in gpu.reading.bus.lower():
+                    _note_xid(gpu, xid.code, xid.at)
+
+    def close(self) -> None:
+        if self._child is not None:
+            self._killed, self._child = self._child, None
+            self._killed.kill()
+            with contextlib.suppress(subprocess.TimeoutExpired, OSError):  # Stuck in the driver.
+                self._killed.communicate(timeout=0.2)
+
+    def _read(self, now: float, wait_s: float) -> None:
         try:
             line = self._exchange(now, wait_s)
             if line:
-                self._take(json.loads(line), time.monotonic())
+                self._take(json.loads(line), self._clock())
             elif now - self._asked_at > _STALE_S:
                 self._fail("NVML does not answer")
                 if now - self._asked_at > _RESTART_S:
@@ -51,21 +69,11 @@ class GpuMonitor:
                 "NVML crashed" if isinstance(error, OSError | EOFError) else "NVML gave junk"
             )
             self.close()
-        while self._kernel_log.xids and self.gpus:
-            xid = self._kernel_log.xids.popleft()
-            for gpu in self.gpus.values():
-                if xid.bus[-7:] in gpu.reading.bus.lower():
-                    gpu.xids.append((xid.code, xid.at))
-
-    def close(self) -> None:
-        if self._child is not None:
-            child, self._child = self._child, None
-            child.kill()
-            with contextlib.suppress(subprocess.TimeoutExpired, OSError):  # Stuck in the driver.
-                child.communicate(timeout=0.2)
 
     def _start(self, now: float) -> bool:
         if self._started_at and now - self._started_at < _STALE_S * (1 if self.gpus else 12):
+            return False
+        if self._killed and self._killed.poll() is None:  # The next one would stick there too.
             return False
         self._started_at, self._asked_at, self._buffer = now, 0.0, b""
         try:
@@ -94,6 +102,8 @@ class GpuMonitor:
             if not chunk:
                 raise EOFError
             self._buffer += chunk
+            if len(self._buffer) > 1 << 20:
+                raise ValueError("endless line")
         if b"\n" not in self._buffer:
             return b""
         line, _, self._buffer = self._buffer.partition(b"\n")
@@ -107,10 +117,12 @@ class GpuMonitor:
             self.close()
             return
         self.error = ""
-        for reading in map(_reading, answer["gpus"]):
+        for fields in answer["gpus"]:
+            known = self.gpus.get(fields["index"])
+            reading = _reading(fields, known.reading if known else Reading(fields["index"]))
             self.gpus.setdefault(reading.index, GpuWatch(reading)).observe(reading, at)
         for index, code in answer["xids"]:
-            self.gpus[index].xids.append((code % (1 << 32), at))
+            _note_xid(self.gpus[index], code % (1 << 32), at)
 
     def _fail(self, reason: str) -> None:
         if reason != self.error and not self.absent:
@@ -119,22 +131,35 @@ class GpuMonitor:
         for gpu in self.gpus.values():
             if not gpu.reading.lost:
                 blank = replace(gpu.reading, utilization=None, power_watts=None, error=reason)
-                gpu.observe(blank, time.monotonic())
+                gpu.observe(blank, self._clock())
 
 
-def _reading(fields: dict[str, Any]) -> Reading:
+def _note_xid(gpu: GpuWatch, code: int, at: float) -> None:
+    """NVML and the kernel log may both tell of it."""
+    if not any(code == seen and abs(at - seen_at) < _SAME_XID_S for seen, seen_at in gpu.xids):
+        gpu.xids.append((code, at))
+
+
+def _reading(fields: dict[str, Any], last: Reading) -> Reading:
     utilization, processes = fields.get("utilization"), fields.get("processes")
-    memory, watts = fields.get("memory"), fields.get("power_watts")
+    memory, error = fields.get("memory"), fields.get("error", "")
+    if utilization and max(utilization) > 100:
+        utilization, error = None, "NVML gave an impossible utilization"
     return Reading(
-        index=fields["index"],
-        uuid=fields.get("uuid", ""),
-        bus=fields.get("bus", ""),
-        utilization=tuple(utilization) if utilization and max(utilization) <= 100 else None,
-        power_watts=watts if watts is not None and watts < 10_000 else None,
-        power_limit_watts=fields.get("power_limit_watts"),
+        index=last.index,
+        uuid=fields.get("uuid", last.uuid),
+        bus=fields.get("bus", last.bus),
+        utilization=tuple(utilization) if utilization else None,
+        power_watts=_watts(fields.get("power_watts")),
+        power_limit_watts=_watts(fields.get("power_limit_watts")),
         memory=tuple(memory) if memory else None,
         processes=None if processes is None else dict(processes),
-        nvlink_bytes=fields.get("nvlink_bytes", 0),
-        error=fields.get("error", ""),
+        # A counter that dropped to 0 for one failed reading would look like traffic in the next.
+        nvlink_bytes=fields.get("nvlink_bytes", last.nvlink_bytes),
+        error=error,
         lost=fields.get("lost", False),
     )
+
+
+def _watts(value: float | None) -> float | None:
+    return value if value is not None and value < _MAX_WATTS else None

@@ -3,6 +3,8 @@
 This runs as a process of its own, because NVML can hang or crash on a sick GPU.
 """
 
+import contextlib
+import ctypes
 import json
 import sys
 from collections.abc import Callable
@@ -11,6 +13,7 @@ from typing import Any
 import pynvml
 
 _LOST = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED)
+_UNSUPPORTED = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
 _NVLINK_DATA_FIELDS = (138, 139)
 _ALL_LINKS = 0xFFFFFFFF
 
@@ -36,15 +39,18 @@ class Device:
 
     def listen_for_xids(self, events: Any) -> None:
         self.read()
-        try:
-            pynvml.nvmlDeviceRegisterEvents(
-                self._handle, pynvml.nvmlEventTypeXidCriticalError, events
-            )
-        except pynvml.NVMLError:
-            return
+        if self._handle is not None:
+            with contextlib.suppress(pynvml.NVMLError):
+                kind = pynvml.nvmlEventTypeXidCriticalError
+                pynvml.nvmlDeviceRegisterEvents(self._handle, kind, events)
+
+    def has_handle(self, handle: Any) -> bool:
+        """NVML itself will not tell the index of a lost GPU, whose Xid matters most."""
+        ours, theirs = (ctypes.cast(h, ctypes.c_void_p).value for h in (self._handle, handle))
+        return ours == theirs
 
     def _ask(self, questions: dict[str, Callable[[Any], Any]]) -> dict[str, Any]:
-        answers = {}
+        answers: dict[str, Any] = {}
         for name, ask in questions.items():
             if name in self._unsupported:
                 continue
@@ -53,11 +59,12 @@ class Device:
             except pynvml.NVMLError as error:
                 if error.value in _LOST:
                     raise
-                if error.value in (
-                    pynvml.NVML_ERROR_NOT_SUPPORTED,
-                    pynvml.NVML_ERROR_FUNCTION_NOT_FOUND,
-                ):
+                if error.value in _UNSUPPORTED:
                     self._unsupported.add(name)
+                elif name == "utilization":
+                    answers["error"] = f"NVML: {error}"
+            except (TypeError, AttributeError, ValueError):  # An older pynvml, or garbled text.
+                self._unsupported.add(name)
         return answers
 
 
@@ -83,7 +90,10 @@ def _processes(handle: Any) -> list[tuple[int, int]]:
 
 def _nvlink_bytes(handle: Any) -> int:
     fields = pynvml.nvmlDeviceGetFieldValues(handle, [(f, _ALL_LINKS) for f in _NVLINK_DATA_FIELDS])
-    return sum(int(field.value.ullVal) << 10 for field in fields if field.nvmlReturn == 0)
+    for field in fields:
+        if field.nvmlReturn != pynvml.NVML_SUCCESS:
+            raise pynvml.NVMLError(field.nvmlReturn)
+    return sum(int(field.value.ullVal) << 10 for field in fields)
 
 
 _CONSTANTS: dict[str, Callable[[Any], Any]] = {
@@ -100,12 +110,12 @@ _READINGS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def _new_xids(events: Any) -> list[tuple[int, int]]:
+def _new_xids(events: Any, devices: list[Device]) -> list[tuple[int, int]]:
     xids: list[tuple[int, int]] = []
     try:
-        while events is not None and len(xids) < 32:
+        for _ in range(0 if events is None else 32):
             event = pynvml.nvmlEventSetWait(events, 0)
-            xids.append((pynvml.nvmlDeviceGetIndex(event.device), event.eventData))
+            xids += [(d.index, event.eventData) for d in devices if d.has_handle(event.device)]
     except pynvml.NVMLError:  # A timeout, when there are no more.
         pass
     return xids
@@ -127,7 +137,7 @@ def main() -> None:
         device.listen_for_xids(events)
     for _ in sys.stdin:
         readings = [device.read() for device in devices]
-        print(json.dumps({"gpus": readings, "xids": _new_xids(events)}), flush=True)
+        print(json.dumps({"gpus": readings, "xids": _new_xids(events, devices)}), flush=True)
 
 
 if __name__ == "__main__":

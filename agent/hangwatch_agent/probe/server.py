@@ -20,6 +20,9 @@ from hangwatch_proto import watch_pb2 as pb
 _MAX_LINE_BYTES = 4 << 20
 _MAX_PROCESSES = 4096
 _MAX_GROUPS = 256
+_MAX_DIMENSIONS = 32
+_MAX_TEXT_CHARS = 2100
+_JUNK = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 
 
 class Raised(NamedTuple):
@@ -41,7 +44,8 @@ class ProbeFacts:
 class ProbeServer:
     def __init__(self, listener: socket.socket) -> None:
         self._facts: OrderedDict[int, ProbeFacts] = OrderedDict()
-        self._links: dict[int, socket.socket] = {}
+        self._links: dict[int, tuple[socket.socket, ...]] = {}
+        """After an exec, the new link may arrive before the old one is seen to close."""
         self._listener = listener
         self._selector = selectors.DefaultSelector()
         self._selector.register(listener, selectors.EVENT_READ)
@@ -52,7 +56,7 @@ class ProbeServer:
 
     def ask(self, pid: int, *, stuck: bool) -> None:
         """The answer shows up in `facts`. Only a `stuck` rank is asked for its Flight Recorder."""
-        if link := self._links.get(pid):
+        for link in self._links.get(pid, ()):
             with contextlib.suppress(OSError):
                 link.send(b"s" if stuck else b"i", socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
 
@@ -72,10 +76,10 @@ class ProbeServer:
             return
         credentials = link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
         pid, uid, _ = struct.unpack("=iII", credentials)
-        if os.geteuid() not in (0, uid):
+        if os.geteuid() not in (0, uid) or len(self._selector.get_map()) > _MAX_PROCESSES:
             link.close()
             return
-        self._links.setdefault(pid, link)
+        self._links[pid] = (*self._links.get(pid, ()), link)
         self._selector.register(link, selectors.EVENT_READ, (link, pid, bytearray()))
 
     def _receive(self, link: socket.socket, pid: int, buffer: bytearray) -> None:
@@ -85,10 +89,7 @@ class ProbeServer:
             data = b""
         buffer += data
         if not data or len(buffer) > _MAX_LINE_BYTES:
-            self._selector.unregister(link)
-            link.close()
-            if self._links.get(pid) is link:
-                del self._links[pid]
+            self._drop(link, pid)
             return
         *lines, buffer[:] = buffer.split(b"\n")
         for line in lines:
@@ -98,12 +99,18 @@ class ProbeServer:
         if len(self._facts) > _MAX_PROCESSES:
             self._facts.popitem(last=False)
 
+    def _drop(self, link: socket.socket, pid: int) -> None:
+        self._selector.unregister(link)
+        link.close()
+        self._links[pid] = tuple(other for other in self._links[pid] if other is not link)
+        if not self._links[pid]:
+            del self._links[pid]
+            self.facts(pid).identity = None  # Or the next process with this pid would be a rank.
+
 
 def take_message(facts: ProbeFacts, line: bytes, now: float) -> None:
     """Junk is ignored: everything works without the probe."""
-    with contextlib.suppress(
-        ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError
-    ):
+    with contextlib.suppress(*_JUNK):
         message = json.loads(line)
         if identity := message.get("identity"):
             rank, world_size = int(identity["rank"]), int(identity["world_size"])
@@ -112,7 +119,10 @@ def take_message(facts: ProbeFacts, line: bytes, now: float) -> None:
         if message.get("uncaught"):
             facts.raised = _raised(message["uncaught"], now, uncaught=True)
         if message.get("stuck"):
-            facts.collectives = _collectives(message["records"] or [])
+            try:
+                facts.collectives = _collectives(message["records"])
+            except _JUNK:  # No Flight Recorder, or one with other fields.
+                facts.collectives = []
             if not (facts.raised and facts.raised.uncaught):
                 handling = message["handling"]
                 facts.raised = _raised(handling, now, uncaught=False) if handling else None
@@ -124,7 +134,8 @@ def _raised(fields: dict[str, Any], now: float, *, uncaught: bool) -> Raised:
         RawFrame(clean(file), int(line) % (1 << 32), clean(function), {}, {})
         for file, line, function in fields["frames"][: limits.FRAMES_PER_STACK]
     ]
-    return Raised(f"{fields['type']}: {fields['text']}".removesuffix(": "), frames, now, uncaught)
+    text = f"{fields['type']}: {fields['text']}".removesuffix(": ")
+    return Raised(text[:_MAX_TEXT_CHARS], frames, now, uncaught)
 
 
 def _collectives(records: list[dict[str, Any]]) -> list[pb.Collective]:
@@ -136,7 +147,8 @@ def _collectives(records: list[dict[str, Any]]) -> list[pb.Collective]:
         entries.sort(key=lambda entry: int(entry["collective_seq_id"]))
         pending = [e for e in entries if not e["retired"] and e["state"] != "completed"]
         entry = pending[0] if pending else entries[-1]
-        count = sum(math.prod(map(int, sizes)) for sizes in entry["input_sizes"] or [])
+        tensors = entry["input_sizes"] or []
+        count = sum(math.prod(map(int, sizes[:_MAX_DIMENSIONS])) for sizes in tensors)
         dtype = str((entry["input_dtypes"] or [""])[0]).lower()
         collectives.append(
             pb.Collective(
