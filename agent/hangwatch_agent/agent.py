@@ -24,13 +24,15 @@ _NO_RANKS_S = 10.0
 _LOCAL_DUMP_S = 30.0
 _DUMP_WAIT_S = 3.0
 _PARTING_S = 2.0
+_GRACE_S = 600.0
+"""A job may take this long to stop when asked, or may ignore the request and go on."""
 
 
 class Agent:
     def __init__(self, settings: Settings, endpoint: Endpoint, *, linger_s: float = 60.0) -> None:
         """Once its job is over, it waits up to `linger_s` to tell a coordinator of a failure."""
         self._settings, self._endpoint, self._linger_s = settings, endpoint, linger_s
-        self._root = _require_process(settings.root_pid)
+        self._root = require_process(settings.root_pid)
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         with contextlib.suppress(ValueError, OSError):  # One descriptor for each watched process.
             resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 1 << 16), most_files))
@@ -41,7 +43,7 @@ class Agent:
         self._uplink = Uplink(endpoint, self._queue_command)
         self._sequence = self._acknowledged = self._answers_dump = 0
         self._interval_s, self._sent_at, self._has_news = _ROUND_S, 0.0, False
-        self._interrupted = self._told_no_ranks = False
+        self._told_no_ranks, self._interrupted_until = False, 0.0
         self._exit_code: int | None = None
         self._dumped_locally: dict[str, float] = {}
         self._last_error = ""
@@ -51,7 +53,7 @@ class Agent:
 
     def note_interrupt(self) -> None:
         """The job has been asked to stop, so what follows is no failure."""
-        self._interrupted = True
+        self._interrupted_until = time.monotonic() + _GRACE_S
 
     def note_exit(self, code: int) -> None:
         """The watched command has ended with this code."""
@@ -90,7 +92,7 @@ class Agent:
                 self._dump_locally_if_alone(now)
             self._obey()
             for part in self._node.parts:
-                part.interrupted |= self._interrupted and not part.killed
+                part.interrupted |= now < self._interrupted_until and part.has_failure
                 part.launcher_exit_code = self._exit_code
             due = is_round and now - self._sent_at > self._interval_s - _ROUND_S / 2
             if (due or self._has_news) and self._uplink.send(self._heartbeat):
@@ -105,8 +107,6 @@ class Agent:
         self._sequence += 1
         heartbeat = self._node.heartbeat(stacks, self._sequence, time.monotonic())
         heartbeat.answers_dump, self._answers_dump = self._answers_dump, 0
-        for rank in self._node.living():
-            rank.native_stack = None
         return heartbeat
 
     def _queue_command(self, command: pb.Command) -> None:
@@ -121,6 +121,8 @@ class Agent:
                 self._interval_s, self._has_news = command.heartbeat_interval_s, True
             if command.notice:
                 log.warning("the coordinator says: %s", command.notice)
+            if command.report and self._settings.on_report:
+                self._settings.on_report(command.report)
             if command.HasField("dump"):
                 self._dump(command.dump)
             if command.HasField("kill") and self._settings.allow_kill:
@@ -195,7 +197,7 @@ class Agent:
                 save_stacks(part, self._endpoint.state_dir, "has failed")
 
 
-def _require_process(pid: int | None) -> procfs.Stat | None:
+def require_process(pid: int | None) -> procfs.Stat | None:
     try:
         return None if pid is None else procfs.stat(pid)
     except OSError:

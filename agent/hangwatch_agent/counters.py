@@ -58,7 +58,7 @@ class Counters:
 
     def fill(self, process: pb.Process) -> None:
         """An integer that never changed may be a secret, so only its name can earn it a place."""
-        chosen = []
+        chosen: list[tuple[bool, bool, int, str, str, _Counter]] = []
         for (function, name), counter in self._current.items():
             named = bool(_STEP_LIKE.search(name)) and not _SETTING.search(name)
             if named or counter.rose or counter.loop_variable:

@@ -121,6 +121,7 @@ class Part:
 
     def take_native_stacks(self) -> None:
         for rank in self.living:
+            rank.native_stack = None
             # py-spy cannot pause a stopped process, and would block on one in state D.
             if rank.process.stat.state in "RS":
                 with contextlib.suppress(pyspy.StackError):

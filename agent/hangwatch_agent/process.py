@@ -180,7 +180,7 @@ class ProcessWatch:
 
 
 def _holders_of_awaited(waiter: SampledThread, sample: list[SampledThread]) -> list[int]:
-    awaited = set()
+    awaited: set[int] = set()
     for frame in waiter.raw.frames:
         if not _WAITING_MODULES.search(frame.file) or frame.function == "run":
             break

@@ -21,6 +21,7 @@ class Settings:
     allow_native: bool = False
     allow_kill: bool = False
     probe_listener: socket.socket | None = None
+    on_report: Callable[[str], None] | None = None
 
 
 class Tools:

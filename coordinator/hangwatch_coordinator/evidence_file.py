@@ -29,7 +29,8 @@ def encode(replay: Replay) -> bytes:
             return stacks.setdefault(value, len(stacks))
         if not dataclasses.is_dataclass(value):
             return list(value)
-        pairs = ((name, getattr(value, name), default) for name, default in _defaults(type(value)))
+        kind: Any = type(value)
+        pairs = ((name, getattr(value, name), default) for name, default in _defaults(kind))
         return {name: field for name, field, default in pairs if field != default}
 
     body = json.dumps({"format": FORMAT, **replay._asdict()}, default=plain, separators=(",", ":"))

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 def ranges(numbers: Iterable[int], most: int = 6) -> str:
     """`0-4,6-7`, cut short after `most` runs."""
     ordered = sorted(numbers)
-    runs, start = [], 0
+    runs: list[str] = []
+    start = 0
     for index in range(1, len(ordered) + 1):
         if index == len(ordered) or ordered[index] != ordered[index - 1] + 1:
             if len(runs) == most:
@@ -59,6 +60,13 @@ def size(count: float) -> str:
             value = count / (1 << shift)
             return f"{value:.{1 if abs(value) < 10 else 0}f}".removesuffix(".0") + f" {unit}"
     return f"{count:.0f} B"
+
+
+def job_title(name: str, world_size: int, nodes: int, attempt: int) -> str:
+    about = [counted(world_size, "rank")]
+    about += [counted(nodes, "node")] if nodes > 1 else []
+    about += [f"restart {attempt}"] if attempt else []
+    return f"{name} ({', '.join(about)})"
 
 
 def signal_name(number: int) -> str:

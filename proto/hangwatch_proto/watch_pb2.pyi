@@ -21,18 +21,20 @@ class Answer(_message.Message):
     def __init__(self, json: _Optional[str] = ...) -> None: ...
 
 class Command(_message.Message):
-    __slots__ = ("acknowledged", "heartbeat_interval_s", "dump", "kill", "notice")
+    __slots__ = ("acknowledged", "heartbeat_interval_s", "dump", "kill", "notice", "report")
     ACKNOWLEDGED_FIELD_NUMBER: _ClassVar[int]
     HEARTBEAT_INTERVAL_S_FIELD_NUMBER: _ClassVar[int]
     DUMP_FIELD_NUMBER: _ClassVar[int]
     KILL_FIELD_NUMBER: _ClassVar[int]
     NOTICE_FIELD_NUMBER: _ClassVar[int]
+    REPORT_FIELD_NUMBER: _ClassVar[int]
     acknowledged: int
     heartbeat_interval_s: float
     dump: DumpRequest
     kill: KillRequest
     notice: str
-    def __init__(self, acknowledged: _Optional[int] = ..., heartbeat_interval_s: _Optional[float] = ..., dump: _Optional[_Union[DumpRequest, _Mapping]] = ..., kill: _Optional[_Union[KillRequest, _Mapping]] = ..., notice: _Optional[str] = ...) -> None: ...
+    report: str
+    def __init__(self, acknowledged: _Optional[int] = ..., heartbeat_interval_s: _Optional[float] = ..., dump: _Optional[_Union[DumpRequest, _Mapping]] = ..., kill: _Optional[_Union[KillRequest, _Mapping]] = ..., notice: _Optional[str] = ..., report: _Optional[str] = ...) -> None: ...
 
 class DumpRequest(_message.Message):
     __slots__ = ("id", "parts", "native")

@@ -15,7 +15,7 @@ _LAUNCHERS = {
     "torchrun", "torch.distributed.run", "torch.distributed.launch", "accelerate",
     "accelerate-launch", "accelerate.commands.launch", "deepspeed", "ds", "fabric",
     "deepspeed.launcher.launch", "deepspeed.launcher.runner", "hangwatch", "hangwatch-agent",
-    "hangwatch-coordinator", "hangwatch.watcher",
+    "hangwatch-coordinator",
 }  # fmt: skip
 _HELPERS = re.compile(
     r"compile_worker|resource_tracker|semaphore_tracker|^wandb|tensorboard$|^jupyter|^ipykernel"

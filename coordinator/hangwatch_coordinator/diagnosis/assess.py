@@ -22,6 +22,7 @@ _ON_PEERS = ("collective", "backward", "setup")
 _CAUSES: dict[Wait, str] = {
     "dataloader": "dataloader", "child": "child", "join": "lock", "future": "lock",
     "queue": "lock", "lock": "lock", "file_lock": "lock", "futex": "lock", "sleep": "sleep",
+    "barrier": "child",
     "io": "io", "stdin": "stdin", "exiting": "exiting", "stopped": "stopped",
 }  # fmt: skip
 
@@ -81,6 +82,8 @@ def _assess_read(
 ) -> None:
     rank, process = result.rank, result.rank.process
     wait = wait_of(thread)
+    if wait == "barrier" and not rank.workers:
+        wait = "collective"
     if wait == "backward" and len(process.threads) > 1 and (hook := _autograd_thread(rank)):
         assert hook.stack is not None and thread.stack is not None
         result.stack = Stack(hook.stack.frames + thread.stack.frames)

@@ -14,6 +14,7 @@ from hangwatch_coordinator.wording import agree, listing, ranks_phrase, sentence
 _STATES = {
     "dataloader": "waiting for the DataLoader",
     "child": "waiting for a child process",
+    "barrier": "waiting at a barrier",
     "join": "waiting for a thread",
     "future": "waiting for a future",
     "queue": "waiting on a queue or an event",

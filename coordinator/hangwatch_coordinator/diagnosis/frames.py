@@ -10,25 +10,11 @@ from weakref import WeakKeyDictionary
 from hangwatch_coordinator.stacks import Stack, signature_of
 
 Wait = Literal[
-    "collective",
-    "backward",
-    "setup",
-    "device",  # On peers, or on the GPU.
-    "dataloader",
-    "child",
-    "join",
-    "future",
-    "queue",
-    "lock",
-    "file_lock",
-    "sleep",
-    "io",
-    "stdin",
-    "exiting",
-    "stopped",
-    "futex",
-    "none",
-]
+    "collective", "backward", "setup", "device",  # On peers, or on the GPU.
+    "barrier",  # On other processes, which may be peers or children.
+    "dataloader", "child", "join", "future", "queue", "lock", "file_lock", "sleep", "io", "stdin",
+    "exiting", "stopped", "futex", "none",
+]  # fmt: skip
 
 _C10D = r"torch/distributed/distributed_c10d\.py:"
 _COLLECTIVES = (
@@ -104,6 +90,9 @@ _PIN_MEMORY = re.compile(r"^torch/utils/data/_utils/pin_memory\.py:", re.M)
 _POOL_THREAD = re.compile(
     r"^concurrent/futures/thread\.py:_worker$|^multiprocessing/pool\.py:worker$", re.M
 )
+_PROCESS_BARRIER = re.compile(
+    r"^multiprocessing/synchronize\.py:wait_for\nthreading\.py:_wait$", re.M
+)
 _CANCELLED_LAUNCHER = re.compile(r"^deepspeed/launcher/launch\.py:sigkill_handler$", re.M)
 _CALLED = re.compile(r"(\w+)\([^()]*\)[^(]*$")
 _RECEIVER = re.compile(r"(\w+)\.(?:get|put|wait|wait_for|join|acquire)\(|^with [\w.]*?(\w+):")
@@ -170,6 +159,8 @@ def _wait_of(stack: Stack) -> tuple[Wait, bool, str]:
     if stack.frames[-1].function == "_shutdown" and stack.frames[-1].file.endswith("threading.py"):
         return "exiting", False, "interpreter shutdown"
     library = stack.library_frames
+    if _PROCESS_BARRIER.search(signature_of(library)):
+        return "barrier", False, "Barrier.wait"
     for rows, frames in ((_LIBRARY_WAITS, library[::-1]), (_INNERMOST_WAITS, library[:1])):
         for wait, pattern in rows:
             for frame in frames:

@@ -200,5 +200,6 @@ def _all_busy(job: Job, working: Sequence[Assessment], limits: Thresholds) -> Fi
         return None
     finding = Finding("stall", "busy", "likely", [culprit_of(a) for a in working], since)
     finding.is_due = until - since >= limits.busy_after_s
-    explain_stall.explain(finding, job, working, defaultdict(list, working=list(working)))
+    by: Sorted = defaultdict(list, {"working": list(working)})
+    explain_stall.explain(finding, job, working, by)
     return finding

@@ -46,7 +46,7 @@ def waiting_sides(sides: Sequence[Side]) -> str:
 
 
 def exception_lines(assessments: Sequence[Assessment]) -> list[str]:
-    lines = []
+    lines: list[str] = []
     for assessment in assessments:
         if (failure := assessment.rank.failure) and len(lines) < 2:
             verb = "raised" if failure.uncaught else "is still handling"

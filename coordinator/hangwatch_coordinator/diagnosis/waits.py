@@ -169,7 +169,7 @@ def _dependencies(rank: Rank, link: Link) -> list[Dependency]:
             found += [_thread(process, t, is_lead=False) for t in others if t not in awaited]
             found += [_child(child, is_lead=False) for child in children]
         return found
-    if wait in ("child", "future") or (
+    if wait in ("child", "future", "barrier") or (
         wait == "io" and not thread.target.startswith(("socket to", "/"))
     ):
         busy_pool = [_thread(process, t, is_lead=wait != "io" and _has_task(t)) for t in in_pool]

@@ -1,0 +1,3 @@
+from hangwatch.main import main
+
+main()

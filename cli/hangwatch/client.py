@@ -1,0 +1,72 @@
+"""Finds coordinators and asks them questions."""
+
+import json
+from pathlib import Path
+from typing import Literal
+
+import grpc
+
+from hangwatch_coordinator.report.lines import Document
+from hangwatch_proto import watch_pb2 as pb
+from hangwatch_proto.address import Address
+from hangwatch_proto.channel import SERVICE, Endpoint
+from hangwatch_proto.errors import HangwatchError
+from hangwatch_proto.state import read_notes
+
+Method = Literal["Status", "Dump", "Incidents"]
+
+_TIMEOUTS_S: dict[Method, float] = {"Status": 10, "Dump": 45, "Incidents": 30}
+
+
+def find_endpoints(
+    coordinator: Address | None, state_dir: Path, tls_ca: Path | None
+) -> list[Endpoint]:
+    """The one that was named, or else all that have noted their address in the state folder."""
+    if coordinator is not None:
+        return [Endpoint(coordinator, state_dir, tls_ca)]
+    notes = read_notes(state_dir)
+    reachable = {note.address for note in notes if note.is_local or not note.address.is_loopback}
+    if reachable:
+        return [Endpoint(address, state_dir, tls_ca) for address in sorted(reachable)]
+    if notes:
+        raise HangwatchError(
+            f"the coordinator on {notes[0].host} listens on loopback only",
+            "Run this command on that host.",
+        )
+    raise HangwatchError(
+        f"no coordinator has noted its address in {state_dir}",
+        "Start a job with `hangwatch run -- COMMAND`, or give --coordinator HOST:PORT.",
+    )
+
+
+def ask(endpoint: Endpoint, method: Method, subject: str = "", *, native: bool = False) -> Document:
+    query = pb.Query(subject=subject.encode(errors="replace").decode(), native=native)
+    with endpoint.open() as channel:
+        call: grpc.UnaryUnaryMultiCallable[pb.Query, pb.Answer] = channel.unary_unary(
+            f"/{SERVICE}/{method}", pb.Query.SerializeToString, pb.Answer.FromString
+        )
+        try:
+            answer = call(query, timeout=_TIMEOUTS_S[method], metadata=endpoint.metadata())
+        except grpc.RpcError as error:
+            raise endpoint.explain(error) from None
+    document: Document = json.loads(answer.json)
+    return document
+
+
+def ask_about_jobs(
+    endpoints: list[Endpoint], method: Method, subject: str, *, native: bool = False
+) -> tuple[list[Document], list[str]]:
+    """The jobs of all coordinators that answer, and why the others did not."""
+    jobs, problems = [], []
+    for endpoint in endpoints:
+        try:
+            jobs += ask(endpoint, method, subject, native=native)["jobs"]
+        except HangwatchError as error:
+            problems.append(str(error))
+    if len(problems) == len(endpoints):
+        raise HangwatchError(problems[0])
+    if subject and not jobs:
+        raise HangwatchError(
+            f"no job has the id or the name {subject!r}", "`hangwatch status` lists them."
+        )
+    return jobs, problems

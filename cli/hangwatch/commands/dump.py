@@ -1,0 +1,41 @@
+"""`hangwatch dump`."""
+
+from pathlib import Path
+
+import click
+
+from hangwatch import client, options, output
+from hangwatch_coordinator.report.lines import join_blocks, span
+from hangwatch_coordinator.report.text import dump_lines
+from hangwatch_proto.address import Address
+
+
+@click.command("dump")
+@click.argument("job", default="")
+@options.option(
+    "--native",
+    is_flag=True,
+    help="Add C and C++ frames. Pauses each rank for about a second; agents need --allow-native.",
+)
+@options.full_option
+@options.json_option
+@options.connection_options
+def command(
+    job: str,
+    native: bool,
+    full: bool,
+    as_json: bool,
+    coordinator: Address | None,
+    state_dir: Path,
+    tls_ca: Path | None,
+) -> None:
+    """Take the stacks of all ranks now, and show them aligned."""
+    endpoints = client.find_endpoints(coordinator, state_dir, tls_ca)
+    jobs, problems = client.ask_about_jobs(endpoints, "Dump", job, native=native)
+    for problem in problems:
+        output.warn(problem)
+    if as_json:
+        output.print_json({"jobs": jobs})
+    else:
+        blocks = [dump_lines(job, full=full or native) for job in jobs]
+        output.print_lines(join_blocks(blocks) or [[span("No jobs are running.")]])

@@ -1,0 +1,73 @@
+"""`hangwatch-agent` and `hangwatch-coordinator`."""
+
+import gc
+import logging
+import signal
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from hangwatch import options, output
+from hangwatch.hosting import Hosting, host, hosting_options
+from hangwatch.main import invoke
+from hangwatch.watching import Watching, watch, watching_options
+from hangwatch_proto.address import DEFAULT_PORT, Address
+
+log = logging.getLogger(__name__)
+
+
+@click.command()
+@options.option(
+    "--pid", type=click.IntRange(1), metavar="PID", help="Watch only PID and its descendants."
+)
+@watching_options
+@click.version_option(package_name="hangwatch")
+def _agent(pid: int | None, **values: Any) -> None:
+    """Watch the training jobs on this node.
+
+    Without --coordinator, it diagnoses them itself and prints reports to stderr.
+    """
+    output.log_progress()
+    with watch(Watching.take(values), pid) as agent:
+        _on_request_to_stop(agent.stop)
+        agent.run()
+
+
+@click.command()
+@options.option(
+    "--listen",
+    type=options.address,
+    metavar="HOST:PORT",
+    default=f"127.0.0.1:{DEFAULT_PORT}",
+    show_default=True,
+    help="Where agents and queries connect. 0.0.0.0 serves other nodes too.",
+)
+@options.state_dir_option
+@hosting_options
+@click.version_option(package_name="hangwatch")
+def _coordinator(listen: Address, state_dir: Path, **values: Any) -> None:
+    """Diagnose the jobs that agents report, and keep their incidents."""
+    output.log_progress()
+    stopping = threading.Event()
+    _on_request_to_stop(stopping.set)
+    # Evidence is replaced every second and has no cycles, so frequent collections find nothing.
+    gc.set_threshold(100_000, 20, 100)
+    with host(Hosting.take(values), listen, state_dir) as coordinator:
+        log.info("listening on %s, with state in %s", coordinator.address, state_dir)
+        stopping.wait()
+
+
+def _on_request_to_stop(action: Callable[[], None]) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: action())
+
+
+def agent_main() -> None:
+    invoke(_agent, "hangwatch-agent")
+
+
+def coordinator_main() -> None:
+    invoke(_coordinator, "hangwatch-coordinator")

@@ -1,0 +1,1 @@
+"""Small jobs that really deadlock, for `hangwatch demo`."""

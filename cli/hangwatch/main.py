@@ -1,0 +1,42 @@
+"""The `hangwatch` command. Commands are imported on demand, so that `status` starts fast."""
+
+import importlib
+import sys
+
+import click
+
+from hangwatch import output
+from hangwatch_proto.errors import HangwatchError
+
+_COMMANDS = ("run", "status", "dump", "incidents", "analyze", "doctor", "demo")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"hangwatch.commands.{cmd_name}").command
+        return command
+
+
+@click.group(cls=_Commands)
+@click.version_option(package_name="hangwatch")
+def _hangwatch() -> None:
+    """Finds the rank, the line and the cause when distributed training hangs or dies."""
+
+
+def main() -> None:
+    invoke(_hangwatch, "hangwatch")
+
+
+def invoke(command: click.Command, name: str) -> None:
+    """The one place where an expected failure becomes a message and an exit code."""
+    output.set_up_log()
+    try:
+        command.main(prog_name=name, help_option_names=["-h", "--help"])
+    except HangwatchError as error:
+        output.warn(str(error))
+        sys.exit(1)

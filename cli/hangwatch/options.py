@@ -1,0 +1,81 @@
+"""Options that several commands share. Each has a HANGWATCH_* variable."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from hangwatch_proto.address import Address
+from hangwatch_proto.state import default_state_dir
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
+
+
+def option(name: str, *more: str, **settings: Any) -> Callable[[F], F]:
+    variable = "HANGWATCH_" + name.removeprefix("--").upper().replace("-", "_")
+    return click.option(name, *more, envvar=variable, show_envvar=True, **settings)
+
+
+def combine(*decorators: Callable[[F], F]) -> Callable[[F], F]:
+    def apply(function: F) -> F:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def address(text: str | Address) -> Address:
+    return text if isinstance(text, Address) else Address.parse(text)
+
+
+def seconds(text: str | float) -> float:
+    match = re.fullmatch(
+        r"(\d{1,9}(?:\.\d*)?|\.\d+) ?([smh]?)", str(text).strip().lower(), re.ASCII
+    )
+    if match is None:
+        raise ValueError(f"{text!r} is not a time, such as 30, 90s or 8m")
+    return float(match[1]) * _UNITS[match[2]]
+
+
+def path(text: str | Path) -> Path:
+    try:
+        return Path(text).expanduser().absolute()
+    except RuntimeError:
+        raise ValueError(f"there is no home folder for {text}") from None
+
+
+def json_option(function: F) -> F:
+    return option("--json", "as_json", is_flag=True, help="Print JSON.")(function)
+
+
+def full_option(function: F) -> F:
+    return option("--full", is_flag=True, help="Show every frame, thread and group.")(function)
+
+
+def state_dir_option(function: F) -> F:
+    return option(
+        "--state-dir",
+        type=path,
+        metavar="DIR",
+        default=default_state_dir,
+        help="Tokens, addresses and incidents. Default: $XDG_STATE_HOME/hangwatch.",
+    )(function)
+
+
+def connection_options(function: F) -> F:
+    """`coordinator`, `state_dir` and `tls_ca`."""
+    return combine(
+        option("--coordinator", type=address, metavar="HOST:PORT", help="The coordinator."),
+        state_dir_option,
+        option(
+            "--tls-ca",
+            type=path,
+            metavar="FILE",
+            help="Connect with TLS, and trust this certificate.",
+        ),
+    )(function)

@@ -1,0 +1,63 @@
+"""Writing to the terminal. Colour appears only on one."""
+
+import json
+import logging
+import os
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import click
+
+from hangwatch_coordinator.report.lines import Document, Line, Style, printable
+
+STYLES: dict[Style, dict[str, Any]] = {
+    "alarm": {"fg": "red", "bold": True},
+    "warning": {"fg": "yellow"},
+    "good": {"fg": "green"},
+    "strong": {"bold": True},
+    "faint": {"dim": True},
+}
+_ASCII = str.maketrans("├└│─…◀→▁▂▃▄▅▆▇█", "|`|-~<>_.-:=+*#")
+
+
+def print_json(document: Document) -> None:
+    click.echo(json.dumps(document, check_circular=False))
+
+
+def print_lines(lines: Iterable[Line], *, to_stderr: bool = False) -> None:
+    stream = sys.stderr if to_stderr else sys.stdout
+    coloured = stream.isatty() and not os.environ.get("NO_COLOR") and os.getenv("TERM") != "dumb"
+    rows = (
+        "".join(click.style(t, **STYLES[style]) if coloured and style else t for t, style in line)
+        for line in lines
+    )
+    text = "".join(row.rstrip() + "\n" for row in rows)
+    try:
+        text.encode(stream.encoding)
+    except UnicodeError:
+        text = text.translate(_ASCII).encode("ascii", "backslashreplace").decode()
+    # In one write, so that a job's own output does not land in the middle of a report.
+    stream.write(text)
+    stream.flush()
+
+
+def warn(message: str) -> None:
+    click.echo(f"hangwatch: {printable(message)}", err=True)
+
+
+class _Formatter(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return f"hangwatch: {printable(record.message)}"
+
+
+def set_up_log() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter())
+    logging.raiseExceptions = False  # Whoever read our stderr may be gone.
+    logging.basicConfig(handlers=[handler], level=logging.WARNING)
+
+
+def log_progress() -> None:
+    for package in ("hangwatch", "hangwatch_agent", "hangwatch_coordinator"):
+        logging.getLogger(package).setLevel(logging.INFO)

@@ -1,0 +1,112 @@
+"""The parent of a job under `hangwatch run`.
+
+It only passes on signals and the exit code. All watching is done by a second process, so that
+nothing that goes wrong there can touch the job.
+"""
+
+import contextlib
+import os
+import resource
+import signal
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from hangwatch import output
+from hangwatch.watcher import Watcher
+from hangwatch.watching import Watching
+from hangwatch_proto import USER_ENVIRONMENT
+from hangwatch_proto.errors import HangwatchError
+
+_REQUESTS_TO_STOP = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
+_FORWARDED = _REQUESTS_TO_STOP | {signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU, signal.SIGALRM}
+_SENT_BY_KERNEL = 0x80
+_PARTING_S = 20.0
+
+
+def supervise(command: Sequence[str], watching: Watching, *, with_probe: bool) -> NoReturn:
+    awaited = {n for n in _FORWARDED if signal.getsignal(n) is not signal.SIG_IGN}
+    awaited.add(signal.SIGCHLD)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # Were it ignored, we would get no exit code.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    watcher, environment = None, USER_ENVIRONMENT
+    try:
+        watcher = Watcher(watching, Path(command[0]).name, with_probe=with_probe)
+        environment = watcher.environment_for_job(environment)
+    except OSError as error:
+        output.warn(f"cannot start watching: {error.strerror}. The job runs unwatched.")
+    try:
+        ignored_by_python = [signal.SIGPIPE, signal.SIGXFSZ]
+        job = os.posix_spawnp(
+            command[0], list(command), environment, setsigmask=mask, setsigdef=ignored_by_python
+        )
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", error)
+        raise HangwatchError(f"cannot run {command[0]!r}: {reason}") from None
+    if watcher:
+        watcher.tell("job", job)
+    code = _wait_for_job(job, watcher, awaited)
+    if watcher:
+        watcher.tell("exit", code)
+        _wait_for_watcher(watcher.pid, awaited)
+    _exit_like(code)
+
+
+def _wait_for_job(job: int, watcher: Watcher | None, awaited: set[signal.Signals]) -> int:
+    told_of_watcher = False
+    while (code := _exit_code(job)) is None:
+        received = signal.sigwaitinfo(awaited)
+        if received.si_signo == signal.SIGCHLD:
+            _reap_orphans(job, watcher.pid if watcher else 0)
+            if watcher and not told_of_watcher and (_exit_code(watcher.pid) or 0) < 0:
+                told_of_watcher = True
+                with contextlib.suppress(OSError):
+                    output.warn("the watcher was killed. The job runs on, unwatched.")
+            continue
+        if watcher and received.si_signo in _REQUESTS_TO_STOP:
+            watcher.tell("signal", received.si_signo)
+        # A key press reaches the whole foreground group, the job included.
+        from_keyboard = received.si_code == _SENT_BY_KERNEL and received.si_signo != signal.SIGHUP
+        with contextlib.suppress(OSError):
+            if not from_keyboard or os.getpgid(job) != os.getpgrp():
+                os.kill(job, received.si_signo)
+    return code
+
+
+def _wait_for_watcher(pid: int, awaited: set[signal.Signals]) -> None:
+    """It has a report to finish. Another Ctrl-C cuts that short."""
+    deadline = time.monotonic() + _PARTING_S
+    while _exit_code(pid) is None:
+        received = signal.sigtimedwait(awaited, max(0.0, deadline - time.monotonic()))
+        if received is None or (received.si_signo == signal.SIGINT and received.si_pid == 0):
+            os.kill(pid, signal.SIGKILL)
+            return
+
+
+def _exit_code(pid: int) -> int | None:
+    """It stays a zombie, so its pid, which ranks admit under Yama, cannot go to another process."""
+    status = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    if status is None:
+        return None
+    return status.si_status if status.si_code == os.CLD_EXITED else -status.si_status
+
+
+def _reap_orphans(*ours: int) -> None:
+    """As a container's first process, we inherit them."""
+    if os.getpid() == 1:
+        for name in os.listdir("/proc"):
+            if name.isdecimal() and int(name) not in ours:
+                with contextlib.suppress(OSError):
+                    os.waitpid(int(name), os.WNOHANG)
+
+
+def _exit_like(code: int) -> NoReturn:
+    if code < 0:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Ours would overwrite the job's.
+        with contextlib.suppress(OSError, ValueError):
+            signal.signal(-code, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [-code])
+        os.kill(os.getpid(), -code)
+    sys.exit(code if code >= 0 else 128 - code)

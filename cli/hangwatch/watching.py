@@ -1,0 +1,166 @@
+"""An agent, with a coordinator in the same process where one is called for."""
+
+import contextlib
+import ipaddress
+import logging
+import socket
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from hangwatch import options, output
+from hangwatch.hosting import Hosting, host, hosting_options
+from hangwatch.options import F, option
+from hangwatch_coordinator.report.lines import span
+from hangwatch_proto.address import DEFAULT_PORT, Address
+from hangwatch_proto.errors import HangwatchError
+
+if TYPE_CHECKING:
+    from hangwatch_agent.agent import Agent
+    from hangwatch_coordinator.host import Coordinator
+
+log = logging.getLogger(__name__)
+
+_LINGER_S, _LINGER_UNDER_RUN_S = 60.0, 4.0
+_OTHER_AGENTS_S = 4.0
+
+
+@dataclass(frozen=True)
+class Watching:
+    """One field for each option."""
+
+    hosting: Hosting
+    coordinator: Address | None
+    state_dir: Path
+    tls_ca: Path | None
+    serve: bool
+    node: str
+    no_source: bool
+    allow_native: bool
+    allow_kill: bool
+
+    @classmethod
+    def take(cls, values: dict[str, Any]) -> "Watching":
+        watching = cls(Hosting.take(values), **values)
+        if watching.serve and watching.coordinator is None:
+            raise click.UsageError("--serve needs --coordinator HOST:PORT, to know who serves.")
+        if watching.hosting.tls_cert and not watching.serve:
+            raise click.UsageError("--tls-cert needs --serve.")
+        source = click.get_current_context().get_parameter_source
+        idle = [f.name for f in fields(Hosting) if source(f.name) is ParameterSource.COMMANDLINE]
+        if idle and watching.coordinator and not watching.serve:
+            names = ", ".join(f"--{name.replace('_', '-')}" for name in idle)
+            log.warning(
+                "give %s to the coordinator at %s: it decides.", names, watching.coordinator
+            )
+        return watching
+
+
+def watching_options(function: F) -> F:
+    return options.combine(
+        options.connection_options,
+        option("--serve", is_flag=True, help="Host the coordinator, if this node is its HOST."),
+        option("--node", metavar="NAME", default=socket.gethostname, help="This node's name."),
+        option("--no-source", is_flag=True, help="Send no source lines and no exception text."),
+        option("--allow-native", is_flag=True, help="Let `dump --native` pause this node's ranks."),
+        option("--allow-kill", is_flag=True, help="Let --kill-on end this node's ranks."),
+        hosting_options,
+    )(function)
+
+
+@contextlib.contextmanager
+def watch(
+    watching: Watching,
+    root_pid: int | None,
+    probe_listener: socket.socket | None = None,
+    *,
+    launched: str = "",
+) -> Iterator["Agent"]:
+    """`launched` is the program that `hangwatch run` has started."""
+    # Not at the top: `hangwatch run` must fork before gRPC is imported.
+    from hangwatch_agent.agent import Agent, require_process
+    from hangwatch_agent.tools import Settings
+    from hangwatch_proto.channel import Endpoint
+
+    require_process(root_pid)
+    with contextlib.ExitStack() as stack:
+        hosted = _host_if_ours(watching, stack, launched, ends_with_jobs=bool(launched))
+        address = hosted.address if hosted else watching.coordinator
+        assert address is not None
+        tls_ca = watching.tls_ca or watching.hosting.tls_cert if watching.coordinator else None
+        endpoint = Endpoint(
+            address, watching.state_dir, tls_ca, hosted.tokens.full if hosted else ""
+        )
+        settings = Settings(
+            watching.node.encode(errors="replace").decode(),
+            root_pid,
+            send_source=not watching.no_source,
+            allow_native=watching.allow_native,
+            allow_kill=watching.allow_kill or watching.hosting.kill_on is not None,
+            probe_listener=probe_listener,
+            on_report=None if hosted else _print_report,
+        )
+        yield Agent(settings, endpoint, linger_s=_LINGER_UNDER_RUN_S if launched else _LINGER_S)
+        deadline = time.monotonic() + _OTHER_AGENTS_S
+        while hosted and watching.serve and hosted.has_agents and time.monotonic() < deadline:
+            time.sleep(0.05)
+
+
+def _host_if_ours(
+    watching: Watching, stack: contextlib.ExitStack, launched: str, *, ends_with_jobs: bool
+) -> "Coordinator | None":
+    address, listen, hint = watching.coordinator, Address("127.0.0.1", 0), ""
+    if address is None:
+        flags = f"--coordinator {socket.gethostname()}:{DEFAULT_PORT} --serve"
+        line = (
+            f"hangwatch run {flags} -- {launched} ..." if launched else f"hangwatch-agent {flags}"
+        )
+        hint = f"To watch the whole job, use this same line on every node: {line}"
+    elif watching.serve and address.is_this_machine():
+        listen = address if _is_literal(address) else Address("0.0.0.0", address.port)
+    else:
+        return None
+    try:
+        return stack.enter_context(
+            host(
+                watching.hosting,
+                listen,
+                watching.state_dir,
+                advertise=address.host if address else "",
+                partial_job_hint=hint,
+                ends_with_jobs=ends_with_jobs,
+            )
+        )
+    except HangwatchError:
+        if address is None or not _answers(watching, address):
+            raise
+        return None  # Another task on this node was first, as under srun.
+
+
+def _is_literal(address: Address) -> bool:
+    """A node's own name often resolves to 127.0.1.1 on itself, where no other node can reach."""
+    try:
+        return ipaddress.ip_address(address.host) is not None
+    except ValueError:
+        return address.is_loopback
+
+
+def _answers(watching: Watching, address: Address) -> bool:
+    from hangwatch.client import ask
+    from hangwatch_proto.channel import Endpoint
+
+    endpoint = Endpoint(address, watching.state_dir, watching.tls_ca or watching.hosting.tls_cert)
+    try:
+        return "jobs" in ask(endpoint, "Status", "-")
+    except HangwatchError:
+        return False
+
+
+def _print_report(text: str) -> None:
+    with contextlib.suppress(OSError):
+        output.print_lines([[], *([span(line)] for line in text.split("\n")), []], to_stderr=True)

@@ -1,0 +1,153 @@
+"""Runs a coordinator on a thread of its own."""
+
+import asyncio
+import contextlib
+import errno
+import logging
+import os
+import resource
+import secrets
+import socket
+import ssl
+import threading
+import time
+from collections.abc import Callable, Coroutine, Sequence
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+import grpc
+
+from hangwatch_coordinator.adoption import Orphans
+from hangwatch_coordinator.engine import TICK_S, Engine
+from hangwatch_coordinator.publisher import Listener, Publisher
+from hangwatch_coordinator.queries import Queries
+from hangwatch_coordinator.server import Tokens, build_server
+from hangwatch_coordinator.settings import Settings
+from hangwatch_coordinator.store import Store
+from hangwatch_proto.address import Address
+from hangwatch_proto.channel import read_pem
+from hangwatch_proto.errors import HangwatchError
+from hangwatch_proto.state import Note, load_token
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_DRAIN_S = 5.0
+
+
+class Coordinator:
+    """Serves from when it is made until `stop`. Raises HangwatchError if it cannot."""
+
+    def __init__(self, settings: Settings, listeners: Sequence[Listener] = ()) -> None:
+        self.settings, self.tokens = settings, _load_tokens(settings)
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with contextlib.suppress(ValueError, OSError):  # One descriptor for each agent.
+            resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 1 << 18), most_files))
+        store = Store(settings.state_dir, settings.kept_incidents)
+        self._publisher = Publisher(store, listeners)
+        orphans = Orphans(store, settings.state_dir)
+        self._queries = Queries(Engine(settings.policy, self._publisher, orphans, time.monotonic()))
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, name="coordinator", daemon=True).start()
+        self._server, port = self._submit(self._start()).result()
+        self._ticking = self._submit(self._tick())
+        listen = settings.listen
+        host = settings.advertise or (socket.gethostname() if listen.is_wildcard else listen.host)
+        self.address = Address(host, port)
+        self._note = Note(self.address, socket.gethostname(), os.getpid())
+        with contextlib.suppress(OSError):  # Queries can still be given --coordinator.
+            self._note.write(settings.state_dir)
+        if not listen.is_loopback and settings.tls_cert is None:
+            log.warning(
+                "listening on %s in plaintext: the token and stacks can be read on the network. "
+                "--tls-cert and --tls-key encrypt them.",
+                Address(listen.host, port),
+            )
+
+    @property
+    def has_agents(self) -> bool:
+        return bool(self._queries.engine.streams)
+
+    def ask(self, question: Callable[[Queries], Coroutine[Any, Any, T]], timeout_s: float) -> T:
+        """From another thread."""
+        return self._submit(question(self._queries)).result(timeout_s)
+
+    def stop(self, *, jobs_are_over: bool = False) -> None:
+        """Open incidents stay open for the next coordinator, unless the jobs are over."""
+        self._ticking.cancel()
+        self._submit(self._stop(jobs_are_over)).result()
+        self._publisher.drain(_DRAIN_S)
+        with contextlib.suppress(OSError):
+            self._note.path(self.settings.state_dir).unlink()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+
+    def _submit(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+
+    async def _start(self) -> tuple[grpc.aio.Server, int]:
+        listen, credentials = self.settings.listen, _credentials(self.settings)
+        server = await build_server(self._queries, self.tokens)
+        try:
+            if credentials is None:
+                port = server.add_insecure_port(str(listen))
+            else:
+                port = server.add_secure_port(str(listen), credentials)
+        except RuntimeError:
+            raise cannot_listen(listen) from None
+        await server.start()
+        return server, port
+
+    async def _tick(self) -> None:
+        while True:
+            self._queries.engine.tick(time.monotonic())
+            await asyncio.sleep(TICK_S)
+
+    async def _stop(self, jobs_are_over: bool) -> None:
+        await self._server.stop(None)
+        for case in self._queries.engine.cases.values() if jobs_are_over else ():
+            case.incidents.close_all("ended")
+
+
+def cannot_listen(address: Address) -> HangwatchError:
+    """gRPC does not say why, so try again without it."""
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+    reason, remedy = "the address is not usable", "Give an address of this machine."
+    try:
+        socket.create_server(address, family=family).close()
+    except (OSError, UnicodeError) as error:
+        number = getattr(error, "errno", None)
+        if number == errno.EADDRINUSE:
+            reason, remedy = "the port is in use", "Stop what holds it, or choose another port."
+        elif number == errno.EACCES:
+            reason, remedy = "the port is reserved", "Choose a port above 1023."
+    return HangwatchError(f"cannot listen on {address}: {reason}", remedy)
+
+
+def _load_tokens(settings: Settings) -> Tokens:
+    try:
+        full = load_token(settings.state_dir, create=True)
+    except HangwatchError as error:
+        if not settings.is_private:
+            raise
+        log.warning("%s Watching anyway, but queries will be refused.", error)
+        return Tokens(secrets.token_urlsafe(32), "")
+    try:
+        return Tokens(full, load_token(settings.state_dir, read_only=True, create=True))
+    except HangwatchError as error:
+        log.warning("there is no read-only token: %s", error)
+        return Tokens(full, "")
+
+
+def _credentials(settings: Settings) -> grpc.ServerCredentials | None:
+    cert, key = settings.tls_cert, settings.tls_key
+    if cert is None or key is None:
+        return None
+    pair = read_pem(key), read_pem(cert)
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(cert, key, password="")
+    except ssl.SSLError:
+        raise HangwatchError(
+            f"{cert} and {key} are not a certificate and its unencrypted key"
+        ) from None
+    return grpc.ssl_server_credentials([pair])

@@ -1,0 +1,99 @@
+"""Merges the groups' stacks into one tree, which branches where they part."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import NamedTuple
+
+from hangwatch_coordinator.report.groups import stack_of
+from hangwatch_coordinator.report.lines import Document
+from hangwatch_coordinator.stacks import Frame, Stack
+from hangwatch_coordinator.wording import counted, listing
+
+
+class Member(NamedTuple):
+    group: Document
+    stack: Stack
+
+
+@dataclass
+class Branch:
+    frames: list[Frame]
+    """That all its members share, outermost first."""
+    members: list[Member]
+    branches: list["Branch"] = field(default_factory=list)
+    """None at a leaf, which has one member."""
+
+    @property
+    def ranks(self) -> list[int]:
+        return [rank for member in self.members for rank in member.group["ranks"]]
+
+    @property
+    def has_culprit(self) -> bool:
+        return any(member.group.get("is_culprit") for member in self.members)
+
+
+class Fold(NamedTuple):
+    """Neighbouring frames that need not be read."""
+
+    frames: list[Frame]
+
+    @property
+    def label(self) -> str:
+        packages = dict.fromkeys(f.origin.package or f.origin.short for f in self.frames)
+        return f"… {counted(len(self.frames), 'frame')} in {listing(list(packages))}"
+
+
+def build_tree(groups: Sequence[Document]) -> list[Branch]:
+    """In the order of the groups. Ranks with no stack get a root of their own."""
+    return _split([Member(group, stack_of(group["frames"])) for group in groups], 0)
+
+
+def _split(members: list[Member], depth: int) -> list[Branch]:
+    camps: dict[object, list[Member]] = defaultdict(list)
+    for member in members:
+        camps[_key(member, depth)].append(member)
+    branches = []
+    for camp in camps.values():
+        frames = camp[0].stack.frames[::-1]
+        end = depth if len(camp) > 1 else len(frames)
+        while len(camp) > 1 and len({_key(member, end) for member in camp}) == 1:
+            end += 1
+        below = _split(camp, end) if len(camp) > 1 else []
+        branches.append(Branch(list(frames[depth:end]), camp, below))
+    return branches
+
+
+def _key(member: Member, depth: int) -> object:
+    frames = member.stack.frames
+    return (frames[~depth].place, frames[~depth].function) if depth < len(frames) else id(member)
+
+
+def fold(frames: Sequence[Frame], shown: Sequence[bool]) -> Iterator[Frame | Fold]:
+    for is_shown, pairs in groupby(zip(frames, shown, strict=True), key=lambda pair: pair[1]):
+        run = [frame for frame, _ in pairs]
+        yield from run if is_shown else [Fold(run)]
+
+
+def facts(group: Document) -> str:
+    """`waiting, step 1840, GPU 100%, 86 W (spinning)`."""
+    told = [group["activity"]]
+    if group["steps"]:
+        told.append(f"step {_span(group['steps'])}")
+    if gpu := group["gpu"]:
+        readings = [
+            f"{_span(gpu[name])}{unit}"
+            for name, unit in (("utilization_percent", "%"), ("power_watts", " W"))
+            if gpu[name]
+        ]
+        pictures = "/".join(gpu["pictures"]).replace("_", " ")
+        told.append(f"GPU {', '.join(readings)} ({pictures})" if readings else f"GPU: {pictures}")
+    if (group["stack_age_s"] or 0) >= 5:
+        told.append(f"stack {group['stack_age_s']:.0f} s old")
+    return ", ".join(told)
+
+
+def _span(bounds: Sequence[int]) -> str:
+    low, high = bounds
+    return str(low) if low == high else f"{low}-{high}"

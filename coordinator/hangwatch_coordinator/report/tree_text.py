@@ -1,0 +1,138 @@
+"""The tree of stacks as text."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from hangwatch_coordinator.diagnosis.frames import read
+from hangwatch_coordinator.report.groups import stack_of
+from hangwatch_coordinator.report.lines import Document, Line, Style, length, span
+from hangwatch_coordinator.report.tree import Branch, Fold, Member, build_tree, facts, fold
+from hangwatch_coordinator.stacks import Frame, Stack
+from hangwatch_coordinator.wording import counted, ranks_phrase
+
+_LABEL_COLUMN = 58
+_SOURCE_CHARS = 84
+_OWN_FRAMES = 2
+"""Of the user's frames that are only passed through, how many are shown on a branch."""
+_MOST_GROUPS = 6
+_MOST_LINES = 32
+
+
+def tree_lines(groups: Sequence[Document], world_size: int, *, full: bool) -> list[Line]:
+    """Unless `full`, detail and then groups are given up until it fits one screen."""
+    if full:
+        return list(_Painter(world_size, full=True).forest(build_tree(groups)))
+    lines: list[Line] = []
+    attempts = [(_MOST_GROUPS, True), *((n, False) for n in range(_MOST_GROUPS, 1, -1))]
+    for count, is_roomy in attempts:
+        chosen = _choose(groups, count)
+        lines = list(_Painter(world_size, is_roomy=is_roomy).forest(build_tree(chosen)))
+        rest = [g for g in groups if not any(g is other for other in chosen)]
+        if rest:
+            ranks = ranks_phrase([rank for group in rest for rank in group["ranks"]])
+            text = f"… {counted(len(rest), 'more group')}: {ranks}. --full shows all."
+            lines.append([span(text, "faint")])
+        if len(lines) <= _MOST_LINES:
+            break
+    return lines
+
+
+def _choose(groups: Sequence[Document], count: int) -> list[Document]:
+    """However many culprits there are, the largest other group is kept to compare them with."""
+    innocent = [group for group in groups if not group["is_culprit"]]
+    culprits = [group for group in groups if group["is_culprit"]][: count - bool(innocent)]
+    return (culprits + innocent)[:count]
+
+
+@dataclass
+class _Painter:
+    world_size: int
+    full: bool = False
+    is_roomy: bool = True
+
+    def forest(self, roots: Sequence[Branch]) -> Iterator[Line]:
+        for root in roots:
+            yield from self._branch(root, "", "", is_root=True)
+
+    def _branch(
+        self, branch: Branch, first: str, rest: str, *, is_root: bool = False
+    ) -> Iterator[Line]:
+        is_leaf = not branch.branches
+        lines = list(self._frames(branch.frames, branch.members, parts_here=not is_root))
+        if not lines:
+            reason = branch.members[0].group["stack_error"] or "none was taken"
+            has_stack = bool(branch.members[0].stack.frames)
+            text = "(there)" if has_stack else f"(no stack: {reason.partition('. ')[0]})"
+            lines = [[span(text, "faint")]]
+        if is_leaf:
+            lines += self._beyond(branch.members[0].group)
+        ranks = branch.ranks
+        everyone = len(ranks) == self.world_size > 1
+        style: Style = "alarm" if is_leaf and branch.has_culprit else "strong"
+        label = [span("all ranks" if everyone else ranks_phrase(ranks), style)]
+        if is_leaf and branch.has_culprit:
+            label.append(span("  ◀ look here", "alarm"))
+        for number, line in enumerate(lines):
+            line = [span(rest if number else first, "faint"), *line]
+            gap = span(" " * max(2, _LABEL_COLUMN - length(line)))
+            yield line if number else [*line, gap, *label]
+        for below in branch.branches:
+            is_last = below is branch.branches[-1]
+            joint, bar = ("└─ ", "   ") if is_last else ("├─ ", "│  ")
+            yield from self._branch(below, rest + joint, rest + bar)
+
+    def _beyond(self, group: Document) -> Iterator[Line]:
+        yield [span(f"[{facts(group)}]", "warning" if group["is_culprit"] else "faint")]
+        followed = group["waits_for"] if self.full or group["is_culprit"] or self.is_roomy else []
+        for thread in followed + (group["others"] if self.full else []):
+            arrow = "→" if thread in followed else "also"
+            yield [span(f"{arrow} {thread['role']} (pid {thread['pid']})", "strong")]
+            stack = stack_of(thread["frames"])
+            for line in self._frames(stack.frames[::-1], [Member(group, stack)], parts_here=False):
+                yield [span("  "), *line]
+
+    def _frames(
+        self, frames: Sequence[Frame], members: Sequence[Member], *, parts_here: bool
+    ) -> Iterator[Line]:
+        blamed = any(member.group["is_culprit"] for member in members)
+        innermost = {id(member.stack.user_frame) for member in members}
+        own = [frame for frame in frames if not frame.origin.package or id(frame) in innermost]
+        quoted = {id(frame) for frame in own if id(frame) in innermost}
+        if parts_here and (blamed or self.is_roomy):
+            quoted.update(id(frame) for frame in own[:1])
+        kept = quoted | {id(frame) for frame in own[-(_OWN_FRAMES + self.is_roomy) :]}
+        kept.update(id(_call_frame(member.stack)) for member in members)
+        if parts_here and not own:
+            kept.update(id(frame) for frame in frames[:1])
+        shown = [self.full or id(frame) in kept for frame in frames]
+        for item in fold(frames, shown):
+            if isinstance(item, Fold):
+                if len(item.frames) > 1 or not item.frames[0].origin.package:
+                    yield [span(item.label, "faint")]
+                continue
+            is_own = any(item is frame for frame in own)
+            yield [span(item.function, "strong" if is_own else ""), span(f"  {item.place}")]
+            if id(item) in quoted or (self.full and is_own):
+                yield from _source(item, blamed=blamed, headers=self.full or blamed)
+
+
+def _call_frame(stack: Stack) -> Frame | None:
+    """The library frame that names what it is doing."""
+    library, call = stack.library_frames, read(stack).call if stack.frames else ""
+    return next((f for f in reversed(library) if f.function == call), next(iter(library), None))
+
+
+def _source(frame: Frame, *, blamed: bool, headers: bool) -> Iterator[Line]:
+    lines = (
+        [pair for pair in frame.source[:-1] if "__main__" not in pair[1]][-2:] if headers else []
+    )
+    lines += frame.source[-1:]
+    margin = min((len(text) - len(text.lstrip()) for _, text in lines), default=0)
+    for number, text in lines:
+        is_it = number == frame.line
+        code = text[margin:]
+        code = code if len(code) <= _SOURCE_CHARS else code[: _SOURCE_CHARS - 1] + "…"
+        style: Style = "alarm" if is_it and blamed else "" if is_it else "faint"
+        yield [span(f"  {'>' if is_it else ' '} {number:>{len(str(frame.line))}}  {code}", style)]
+    if lines and frame.edited:
+        yield [span("    (the file has changed since the job started)", "warning")]

@@ -1,0 +1,146 @@
+"""The gRPC face of the coordinator."""
+
+import asyncio
+import hmac
+import json
+import logging
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import grpc
+from google.protobuf.message import DecodeError
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+
+from hangwatch_coordinator.intake import Refused
+from hangwatch_coordinator.jobs import Stream
+from hangwatch_coordinator.queries import Queries
+from hangwatch_coordinator.report.lines import Document
+from hangwatch_proto import limits
+from hangwatch_proto import watch_pb2 as pb
+from hangwatch_proto.channel import SERVICE
+from hangwatch_proto.errors import HangwatchError
+
+log = logging.getLogger(__name__)
+
+_MOST_QUEUED_COMMANDS = 256
+_OPTIONS = [
+    ("grpc.so_reuseport", 0),  # Or a second coordinator would silently share the port.
+    ("grpc.max_receive_message_length", limits.HEARTBEAT_BYTES),
+    ("grpc.keepalive_time_ms", 30_000),
+    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.max_ping_strikes", 0),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.server.max_pending_requests", 1 << 16),
+    ("grpc.server.max_pending_requests_hard_limit", 1 << 16),
+]
+
+Context = grpc.aio.ServicerContext[Any, Any]
+
+
+@dataclass(frozen=True)
+class Tokens:
+    full: str
+    read_only: str
+
+    def admit(self, presented: str, *, to_read: bool) -> bool:
+        accepted = [self.full, self.read_only] if to_read else [self.full]
+        offered = presented.encode(errors="replace")
+        return any(hmac.compare_digest(offered, token.encode()) for token in accepted if token)
+
+
+async def build_server(queries: Queries, tokens: Tokens) -> grpc.aio.Server:
+    service = _Service(queries, tokens)
+    # A dump makes agents work, and may pause ranks, so it is not mere reading.
+    unary = {
+        "Status": partial(service.answer, queries.status, True),
+        "Incidents": partial(service.answer, queries.incidents, True),
+        "Dump": partial(service.answer, queries.dump, False),
+    }
+    handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
+        name: grpc.unary_unary_rpc_method_handler(
+            handler, pb.Query.FromString, pb.Answer.SerializeToString
+        )
+        for name, handler in unary.items()
+    }
+    handlers["Watch"] = grpc.stream_stream_rpc_method_handler(
+        service.watch, None, pb.Command.SerializeToString
+    )
+    server = grpc.aio.server(options=_OPTIONS)
+    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, handlers)])
+    checker = health.aio.HealthServicer()
+    await checker.set(SERVICE, health_pb2.HealthCheckResponse.SERVING)
+    health_pb2_grpc.add_HealthServicer_to_server(checker, server)
+    return server
+
+
+class _Service:
+    def __init__(self, queries: Queries, tokens: Tokens) -> None:
+        self._engine, self._tokens = queries.engine, tokens
+        self._last_refusal = ""
+
+    async def answer(
+        self,
+        ask: Callable[[pb.Query], Awaitable[Document]],
+        to_read: bool,
+        query: pb.Query,
+        context: Context,
+    ) -> pb.Answer:
+        await self._check_token(context, to_read=to_read)
+        try:
+            return pb.Answer(json=json.dumps(await ask(query), check_circular=False))
+        except HangwatchError as error:
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
+
+    async def watch(self, _: AsyncIterator[bytes], context: Context) -> None:
+        await self._check_token(context, to_read=False)
+        outbox: asyncio.Queue[pb.Command] = asyncio.Queue()
+
+        def send(command: pb.Command) -> None:
+            if outbox.qsize() < _MOST_QUEUED_COMMANDS:
+                outbox.put_nowait(command)
+
+        stream = self._engine.connect(send)
+        writer = asyncio.create_task(_write(outbox, context))
+        try:
+            refusal = await self._read(stream, context)
+        finally:
+            self._engine.disconnect(stream)
+            writer.cancel()
+        if refusal:
+            if refusal != self._last_refusal:
+                self._last_refusal = refusal
+                log.warning("refused a heartbeat from %s: %s", context.peer(), refusal)
+            details = f"the coordinator refused a heartbeat: {refusal}"
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, details)
+
+    async def _read(self, stream: Stream, context: Context) -> str:
+        """Until the stream ends. Returns why it was refused, if it was."""
+        try:
+            while isinstance(data := await context.read(), bytes):
+                self._engine.receive(stream, pb.Heartbeat.FromString(data), time.monotonic())
+        except DecodeError:
+            return "it is not a heartbeat"
+        except Refused as error:
+            return str(error)
+        return ""
+
+    async def _check_token(self, context: Context, *, to_read: bool) -> None:
+        metadata: Any = context.invocation_metadata() or ()
+        token = str(dict(metadata).get("authorization", "")).removeprefix("Bearer ")
+        if not self._tokens.admit(token, to_read=True):
+            await context.abort(grpc.StatusCode.UNAUTHENTICATED, "wrong or missing token")
+        if not self._tokens.admit(token, to_read=to_read):
+            await context.abort(grpc.StatusCode.PERMISSION_DENIED, "this token is read-only")
+
+
+async def _write(outbox: asyncio.Queue[pb.Command], context: Context) -> None:
+    try:
+        while True:
+            await context.write(await outbox.get())
+    except (grpc.aio.BaseError, asyncio.InvalidStateError):
+        return  # The stream is gone, which its reader is about to find out.
