@@ -135,6 +135,14 @@ GENERAL_ROWS = [
     ),
     Row(
         "dataloader",
+        wait=r"^none$",
+        end=_FORKED,
+        likely="The worker sleeps in a call. If that takes a lock, it was probably held when the "
+        "worker was forked.",
+        next='Look at {place}, and try `multiprocessing_context="spawn"` or `num_workers=0`.',
+    ),
+    Row(
+        "dataloader",
         wait=r"^io$",
         likely="The storage or server that the dataset reads from has stopped answering.",
         next="Check what is behind {target}, and give the read at {place} a timeout.",

@@ -1,0 +1,1 @@
+"""Diagnoses what was saved earlier: py-spy dumps and incidents."""
