@@ -8,7 +8,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from programs import until
+from programs import NOBODY, needs_root, until
 
 from hangwatch_agent import procfs
 from hangwatch_agent.probe.launch import listen, probed_environment
@@ -122,6 +122,21 @@ def test_a_job_behaves_the_same_whatever_became_of_the_agent(python, fate):
     assert "ValueError: xx" in expected[2]
     assert outcome(python, source, environment) == expected
     agent.listener.close()
+
+
+@needs_root
+def test_nothing_is_told_to_another_user_at_the_agents_address(python):
+    os.seteuid(NOBODY)
+    try:
+        stranger = Agent(listening=False)
+    finally:
+        os.seteuid(0)
+    with stranger.listener as listener:
+        outcome(python, JOBS["exception"], stranger.environment())
+        listener.settimeout(20)
+        for _ in ("questions", "exception"):
+            with listener.accept()[0] as link:
+                assert link.recv(100) == b""
 
 
 def test_a_closed_standard_stream_stays_closed(python, agent):

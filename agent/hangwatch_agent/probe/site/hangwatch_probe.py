@@ -105,6 +105,10 @@ class _Probe:
         try:
             link.settimeout(_REPORT_S)  # With a timeout, a full backlog fails at once.
             link.connect(self._address)
+            # Once the agent is gone, any user of the node may take over an abstract address.
+            credentials = link.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)
+            if int.from_bytes(credentials[4:8], sys.byteorder) not in (0, os.geteuid()):
+                raise PermissionError
         except OSError:
             link.close()
             raise

@@ -1,0 +1,87 @@
+"""`hangwatch doctor`."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from hangwatch import client, options, output
+from hangwatch_agent import permissions
+from hangwatch_agent.checks import Check, Outcome, check_node, check_state_folder
+from hangwatch_coordinator.report.lines import Line, Style, paragraph, span
+from hangwatch_proto.address import Address
+from hangwatch_proto.errors import HangwatchError
+
+_STYLES: dict[Outcome, Style] = {
+    "ok": "good",
+    "skipped": "faint",
+    "limited": "warning",
+    "failed": "alarm",
+}
+_TITLES = {"gpus": "GPUs", "oom_counters": "OOM counters"}
+_OUTCOME_COLUMNS, _TITLE_COLUMNS = 9, 18
+
+
+@click.command("doctor")
+@options.json_option
+@options.connection_options
+def command(
+    as_json: bool, coordinator: Address | None, state_dir: Path, tls_ca: Path | None
+) -> None:
+    """Check what this user can see on this node, and how to see more.
+
+    Exits with 1 if no stacks can be read, the state folder cannot be written, or the given
+    --coordinator cannot be reached.
+    """
+    logging.disable(logging.WARNING)  # The collectors' own warnings only point to this command.
+    checks = [*check_node(), state := check_state_folder(state_dir)]
+    if coordinator or state.outcome == "ok":
+        checks += _check_coordinators(coordinator, state_dir, tls_ca)
+    failed = any(check.outcome == "failed" for check in checks)
+    if as_json:
+        rows = [check._asdict() for check in checks]
+        output.print_json({"ok": not failed, "setting": permissions.setting(), "checks": rows})
+    else:
+        rows_of_text = [line for check in checks for line in _lines(check)]
+        output.print_lines([*rows_of_text, [], [span(_verdict(checks), "strong")]])
+    sys.exit(1 if failed else 0)
+
+
+def _check_coordinators(
+    address: Address | None, state_dir: Path, tls_ca: Path | None
+) -> Iterator[Check]:
+    try:
+        endpoints = client.find_endpoints(address, state_dir, tls_ca)
+    except HangwatchError:
+        detail = "none was named or found; `hangwatch run` and the agent then embed one"
+        yield Check("coordinator", "skipped", detail)
+        return
+    for endpoint in endpoints:
+        try:
+            client.ask(endpoint, "Status", "-")  # No job has this name, so the answer is small.
+        except HangwatchError as error:
+            problem, _, fix = str(error).partition(". ")
+            yield Check("coordinator", "failed" if address else "limited", problem, fix or None)
+        else:
+            yield Check("coordinator", "ok", f"{endpoint.address} answers and accepts the token")
+
+
+def _lines(check: Check) -> list[Line]:
+    title = _TITLES.get(check.name, check.name.replace("_", " "))
+    indent = " " * (_OUTCOME_COLUMNS + _TITLE_COLUMNS)
+    lines = paragraph(check.detail, label=indent)
+    lines[0][:1] = [
+        span(check.outcome.ljust(_OUTCOME_COLUMNS), _STYLES[check.outcome]),
+        span(title.ljust(_TITLE_COLUMNS)),
+    ]
+    label = indent if check.outcome == "skipped" else f"{indent}Fix: "
+    return lines + paragraph(check.fix or "", label=label)
+
+
+def _verdict(checks: list[Check]) -> str:
+    outcomes = {check.outcome for check in checks}
+    if "failed" in outcomes:
+        return "hangwatch needs the failed checks fixed."
+    return f"hangwatch works here{', within the limits above' if 'limited' in outcomes else ''}."
