@@ -228,6 +228,8 @@ BAD_INPUT = {
     "none of py-spy's threads": '{"loss": [1, 2]}',
     "cut off or damaged at line 40": "\n".join(REAL_JSON.split("\n")[:40]),
     "`line` in its JSON is not a whole number": REAL_JSON.replace(": 3252", f': "{SECRET}"'),
+    "`pid` in its JSON is not a whole number": REAL_JSON.replace(": 6520", ": null", 1),
+    "over the limit of 5,000,000 lines": "x\n" * 5_000_001,
     "threads have no frames": 'Thread 5 (idle): "MainThread"\n',
     "line 2 has a prefix": f"\nmy own tag | {as_text(5, PLAIN).splitlines()[3]}\n",
     "gzip data is cut off": gzip.compress(REAL_JSON.encode())[:60],

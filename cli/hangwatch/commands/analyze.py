@@ -6,7 +6,8 @@ import click
 
 from hangwatch.options import full_option, json_option
 from hangwatch.output import print_json, print_lines
-from hangwatch_coordinator.report.text import incident_lines, join_blocks
+from hangwatch_coordinator.report.lines import join_blocks
+from hangwatch_coordinator.report.text import incident_lines
 from hangwatch_coordinator.saved.analysis import analyze
 
 

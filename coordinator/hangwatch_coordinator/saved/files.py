@@ -13,7 +13,7 @@ from hangwatch_coordinator.saved.numbering import natural
 from hangwatch_coordinator.store import DOCUMENT, EVIDENCE
 from hangwatch_proto.errors import HangwatchError
 
-MOST_BYTES = 512 << 20
+MOST_BYTES = 256 << 20
 """Of all files together, unpacked."""
 MOST_FILES = 100_000
 STDIN = Path("-")

@@ -81,7 +81,9 @@ def _add_thread(process: DumpedProcess, fields: dict[str, Any]) -> None:
 
 
 def _number(fields: dict[str, Any], name: str) -> int:
-    value = fields.get(name) or 0
+    value = fields.get(name, 0)
+    if value is None and name == "os_thread_id":
+        return 0
     if isinstance(value, float) and value.is_integer():  # jq writes large numbers so.
         value = int(value)
     if not isinstance(value, int) or abs(value) >= 1 << 64:

@@ -31,7 +31,8 @@ def parse(data: bytes) -> tuple[list[DumpedProcess], list[str]]:
     for stream in streams.split(text):
         if json_dump.holds_json(stream):
             processes += json_dump.parse(stream)
-        processes += text_dump.parse(stream)
+        if any("Thread " in line for _, line in stream.lines):
+            processes += text_dump.parse(stream)
     if any(p.exit or any(thread.frames for thread in p.threads) for p in processes):
         return processes, failures
     if processes:

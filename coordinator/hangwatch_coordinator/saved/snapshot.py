@@ -68,6 +68,7 @@ def _job(members: dict[int, Member], family: Family) -> Job:
             NOW,
             children=tuple(c.process for c in family.children[member][: limits.CHILDREN_PER_RANK]),
             exit=member.dumped.exit and replace(member.dumped.exit, stack=member.stack),
+            workers=len(family.children[member]),
             native_stack=member.native_stack,
         )
         for number, member in members.items()
@@ -168,8 +169,7 @@ def _hang(job: Job, assessments: Sequence[Assessment], members: dict[int, Member
         finding.likely.append(
             sentence(
                 f"{ranks_phrase(list(plain))} {verb} on a processor at a plain line, which "
-                "is how a "
-                "wait for peers looks under NCCL: its calls return at once"
+                "is how a wait for peers looks under NCCL: its calls return at once"
             )
         )
     return finding

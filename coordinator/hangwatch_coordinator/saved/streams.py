@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from typing import NamedTuple
 
-from hangwatch_coordinator.saved.dumps import NoDump
+from hangwatch_coordinator.saved.dumps import DumpError, NoDump
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -29,6 +29,7 @@ _PREFIX = re.compile(
     r"| {0,4}(?P<pdsh>[\w.-]{1,200}):(?: |$)"
 )
 _MOST_PREFIXES = 6
+_MOST_LINES = 5_000_000
 _HEADING = re.compile(
     r"==> (?P<tail>.{1,400}) <==|[-=#* ]*(?P<rank>(?i:rank)[ _=-]?\d{1,7})[-=#*: ]*"
     r"|[-=#*]+ *(?P<host>[A-Za-z][\w.-]{0,200}?\d\w{0,40}) *[-=#*]*"
@@ -59,6 +60,8 @@ def split(text: str) -> list[Stream]:
     """In the order of their first lines. A heading such as `== rank 3 ==` starts a new one."""
     by_prefix: dict[tuple[str, ...], list[tuple[int, str]]] = defaultdict(list)
     text = _DSHBAK.sub(r"\n== \1 ==\n", text if "\n" in text.strip() else text.replace("\r", "\n"))
+    if text.count("\n") > _MOST_LINES:
+        raise DumpError(f"it is over the limit of {_MOST_LINES:,} lines for one file")
     for number, whole in enumerate(text.split("\n"), 1):
         labels, body = _without_prefixes(whole.expandtabs(4).rstrip())
         # A progress bar ends in no newline, so the next line begins where it stopped.
