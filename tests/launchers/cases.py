@@ -56,7 +56,7 @@ FRAMEWORK_CASES = [
     Case("guarded_barrier", "any_launcher.py", 1),
     Case("ddp_uneven", "ddp_uneven.py", 1),
     Case("ddp_forward", "ddp_forward.py", 0),
-    Case("new_group", "new_group.py", 0),
+    Case("new_group", "new_group.py", 0, kind="stall"),
     Case("fsdp_state_dict", "fsdp_state_dict.py", 0),
     Case("fsdp2_forward", "fsdp2_forward.py", 0),
     Case("distributed_checkpoint", "distributed_checkpoint.py", 0),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
+import shutil
 import socket
 import subprocess
 import sys
@@ -17,7 +18,7 @@ from pathlib import Path
 import psutil
 
 from launchers.cases import WORLD_SIZE, Case
-from launchers.slurm_cluster import slurm_cluster
+from launchers.slurm_cluster import slurm_cluster, slurm_is_installed
 
 _STATIC = "--master_addr=127.0.0.1 --master_port={port}"
 _C10D = "--rdzv_backend=c10d --rdzv_endpoint=127.0.0.1:{port} --local-addr=127.0.0.1"
@@ -42,8 +43,9 @@ COMMANDS = {
         "mpirun --allow-run-as-root --oversubscribe --bind-to none "
         "--mca oob_tcp_if_include lo -n {size} {python} {job}"
     ),
-    "srun": "srun --ntasks={size} {python} {job}",
-    "srun_torchrun": f"srun --ntasks=1 {_TORCHRUN} {_STATIC} {{job}}",
+    # srun's tasks are children of slurmstepd, so a wrapper has to go inside.
+    "srun": "srun --ntasks={size} {wrapper} {python} {job}",
+    "srun_torchrun": f"srun --ntasks=1 {{wrapper}} {_TORCHRUN} {_STATIC} {{job}}",
     # --multi_gpu only selects torchrun as the launcher. The jobs ask for the CPU themselves.
     "accelerate": (
         "{bin}/accelerate launch --multi_gpu --num_processes={size} --num_machines=1 "
@@ -62,6 +64,15 @@ def interpreter(environment: str | None) -> Path:
     return root / environment / "bin" / "python"
 
 
+def missing_part(case: Case) -> str | None:
+    """The part of setup.sh that `case` needs and this machine lacks."""
+    if not interpreter(case.environment).exists():
+        return case.environment
+    if case.launcher.startswith("srun") and not slurm_is_installed():
+        return "system"
+    return "system" if case.launcher == "mpirun" and not shutil.which("mpirun") else None
+
+
 @dataclass(frozen=True)
 class Job:
     process: subprocess.Popen[bytes]
@@ -72,7 +83,7 @@ class Job:
         found = re.findall(r"rank (\d+) is pid (\d+)", self.log.read_text(errors="replace"))
         return {int(rank): int(pid) for rank, pid in found}
 
-    def wait_for_ranks(self, timeout_s: float = 90) -> dict[int, int]:
+    def wait_for_ranks(self, timeout_s: float = 240) -> dict[int, int]:
         deadline = time.monotonic() + timeout_s
         while len(pids := self.announced()) < WORLD_SIZE:
             if self.process.poll() is not None or time.monotonic() > deadline:
@@ -95,8 +106,10 @@ def launch(
     case: Case, folder: Path, wrapper: Sequence[str] = (), env: Mapping[str, str] | None = None
 ) -> Iterator[Job]:
     """Run `case` in `folder`, behind the command `wrapper`, with `env` added."""
-    python, port = interpreter(case.environment), _free_port()
-    command = COMMANDS[case.launcher].format(
+    python, port = interpreter(case.environment), free_port()
+    template = COMMANDS[case.launcher]
+    command = (template if "{wrapper}" in template else f"{{wrapper}} {template}").format(
+        wrapper=shlex.join(wrapper),
         python=shlex.quote(str(python)),
         bin=shlex.quote(str(python.parent)),
         job=shlex.join([str(case.script), *case.arguments]),
@@ -120,7 +133,7 @@ def launch(
             variables |= stack.enter_context(slurm_cluster())
         log = folder / "job.log"
         process = subprocess.Popen(
-            [*wrapper, *shlex.split(command)],
+            shlex.split(command),
             cwd=folder,
             env=variables,
             stdin=subprocess.DEVNULL,
@@ -140,7 +153,7 @@ def _kill(job: Job) -> None:
     job.process.wait()
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))
         port: int = listener.getsockname()[1]

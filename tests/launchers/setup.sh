@@ -1,12 +1,13 @@
 #!/usr/bin/env bash
 # Builds what the tests marked "heavy" need. Parts that are already built are skipped.
 #
-#   tests/launchers/setup.sh [system] [frameworks] [old] [python37]      (default: all four)
+#   tests/launchers/setup.sh [system] [frameworks] [old] [python37] [schemas]      (default: all)
 #
 #   system      Open MPI, Slurm and munge, from apt
 #   frameworks  torch, Lightning, Accelerate, Transformers and DeepSpeed, from pip
 #   old         Python 3.8, torch 1.x, Lightning 1.x and fairscale; needs micromamba
 #   python37    a bare Python 3.7, the oldest that the probe supports; needs pyenv or micromamba
+#   schemas     the schemas of Kubernetes and Kubeflow, from pip
 set -euo pipefail
 
 envs=${HANGWATCH_TEST_ENVS:-${XDG_CACHE_HOME:-$HOME/.cache}/hangwatch-test-envs}
@@ -47,12 +48,17 @@ build_python37() {
     fi
 }
 
-[[ $# -gt 0 ]] || set -- system frameworks old python37
+build_schemas() {
+    python3 -m venv --clear "$1"
+    "$1/bin/python" -m pip install kubernetes-validate kubeflow-training
+}
+
+[[ $# -gt 0 ]] || set -- system frameworks old python37 schemas
 mkdir -p "$envs"
 for part in "$@"; do
     case $part in
     system) build_system ;;
-    frameworks | old | python37)
+    frameworks | old | python37 | schemas)
         if [[ ! -e $envs/$part/.complete ]]; then
             rm -rf "${envs:?}/$part"
             "build_$part" "$envs/$part"
@@ -60,7 +66,7 @@ for part in "$@"; do
         fi
         ;;
     *)
-        echo "usage: $0 [system] [frameworks] [old] [python37]" >&2
+        echo "usage: $0 [system] [frameworks] [old] [python37] [schemas]" >&2
         exit 2
         ;;
     esac
