@@ -1,6 +1,8 @@
 """The options of whatever hosts a coordinator, and the starting of one."""
 
 import contextlib
+import logging
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -16,10 +18,15 @@ from hangwatch_coordinator.report.text import ending, incident_lines
 from hangwatch_coordinator.settings import Policy, Settings
 from hangwatch_coordinator.store import KEPT_INCIDENTS
 from hangwatch_proto.address import Address
+from hangwatch_proto.errors import HangwatchError
 
 if TYPE_CHECKING:
+    from hangwatch_coordinator.alerts.dispatch import Dispatcher
+    from hangwatch_coordinator.alerts.receivers import Receiver
     from hangwatch_coordinator.host import Coordinator
     from hangwatch_coordinator.publisher import Event
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,10 @@ class Hosting:
     keep_incidents: int
     tls_cert: Path | None
     tls_key: Path | None
+    http: Address | None
+    alert_webhook: tuple[str, ...]
+    alert_command: str | None
+    alert_url: tuple[str, ...]
 
     @classmethod
     def take(cls, values: dict[str, Any]) -> "Hosting":
@@ -40,7 +51,19 @@ class Hosting:
         hosting = cls(**{field.name: values.pop(field.name) for field in fields(cls)})
         if (hosting.tls_cert is None) != (hosting.tls_key is None):
             raise click.UsageError("--tls-cert and --tls-key go together.")
+        if values.get("coordinator") is None or values.get("serve"):
+            try:
+                hosting.receivers()  # A mistake should show now, and not once the job runs.
+            except HangwatchError as error:
+                raise click.UsageError(str(error)) from None
         return hosting
+
+    def receivers(self) -> list["Receiver"]:
+        if not self.alert_webhook and not self.alert_url and self.alert_command is None:
+            return []
+        from hangwatch_coordinator.alerts.receivers import build_receivers
+
+        return build_receivers(self.alert_webhook, self.alert_command, self.alert_url)
 
 
 def hosting_options(function: F) -> F:
@@ -79,7 +102,37 @@ def hosting_options(function: F) -> F:
         ),
         option("--tls-cert", type=options.path, metavar="FILE", help="Serve TLS with this chain."),
         option("--tls-key", type=options.path, metavar="FILE", help="The key of --tls-cert."),
+        option(
+            "--http",
+            type=_http_address,
+            metavar="HOST:PORT",
+            help="Serve reports, /metrics and /healthz. With :PORT, to this machine only.",
+        ),
+        option(
+            "--alert-webhook",
+            multiple=True,
+            metavar="URL",
+            help="POST JSON here when an incident opens or closes. May be repeated.",
+        ),
+        option(
+            "--alert-command",
+            metavar="COMMAND",
+            help="Run this then, without a shell, with the incident's file as last argument.",
+        ),
+        option(
+            "--alert-url",
+            multiple=True,
+            metavar="URL",
+            help="Tell Slack, mail or another service that apprise knows. May be repeated.",
+        ),
     )(function)
+
+
+def _http_address(text: str | Address) -> Address:
+    """The default port is gRPC's, and a bare number would be taken for a host."""
+    if isinstance(text, str) and (":" not in text or text.endswith("]")):
+        raise ValueError(f"{text!r} is not HOST:PORT or :PORT, such as :7472")
+    return options.address(text)
 
 
 @contextlib.contextmanager
@@ -107,11 +160,53 @@ def host(
         hosting.keep_incidents,
         is_private=bool(partial_job_hint),
     )
-    coordinator = Coordinator(settings, [_print_event])
-    try:
+    opened: Counter[str] = Counter()
+
+    def count(event: "Event") -> None:
+        opened[event.document["kind"]] += event.change == "opened"
+
+    with contextlib.ExitStack() as stack:
+        alerts = _start_alerts(hosting, stack)
+        # Printing comes last, because it blocks if nobody reads our stderr.
+        listeners = [count, *([alerts.on_event] if alerts else []), _print_event]
+        coordinator = Coordinator(settings, listeners)
+        stack.callback(coordinator.stop, jobs_are_over=ends_with_jobs)
+        if hosting.http:
+            try:
+                _start_http(hosting.http, coordinator, opened, alerts, stack)
+            except HangwatchError as error:
+                if not ends_with_jobs:
+                    raise
+                log.warning("%s The job is watched without --http.", error)
         yield coordinator
-    finally:
-        coordinator.stop(jobs_are_over=ends_with_jobs)
+
+
+def _start_alerts(hosting: Hosting, stack: contextlib.ExitStack) -> "Dispatcher | None":
+    if not (receivers := hosting.receivers()):
+        return None
+    from hangwatch_coordinator.alerts.dispatch import Dispatcher
+
+    alerts = Dispatcher(receivers)
+    stack.callback(alerts.stop)
+    return alerts
+
+
+def _start_http(
+    listen: Address,
+    coordinator: "Coordinator",
+    opened: Counter[str],
+    alerts: "Dispatcher | None",
+    stack: contextlib.ExitStack,
+) -> None:
+    from hangwatch_coordinator.web.server import WebServer
+    from hangwatch_coordinator.web.site import Site
+
+    site = Site(coordinator, opened, alerts.outcomes if alerts else dict)
+    server = WebServer(listen, site, coordinator.settings)
+    stack.callback(server.stop)
+    if alerts:
+        alerts.site_url = server.url
+    log.warning("reports and metrics are at %s/", server.url)
 
 
 def _print_event(event: "Event") -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from hangwatch import client, options, output
+from hangwatch_coordinator.report.lines import Document
 from hangwatch_coordinator.report.status_text import status_lines
 from hangwatch_proto.address import Address
 
@@ -14,17 +15,32 @@ _HUNG = 3
 
 @click.command("status")
 @click.argument("job", default="")
+@options.option("--watch", is_flag=True, help="Keep showing them, until Ctrl-C.")
 @options.json_option
 @options.connection_options
 def command(
-    job: str, as_json: bool, coordinator: Address | None, state_dir: Path, tls_ca: Path | None
+    job: str,
+    watch: bool,
+    as_json: bool,
+    coordinator: Address | None,
+    state_dir: Path,
+    tls_ca: Path | None,
 ) -> None:
     """Show live jobs, or the one with this id or name.
 
     Exits with 3 while a job is deadlocked or stalled.
     """
-    endpoints = client.find_endpoints(coordinator, state_dir, tls_ca)
-    jobs, problems = client.ask_about_jobs(endpoints, "Status", job)
+
+    def ask() -> tuple[list[Document], list[str]]:
+        endpoints = client.find_endpoints(coordinator, state_dir, tls_ca)
+        return client.ask_about_jobs(endpoints, "Status", job)
+
+    if watch:
+        from hangwatch import live  # Not at the top: rich would slow down every other `status`.
+
+        live.watch(ask, as_json=as_json)
+        return
+    jobs, problems = ask()
     for problem in problems:
         output.warn(problem)
     if as_json:

@@ -1,11 +1,64 @@
 """An incident as one page."""
 
+import logging
 from html import escape
 
+from hangwatch_coordinator.report.groups import stack_of
+from hangwatch_coordinator.report.html_map import group_colours, rank_map
+from hangwatch_coordinator.report.html_plots import plots
+from hangwatch_coordinator.report.html_tree import limbs, shown_groups
 from hangwatch_coordinator.report.lines import Document, plain
 from hangwatch_coordinator.report.text import incident_lines
+from hangwatch_coordinator.stacks import Frame
+from hangwatch_coordinator.wording import job_title
+
+log = logging.getLogger(__name__)
+
+_LEGEND_GROUPS = 8
 
 
 def incident_html(document: Document) -> str:
-    text = plain(incident_lines(document, full=True))
-    return f'<!doctype html><meta charset="utf-8"><pre>{escape(text)}</pre>\n'
+    try:
+        return _page(document)
+    except Exception:  # As after an upgrade under a running job. The incident must still be saved.
+        log.exception("could not draw incident %s; its page has the text only", document["id"])
+        text = plain(incident_lines(document, full=True))
+        return f'<!doctype html><meta charset="utf-8"><pre>{escape(text)}</pre>\n'
+
+
+def _page(document: Document) -> str:
+    # Not at the top: most coordinators never have an incident, and need not hold Jinja.
+    from hangwatch_coordinator.report.html_page import render
+
+    groups = document["groups"]
+    colour_of = {
+        rank: colour
+        for group, colour in zip(groups, group_colours(groups), strict=True)
+        for rank in group["ranks"]
+    }
+    shown = shown_groups(groups)
+    colours = [colour_of[group["ranks"][0]] for group in shown]
+    is_hang = document["kind"] in ("deadlock", "stall")
+    return render(
+        "incident.html",
+        incident=document,
+        job=job_title(
+            document["job_name"],
+            document["world_size"],
+            len(document["nodes"]),
+            document["attempt"],
+        ),
+        legend=[
+            (colour, group, _where(group))
+            for colour, group in zip(colours[:_LEGEND_GROUPS], shown, strict=False)
+        ],
+        map=rank_map(document["nodes"], colour_of),
+        tree=limbs(shown, colours, culprits_only=not is_hang),
+        groups_left_out=len(groups) - len(shown),
+        plots=plots(document, colour_of),
+    )
+
+
+def _where(group: Document) -> Frame | None:
+    stack = stack_of(group["frames"])
+    return stack.user_frame or next(iter(stack.frames), None)

@@ -1,0 +1,1 @@
+"""Tells people and programs when an incident opens or closes."""

@@ -1,0 +1,74 @@
+"""What an alert says."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from hangwatch_coordinator.report.lines import Document, printable
+from hangwatch_coordinator.report.text import ending
+from hangwatch_coordinator.wording import counted, job_title
+
+_BULKY = ("groups", "nodes", "history", "tracking")
+_MOST_CULPRITS = 64
+_PROSE_CHARS = 500
+_MARKUP = re.compile(r"[@<>\[\]*~|\\]|(?<=:)/|(?<![^\W_])_|_(?![^\W_])")
+_FULL_WIDTH = 0xFEE0
+"""From an ASCII character to its wide twin, which looks alike and means nothing to a service."""
+
+
+@dataclass(frozen=True)
+class Alert:
+    event: Literal["opened", "closed"]
+    incident: Document
+    folder: str | None
+    report_url: str | None
+    suppressed: int = 0
+    """Earlier incidents of this job that came and went without an alert."""
+
+    def whole(self) -> Document:
+        return self.incident | {
+            "event": self.event,
+            "text": f"{self.title}\n{self.body}",
+            "folder": self.folder,
+            "report_url": self.report_url,
+            "suppressed": self.suppressed,
+        }
+
+    def brief(self) -> Document:
+        """A few kilobytes at any number of ranks, and without the stacks and their source."""
+        kept = {name: value for name, value in self.whole().items() if name not in _BULKY}
+        return kept | {"culprits": kept["culprits"][:_MOST_CULPRITS]}
+
+    @property
+    def title(self) -> str:
+        incident = self.incident
+        job = job_title(
+            _inert(incident["job_name"]),
+            incident["world_size"],
+            len(incident["nodes"]),
+            incident["attempt"],
+        )
+        if self.event == "opened":
+            return f"{incident['kind'].upper()}: {job}"
+        return f"Closed ({incident['resolution']}): {incident['kind']} in {job}"
+
+    @property
+    def body(self) -> str:
+        incident = self.incident
+        lines = [_inert(incident["summary"])]
+        if self.event == "opened":
+            lines += [f"Likely: {_inert(text)}" for text in incident["likely"][:1]]
+            lines += [f"Next: {_inert(text)}" for text in incident["next"][:1]]
+        else:
+            lines.append(f"Closed: {ending(incident)}.")
+        if self.suppressed:
+            lines.append(f"No alert was sent for {counted(self.suppressed, 'earlier incident')}.")
+        lines.append(f"Report: {self.report_url or 'hangwatch incidents ' + incident['id']}")
+        return "\n".join(lines)
+
+
+def _inert(text: str) -> str:
+    """Chat services each have their own markup and escapes, but all are made of ASCII."""
+    text = printable(text).replace("`", "'")
+    text = text if len(text) <= _PROSE_CHARS else text[: _PROSE_CHARS - 1] + "…"
+    return _MARKUP.sub(lambda match: chr(ord(match[0]) + _FULL_WIDTH), text)

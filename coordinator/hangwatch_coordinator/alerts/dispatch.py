@@ -1,0 +1,66 @@
+"""Turns the publisher's events into alerts, and hands them to a courier for each receiver."""
+
+import threading
+import time
+from collections.abc import Sequence
+
+from hangwatch_coordinator.alerts.alert import Alert
+from hangwatch_coordinator.alerts.courier import Courier
+from hangwatch_coordinator.alerts.receivers import Receiver
+from hangwatch_coordinator.alerts.throttle import Throttle
+from hangwatch_coordinator.publisher import Event
+
+PARTING_S = 5.0
+_RELEASE_EVERY_S = 5.0
+
+
+class Dispatcher:
+    def __init__(self, receivers: Sequence[Receiver]) -> None:
+        self.site_url = ""
+        """Where reports are served, if they are."""
+        self._couriers = [Courier(receiver) for receiver in receivers]
+        self._throttle = Throttle()
+        self._lock = threading.Lock()  # Over the throttle, and so the order of alerts.
+        self._stopping = threading.Event()
+        threading.Thread(target=self._release_held, name="held alerts", daemon=True).start()
+
+    def outcomes(self) -> dict[str, int]:
+        """The first two count once for each receiver."""
+        return {
+            name: sum(courier.outcomes[name] for courier in self._couriers)
+            for name in ("delivered", "failed")
+        } | {"suppressed": self._throttle.suppressed}
+
+    def on_event(self, event: Event) -> None:
+        """Returns at once."""
+        alert = Alert(
+            "closed" if event.change == "closed" else "opened",
+            event.document,
+            str(event.folder) if event.folder else None,
+            f"{self.site_url}/incidents/{event.document['id']}" if self.site_url else None,
+        )
+        with self._lock:
+            if event.change in ("opened", "closed"):
+                self._post(self._throttle.admit(alert, time.monotonic()))
+            else:
+                self._throttle.revise(alert)
+
+    def stop(self, within_s: float = PARTING_S) -> None:
+        deadline = time.monotonic() + within_s
+        self._stopping.set()
+        with self._lock:
+            self._post(self._throttle.release(time.monotonic(), is_last=True))
+        for courier in self._couriers:
+            courier.hurry()
+        for courier in self._couriers:
+            courier.finish(deadline)
+
+    def _release_held(self) -> None:
+        while not self._stopping.wait(_RELEASE_EVERY_S):
+            with self._lock:
+                self._post(self._throttle.release(time.monotonic()))
+
+    def _post(self, alerts: Sequence[Alert]) -> None:
+        for alert in alerts:
+            for courier in self._couriers:
+                courier.post(alert)

@@ -1,0 +1,185 @@
+"""The ways to send an alert. A URL holds a secret, so no message here shows any part of one."""
+
+import base64
+import contextlib
+import http.client
+import json
+import logging
+import os
+import re
+import shlex
+import shutil
+import signal
+import ssl
+import subprocess
+import tempfile
+import urllib.error
+import urllib.request
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from urllib.parse import unquote, urlsplit
+
+from hangwatch_coordinator.alerts.alert import Alert
+from hangwatch_proto import USER_ENVIRONMENT
+from hangwatch_proto.errors import HangwatchError
+
+_SILENCE_S = 10.0
+_COMMAND_S = 60.0
+_TRY_LATER = (408, 425, 429)
+
+
+class Undelivered(Exception):
+    def __init__(self, reason: str, *, is_final: bool = False) -> None:
+        super().__init__(reason)
+        self.is_final = is_final
+
+
+class Receiver(ABC):
+    name: str
+
+    @abstractmethod
+    def send(self, alert: Alert) -> None:
+        """Raises Undelivered."""
+
+    def abandon(self) -> None:  # noqa: B027
+        """From another thread, as the process ends: leave nothing running."""
+
+
+def build_receivers(
+    webhooks: Sequence[str], command: str | None, urls: Sequence[str]
+) -> list[Receiver]:
+    """Raises HangwatchError for one that could never work."""
+    return [
+        *(Webhook(f"--alert-webhook {number}", url) for number, url in enumerate(webhooks, 1)),
+        *([Command(command)] if command is not None else []),
+        *(Service(f"--alert-url {number}", url) for number, url in enumerate(urls, 1)),
+    ]
+
+
+class Webhook(Receiver):
+    def __init__(self, name: str, url: str) -> None:
+        self.name = name
+        try:
+            parts = urlsplit(url)
+            is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            is_valid = False
+        if not is_valid or not re.fullmatch(r"[!-~]+", url):
+            raise HangwatchError(
+                f"{name} is not an http:// or https:// URL",
+                "Percent-encode any special characters. For other services, use --alert-url.",
+            )
+        login, _, place = parts.netloc.rpartition("@")
+        self._url = parts._replace(netloc=place).geturl()
+        self._headers = {"Content-Type": "application/json", "User-Agent": "hangwatch"}
+        if login:
+            pair = unquote(f"{parts.username}:{parts.password or ''}")
+            self._headers["Authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
+
+    def send(self, alert: Alert) -> None:
+        body = json.dumps(alert.brief()).encode()
+        request = urllib.request.Request(self._url, body, self._headers)
+        try:
+            urllib.request.build_opener(_NoRedirects).open(request, timeout=_SILENCE_S).close()
+        except urllib.error.HTTPError as error:
+            error.close()
+            is_final = error.code < 500 and error.code not in _TRY_LATER
+            raise Undelivered(f"it answered HTTP {error.code}", is_final=is_final) from None
+        except urllib.error.URLError as error:
+            raise Undelivered(_reason(error.reason)) from None
+        except (OSError, http.client.HTTPException) as error:
+            raise Undelivered(_reason(error)) from None
+
+
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    """One would turn the POST into a GET, and hand the password to another host."""
+
+    def redirect_request(self, *_: object, **__: object) -> None:
+        return None
+
+
+def _reason(error: object) -> str:
+    if isinstance(error, ssl.SSLError):
+        return f"TLS failed ({error.reason})"
+    if isinstance(error, TimeoutError):
+        return f"no answer in {_SILENCE_S:g} s"
+    return getattr(error, "strerror", None) or "its answer was not HTTP"
+
+
+class Command(Receiver):
+    name = "--alert-command"
+
+    def __init__(self, line: str) -> None:
+        try:
+            self._words = shlex.split(line)
+        except ValueError as error:
+            raise HangwatchError(f"cannot read {self.name}: {str(error).lower()}") from None
+        if not self._words or not shutil.which(self._words[0]):
+            raise HangwatchError(
+                f"{self.name} does not start with a program that can be run",
+                "It is run without a shell, with a JSON file as its last argument.",
+            )
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def send(self, alert: Alert) -> None:
+        try:
+            with tempfile.NamedTemporaryFile("w", prefix="hangwatch-", suffix=".json") as file:
+                file.write(json.dumps(alert.whole()) + "\n")
+                file.flush()
+                code = self._run(file.name)
+        except OSError as error:
+            raise Undelivered(error.strerror or "it could not be run") from None
+        if code:
+            raise Undelivered(f"its exit code was {code}")
+
+    def _run(self, path: str) -> int:
+        self._process = subprocess.Popen(
+            [*self._words, path],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            env=USER_ENVIRONMENT,
+            start_new_session=True,
+        )
+        try:
+            return self._process.wait(_COMMAND_S)
+        except subprocess.TimeoutExpired:
+            self.abandon()
+            self._process.wait()
+            raise Undelivered(f"it was ended after {_COMMAND_S:g} s") from None
+
+    def abandon(self) -> None:
+        if self._process and self._process.returncode is None:
+            with contextlib.suppress(OSError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+
+
+class Service(Receiver):
+    """Slack, mail and whatever else apprise knows."""
+
+    def __init__(self, name: str, url: str) -> None:
+        try:
+            import apprise
+        except ImportError:
+            raise HangwatchError(
+                "--alert-url needs apprise", "Install it: pip install 'hangwatch[alerts]'"
+            ) from None
+        for library in ("apprise", "urllib3"):  # They quote URLs in their warnings.
+            logging.getLogger(library).setLevel(logging.CRITICAL + 1)
+        self.name = name
+        self._apprise = apprise.Apprise(asset=apprise.AppriseAsset(app_id="hangwatch"))
+        if not self._apprise.add([url]):
+            raise HangwatchError(
+                f"apprise does not understand {name}",
+                "`apprise --details` lists the form of each service's URL.",
+            )
+
+    def send(self, alert: Alert) -> None:
+        from apprise import NotifyFormat, NotifyType
+
+        if alert.event == "opened":
+            tone = NotifyType.WARNING if alert.incident["kind"] == "memory" else NotifyType.FAILURE
+        else:
+            has_recovered = alert.incident["resolution"] == "recovered"
+            tone = NotifyType.SUCCESS if has_recovered else NotifyType.INFO
+        if not self._apprise.notify(alert.body, alert.title, tone, NotifyFormat.TEXT):
+            raise Undelivered("apprise could not send it; `apprise -vv -b test URL` tells why")

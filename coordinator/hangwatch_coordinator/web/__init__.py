@@ -1,0 +1,1 @@
+"""The HTTP face of the coordinator: pages, metrics and a health check."""
