@@ -56,6 +56,11 @@ class Counters:
                     counter.value, counter.changed_at, changed = value, at, True
         return changed
 
+    def backdate(self, ran_at: float) -> None:
+        """A change is seen late, but cannot have happened after the thread last ran."""
+        for counter in self._current.values():
+            counter.changed_at = min(counter.changed_at, ran_at)
+
     def fill(self, process: pb.Process) -> None:
         """An integer that never changed may be a secret, so only its name can earn it a place."""
         chosen: list[tuple[bool, bool, int, str, str, _Counter]] = []

@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 from hangwatch_agent.part import Part
+from hangwatch_proto import watch_pb2 as pb
 from hangwatch_proto.state import make_private_dir, write_private
 
 log = logging.getLogger(__name__)
@@ -21,7 +22,8 @@ def save_stacks(part: Part, state_dir: Path, why: str) -> None:
         lines.append(f"Process {rank.pid}: {_one_line(part.name)} --rank {number}")
         if rank.death:
             ending, oom = rank.death.ending, rank.death.oom
-            lines.append(f"Exit code: {ending.code}. {_one_line(oom.proof)}")
+            verdict = pb.Exit.OomVerdict.Name(oom.verdict).lower()
+            lines.append(f"Exit code: {ending.code}. OOM kill: {verdict}. {_one_line(oom.proof)}")
         state = "active" if rank.process.stat.state == "R" else "idle"
         lines.append(f'Thread {rank.pid} ({state}): "MainThread"')
         lines += [_one_line(f"    {f.function} ({f.file}:{f.line})") for f in main.stack or ()]

@@ -134,7 +134,7 @@ class Node:
         if len(self.parts) >= limits.PARTS_PER_AGENT:
             return None
         self.parts.append(Part(role, self._tools, next(self._serials)))
-        log.info("watching %s, of %d ranks in all", self.parts[-1].name, role.world_size)
+        log.info("watching %s (world size %d)", self.parts[-1].name, role.world_size)
         return self.parts[-1]
 
 

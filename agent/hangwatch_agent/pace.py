@@ -3,6 +3,8 @@
 from collections import deque
 
 _RECENT_S = 300.0
+_STEADY_S = 4.5
+"""After so long without one, earlier quiet spells were start-up and not the job's rhythm."""
 _MAX_PATIENCE_S = 10.0
 _EAGER_S = 8.0
 _WATCHFUL_S = 60.0
@@ -25,6 +27,8 @@ class Pace:
         if lively or not quiet:
             if self._quiet_s:
                 self._quiet_spells.append((now, self._quiet_s))
+            elif self._quiet_spells and now - self._quiet_spells[-1][0] > _STEADY_S:
+                self._quiet_spells.clear()
             self._restless_at = now
         self._quiet_s = now - self._restless_at
 

@@ -64,6 +64,8 @@ class ProcessWatch:
             if tid not in self.threads:
                 self.threads[tid] = ThreadWatch(tid, at)
             self.threads[tid].observe(thread, at)
+        if not self.main.ran_since_sample:
+            self.counters.backdate(self.main.ran_at)
         elapsed = at - (last.at if last else self.started_at)
         if reading.stat.cpu_s - (last.stat.cpu_s if last else 0) >= BUSY_SHARE * max(elapsed, 0.5):
             self.busy_at = at

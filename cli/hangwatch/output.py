@@ -18,7 +18,7 @@ STYLES: dict[Style, dict[str, Any]] = {
     "strong": {"bold": True},
     "faint": {"dim": True},
 }
-_ASCII = str.maketrans("├└│─…◀→▁▂▃▄▅▆▇█", "|`|-~<>_.-:=+*#")
+_ASCII = str.maketrans("┌├└│─…◀→▁▂▃▄▅▆▇█", ",|`|-~<>_.-:=+*#")
 
 
 def print_json(document: Document) -> None:

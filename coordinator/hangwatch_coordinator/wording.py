@@ -43,7 +43,9 @@ def listing(items: Sequence[str], most: int = 3) -> str:
 
 
 def sentence(text: str) -> str:
-    return text[:1].upper() + text[1:] + ("" if text.endswith((".", "?", "!")) else ".")
+    starts_with_a_name = "_" in text.partition(" ")[0]
+    first = text[:1] if starts_with_a_name else text[:1].upper()
+    return first + text[1:] + ("" if text.endswith((".", "?", "!")) else ".")
 
 
 def duration(seconds: float) -> str:

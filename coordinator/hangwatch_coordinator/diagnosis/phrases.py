@@ -13,9 +13,10 @@ def who(ranks: Sequence[Rank]) -> str:
     """`rank 5 (gpu-02, pid 41207)`, or `ranks 4-7 (gpu-02)`."""
     named = ranks_phrase([rank.rank for rank in ranks])
     if len(ranks) == 1:
-        return f"{named} ({ranks[0].node}, pid {ranks[0].process.pid})"
+        node, pid = ranks[0].node, ranks[0].process.pid
+        return f"{named} ({node}, pid {pid})" if node else f"{named} (pid {pid})"
     nodes = {rank.node for rank in ranks}
-    return f"{named} on {nodes.pop()}" if len(nodes) == 1 else named
+    return f"{named} on {nodes.pop()}" if len(nodes) == 1 and all(nodes) else named
 
 
 def who_of(assessments: Sequence[Assessment]) -> str:

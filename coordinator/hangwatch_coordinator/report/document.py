@@ -59,7 +59,7 @@ def _culprit(culprit: Culprit) -> Document:
     frame = culprit.frame
     return {
         "rank": culprit.rank.rank,
-        "node": culprit.rank.node,
+        "node": culprit.rank.node or None,
         "pid": culprit.pid,
         "file": frame.file if frame else None,
         "line": frame.line if frame else None,

@@ -51,18 +51,26 @@ class _Painter:
     is_roomy: bool = True
 
     def forest(self, roots: Sequence[Branch]) -> Iterator[Line]:
-        for root in roots:
-            yield from self._branch(root, "", "", is_root=True)
+        if len(roots) == 1:
+            yield from self._branch(roots[0], "", "")
+        else:
+            yield from self._fan_out(roots, "", top="┌─ ")
 
-    def _branch(
-        self, branch: Branch, first: str, rest: str, *, is_root: bool = False
-    ) -> Iterator[Line]:
+    def _fan_out(self, branches: Sequence[Branch], indent: str, top: str = "├─ ") -> Iterator[Line]:
+        for number, branch in enumerate(branches):
+            is_last = number == len(branches) - 1
+            joint, bar = ("└─ ", "   ") if is_last else ("├─ " if number else top, "│  ")
+            yield from self._branch(branch, indent + joint, indent + bar)
+
+    def _branch(self, branch: Branch, first: str, rest: str) -> Iterator[Line]:
         is_leaf = not branch.branches
-        lines = list(self._frames(branch.frames, branch.members, parts_here=not is_root))
+        lines = list(self._frames(branch.frames, branch.members, parts_here=bool(first)))
         if not lines:
             reason = branch.members[0].group["stack_error"] or "none was taken"
             has_stack = bool(branch.members[0].stack.frames)
-            text = "(there)" if has_stack else f"(no stack: {reason.partition('. ')[0]})"
+            text = (
+                "(at that same place)" if has_stack else f"(no stack: {reason.partition('. ')[0]})"
+            )
             lines = [[span(text, "faint")]]
         if is_leaf:
             lines += self._beyond(branch.members[0].group)
@@ -76,10 +84,7 @@ class _Painter:
             line = [span(rest if number else first, "faint"), *line]
             gap = span(" " * max(2, _LABEL_COLUMN - length(line)))
             yield line if number else [*line, gap, *label]
-        for below in branch.branches:
-            is_last = below is branch.branches[-1]
-            joint, bar = ("└─ ", "   ") if is_last else ("├─ ", "│  ")
-            yield from self._branch(below, rest + joint, rest + bar)
+        yield from self._fan_out(branch.branches, rest)
 
     def _beyond(self, group: Document) -> Iterator[Line]:
         yield [span(f"[{facts(group)}]", "warning" if group["is_culprit"] else "faint")]
@@ -95,31 +100,29 @@ class _Painter:
         self, frames: Sequence[Frame], members: Sequence[Member], *, parts_here: bool
     ) -> Iterator[Line]:
         blamed = any(member.group["is_culprit"] for member in members)
-        innermost = {id(member.stack.user_frame) for member in members}
-        own = [frame for frame in frames if not frame.origin.package or id(frame) in innermost]
-        quoted = {id(frame) for frame in own if id(frame) in innermost}
-        if parts_here and (blamed or self.is_roomy):
-            quoted.update(id(frame) for frame in own[:1])
-        kept = quoted | {id(frame) for frame in own[-(_OWN_FRAMES + self.is_roomy) :]}
-        kept.update(id(_call_frame(member.stack)) for member in members)
-        if parts_here and not own:
-            kept.update(id(frame) for frame in frames[:1])
-        shown = [self.full or id(frame) in kept for frame in frames]
+        innermost = {member.stack.user_frame for member in members}
+        own = [frame for frame in frames if not frame.origin.package or frame in innermost]
+        quoted = innermost | set(own[: parts_here and (blamed or self.is_roomy)])
+        kept = quoted | set(own[-(_OWN_FRAMES + self.is_roomy) :])
+        if len(members) == 1:
+            kept.add(_call_frame(members[0].stack))
+        # In a recursion, only the last of the equal frames is of interest.
+        last = {frame: index for index, frame in enumerate(frames)}
+        shown = [self.full or (f in kept and last[f] == index) for index, f in enumerate(frames)]
         for item in fold(frames, shown):
             if isinstance(item, Fold):
-                if len(item.frames) > 1 or not item.frames[0].origin.package:
+                if len(item.frames) > 1 or not item.frames[0].origin.package or len(frames) == 1:
                     yield [span(item.label, "faint")]
                 continue
-            is_own = any(item is frame for frame in own)
-            yield [span(item.function, "strong" if is_own else ""), span(f"  {item.place}")]
-            if id(item) in quoted or (self.full and is_own):
+            yield [span(item.function, "strong" if item in own else ""), span(f"  {item.place}")]
+            if item in quoted or (self.full and item in own):
                 yield from _source(item, blamed=blamed, headers=self.full or blamed)
 
 
 def _call_frame(stack: Stack) -> Frame | None:
     """The library frame that names what it is doing."""
     library, call = stack.library_frames, read(stack).call if stack.frames else ""
-    return next((f for f in reversed(library) if f.function == call), next(iter(library), None))
+    return next((f for f in library if f.function == call), next(iter(library), None))
 
 
 def _source(frame: Frame, *, blamed: bool, headers: bool) -> Iterator[Line]:

@@ -1,0 +1,161 @@
+"""What died first and why, and memory on its way to a limit."""
+
+import pytest
+
+from hangwatch_coordinator.evidence import Exit, Failure, Holder
+from support.evidence import (
+    BACKWARD,
+    GIB,
+    MIB,
+    NOW,
+    PLAIN,
+    alarm,
+    exited,
+    job,
+    judge,
+    memory_history,
+    own,
+    rank,
+    stack,
+)
+
+
+def oom_killed(ago_s=2, **fields):
+    return exited(-9, ago_s, **{"oom": "certain", "oom_proof": "oom_kill rose"} | fields)
+
+
+def leaking(seconds, bytes_per_s=36 * MIB, *, in_workers=False, **fields):
+    def holdings(t):
+        grown = (GIB, bytes_per_s * t) if in_workers else (GIB + bytes_per_s * t, 0)
+        return [grown, (GIB, 0)]
+
+    return memory_history(holdings, seconds, **fields)
+
+
+def growth(fields):
+    return judge(job(rank(PLAIN, 0, step=1), rank(PLAIN, 0, step=1), **fields)).growth
+
+
+def test_the_first_failure_is_told_from_those_it_caused():
+    evidence = job(exited(1, 4), exited(-11, 5), exited(-15, 3))
+    assert alarm(evidence) == ("death", "signal", [1])
+    assert "Ranks 0,2 failed or were stopped afterwards." in judge(evidence).finding.observed
+
+
+def test_a_slow_exit_does_not_shift_the_blame_to_a_peer_that_lost_its_connection():
+    cause = Failure("KeyError: 'label'", NOW - 6, stack(own(17, "batch['label']")))
+    effect = Failure("RuntimeError: Connection closed by peer", NOW - 6.5)
+    finding = judge(job(exited(1, 5, failure=effect), exited(1, 2, failure=cause))).finding
+    assert [(c.rank.rank, c.frame.line) for c in finding.culprits] == [(1, 17)]
+
+
+def test_other_nodes_get_a_moment_to_tell_of_an_earlier_failure():
+    assert alarm(job(exited(1, 0.3), rank(BACKWARD, 0))) is None
+    assert alarm(job(exited(1, 1.5), rank(BACKWARD, 0))) == ("death", "exit", [0])
+
+
+@pytest.mark.parametrize(
+    "evidence",
+    [
+        job(exited(0, 3), exited(0, 2)),
+        job(exited(None, 3), exited(None, 2)),
+        job(exited(-15, 3, alone=False), exited(-15, 3, alone=False)),
+        job(exited(-2, 3), exited(1, 2)),
+        job(exited(1, 3), exited(-9, 2), interrupted=True),
+        job(exited(1, 3, failure=Failure("KeyboardInterrupt", NOW - 3)), exited(1, 2)),
+        job(exited(0, 60), rank(PLAIN, 0, main={"busy": True})),
+    ],
+    ids=["finish", "old kernel", "scancel", "SIGINT", "run saw it", "Ctrl-C", "one works on"],
+)
+def test_a_finish_or_a_cancel_is_no_incident(evidence):
+    assert alarm(evidence) is None
+
+
+def test_an_unknown_status_is_reported_as_that_once_others_fail():
+    finding = judge(job(exited(None, 5, oom_proof="oom_kill did not rise"), exited(-15, 4))).finding
+    assert (finding.cause, finding.confidence, finding.culprits[0].rank.rank) == (
+        "exit",
+        "likely",
+        0,
+    )
+    assert "does not tell its exit status" in finding.summary
+    assert "Not an OOM kill: oom_kill did not rise." in finding.observed
+
+
+def test_a_sigkill_is_called_an_oom_kill_only_with_proof():
+    assert alarm(job(exited(-9, 2), exited(1, 1.5))) == ("death", "signal", [0])
+    assert alarm(job(exited(-9, 2, oom="unreadable"), exited(1, 1.5)))[1] == "signal"
+    assert alarm(job(oom_killed(), exited(1, 1.5))) == ("death", "oom_kill", [0])
+
+
+def test_the_culprit_took_the_memory_and_the_summary_names_the_victim():
+    history = leaking(100, limit_bytes=6 * GIB, end=NOW - 2)
+    finding = judge(job(exited(-15, 1), oom_killed(), **history)).finding
+    assert finding.culprits[0].rank.rank == 0
+    assert "killed rank 1" in finding.summary and "6 GiB Slurm job limit" in finding.summary
+    assert "loss.item()" in finding.next[0]
+
+
+def test_growth_in_workers_has_its_own_fix():
+    worker = Exit(77, NOW - 2, -9, "pt_data_worker", oom="certain")
+    history = leaking(100, in_workers=True, limit_bytes=6 * GIB, end=NOW - 2)
+    finding = judge(job(exited(1, 1, child_exits=(worker,)), exited(-15, 0.5), **history)).finding
+    assert "killed DataLoader worker 77 of rank 0" in finding.summary
+    assert "cache" in finding.next[0]
+
+
+def test_a_spike_names_the_line_that_was_running():
+    history = memory_history(
+        lambda t: [(GIB + max(0, t - 96) * GIB, 0), (GIB, 0)], 100, limit_bytes=6 * GIB, end=NOW - 2
+    )
+    loading = stack(own(71, "teacher = torch.load(path)"))
+    finding = judge(job(oom_killed(where=loading), exited(-15, 1), **history)).finding
+    assert finding.summary.endswith("It was running train.py:71.")
+    assert "mmap=True" in finding.next[0]
+
+
+def test_another_process_may_have_held_the_memory():
+    history = leaking(100, 0, limit_bytes=8 * GIB, others=(Holder(55, "indexer", 6 * GIB),))
+    finding = judge(job(oom_killed(), exited(-15, 1), **history)).finding
+    assert "indexer (pid 55), which is not a rank or a worker, holds 6 GiB." in finding.observed
+    assert finding.likely[0].startswith("Another process took the memory")
+
+
+@pytest.mark.parametrize(("limit_gib", "expected"), [(5.6, ("death", "oom_kill", [0])), (64, None)])
+def test_a_container_that_falls_silent_at_its_limit_is_an_inferred_kill(limit_gib, expected):
+    history = leaking(100, limit_bytes=int(limit_gib * GIB), scope="container", end=NOW - 8)
+    ranks = [rank(PLAIN, silent=True) for _ in range(2)]
+    evidence = job(*ranks, silent=True, heard_at=NOW - 8, **history)
+    assert alarm(evidence) == expected
+    assert not expected or "inferred" in judge(evidence).finding.summary
+
+
+@pytest.mark.parametrize("total_s", [60, 400, 1700])
+def test_the_forecast_made_halfway_is_within_a_fifth(total_s):
+    rate = 62 * GIB / total_s
+    history = memory_history(lambda t: [(GIB + rate * (t + t % 3 / 2), 0), (GIB, 0)], total_s // 2)
+    assert growth(history).seconds_left == pytest.approx(total_s / 2, rel=0.2)
+
+
+def test_a_warning_gives_rate_limit_time_and_step():
+    assert growth(leaking(1000)).summary == (
+        "Rank 0 (gpu-01, pid 1000) grows 18 MiB a step; the 64 GiB Slurm job limit will be "
+        "reached in about 13 minutes, near step 3,530."
+    )
+
+
+@pytest.mark.parametrize(
+    "history",
+    [
+        leaking(1000, MIB),
+        leaking(1000, training=False),
+        leaking(30, 100 * MIB),
+        memory_history(lambda t: [(min(t, 500) * 100 * MIB, 0), (GIB, 0)], 700),
+        memory_history(lambda t: [(GIB + t % 300 * 200 * MIB, 0), (GIB, 0)], 850),
+        memory_history(lambda t: [(60 * GIB * (1 - 0.99**t), 0), (GIB, 0)], 300),
+        memory_history(lambda t: [(GIB + 50 * GIB * (t > 290), 0), (GIB, 0)], 300),
+    ],
+    ids=["far away", "loading", "brief ramp", "plateau", "saw-tooth", "filling cache", "one jump"],
+)
+def test_memory_that_is_not_on_its_way_to_a_kill_raises_no_warning(history):
+    assert growth(history) is None

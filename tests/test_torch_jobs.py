@@ -1,0 +1,94 @@
+"""Real torchrun jobs on gloo, through real py-spy and gRPC."""
+
+import json
+
+from support.cluster import SECRET, free_port, marked, torchrun, verdict, wait_for
+
+
+def stored_bytes(cluster):
+    return b"".join(p.read_bytes() for p in cluster.state_dir.rglob("*") if p.is_file())
+
+
+def test_a_deadlock_across_two_nodes_is_blamed_on_its_rank_and_line(cluster):
+    cluster.coordinator()
+    port = f"--master-port={free_port()}"
+    for node in range(2):
+        command = torchrun("barrier", "--nnodes=2", f"--node-rank={node}", port, ranks=2)
+        cluster.agent(cluster.start(*command).pid, "--node", f"gpu-{node}")
+    incident = cluster.incident()
+    assert verdict(incident) == ("deadlock", "divergent_call", [1])
+    (culprit,) = incident["culprits"]
+    assert (culprit["node"], [culprit["line"]]) == ("gpu-0", marked("ddp.py", "barrier"))
+    assert [(g["ranks"], g["steps"]) for g in incident["groups"]] == [
+        ([1], [40, 40]),
+        ([0, 2, 3], [40, 40]),
+    ]
+
+    status = cluster.run("hangwatch", "status")
+    assert status.returncode == 3
+    assert status.stdout.startswith("DEADLOCKED")
+    (dump,) = json.loads(cluster.run("hangwatch", "dump", "ddp.py", "--json").stdout)["jobs"]
+    assert [group["ranks"] for group in dump["groups"]] == [[1], [0, 2, 3]]
+    report = cluster.run("hangwatch", "incidents", incident["id"]).stdout
+    assert f"> {culprit['line']}" in report and "dist.barrier()" in report
+    folder = cluster.state_dir / "incidents" / incident["id"]
+    replayed = json.loads(cluster.run("hangwatch", "analyze", folder, "--json").stdout)
+    assert verdict(replayed["incidents"][0]) == verdict(incident)
+    assert SECRET.encode() not in stored_bytes(cluster)
+
+
+def test_a_rank_that_works_alone_is_named_by_status_and_raises_no_alarm(cluster):
+    job = cluster.start("hangwatch", "run", "--stall-after=4", "--", *torchrun("evaluate"))
+    paused = wait_for(
+        lambda: [
+            j
+            for j in cluster.jobs()
+            if "working" in (j["summary"] or "") and j["ranks"][0]["step"] == 40
+        ],
+        90,
+    )[0]
+    assert (paused["state"], paused["waited_for"]) == ("waiting", [1])
+    assert [rank["activity"] for rank in paused["ranks"]] == ["waiting", "working", "waiting"]
+    assert job.wait(60) == 0
+    assert cluster.incidents() == []
+    assert "hangwatch" not in job.log
+
+
+def test_a_stuck_dataloader_worker_is_followed_to_its_line(cluster):
+    cluster.start("hangwatch", "run", "--stall-after=8", "--", *torchrun("worker", ranks=2))
+    incident = cluster.incident()
+    assert verdict(incident) == ("stall", "dataloader", [1])
+    assert [incident["culprits"][0]["line"]] == marked("ddp.py", "worker")
+    assert incident["culprits"][0]["pid"] != cluster.jobs()[0]["ranks"][1]["pid"]
+
+
+def test_the_probe_finds_a_mismatch_on_one_line(cluster):
+    job = cluster.start("hangwatch", "run", "--", *torchrun("group"))
+    incident = cluster.incident()
+    assert verdict(incident) == ("deadlock", "mismatched_call", [1])
+    assert "ranks 0,2 called all_reduce of 2 floats" in " ".join(incident["observed"])
+    job.terminate()
+    job.wait(60)
+    assert cluster.incident(closed=True)["resolution"] == "ended"
+    assert job.log.count("DEADLOCK") == 1
+
+
+def test_the_first_exception_is_reported_without_its_secret(cluster):
+    job = cluster.start("hangwatch", "run", "--", *torchrun("raise"))
+    assert job.wait(90) == 1
+    (incident,) = cluster.incidents()
+    assert verdict(incident) == ("death", "exit", [1])
+    assert [incident["culprits"][0]["line"]] == marked("ddp.py", "raise")
+    assert "RuntimeError: cannot log in with ***" in incident["summary"]
+    assert SECRET.encode() not in stored_bytes(cluster)
+
+
+def test_kill_on_lets_torchrun_restart_a_deadlocked_job(cluster):
+    recovery = ["--kill-on", "deadlock", "--kill-after", "5"]
+    job = cluster.start(
+        "hangwatch", "run", *recovery, "--", *torchrun("barrier", "--max-restarts=1")
+    )
+    assert job.wait(120) == 0
+    (incident,) = cluster.incidents()
+    assert verdict(incident) == ("deadlock", "divergent_call", [1])
+    assert (incident["resolution"], incident["attempt"]) == ("killed", 0)
