@@ -10,7 +10,6 @@ import subprocess
 import sys
 import sysconfig
 import time
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +19,16 @@ from hangwatch_proto import limits
 _TIMEOUT_S = 10.0
 _MAX_OUTPUT_BYTES = 32 << 20
 _OUTERMOST_KEPT = 32
+
+# The py-spy that was installed with us, even if the environment is not activated. It is looked up
+# on import because sysconfig is not thread-safe before Python 3.12.
+_FOLDERS = (
+    sysconfig.get_path("scripts"),
+    str(Path(sys.executable).parent),
+    sysconfig.get_path("scripts", "posix_user"),
+    *os.get_exec_path(),
+)
+_INSTALLED = shutil.which("py-spy", path=":".join(filter(os.path.isabs, _FOLDERS)))
 
 
 class StackError(Exception):
@@ -48,19 +57,7 @@ class RawThread(NamedTuple):
 
 
 def executable() -> str | None:
-    return os.environ.get("HANGWATCH_PY_SPY") or _installed()
-
-
-@cache
-def _installed() -> str | None:
-    """The py-spy that was installed with us, even if the environment is not activated."""
-    folders = [
-        sysconfig.get_path("scripts"),
-        str(Path(sys.executable).parent),
-        sysconfig.get_path("scripts", "posix_user"),
-        *os.get_exec_path(),
-    ]
-    return shutil.which("py-spy", path=":".join(filter(os.path.isabs, folders)))
+    return os.environ.get("HANGWATCH_PY_SPY") or _INSTALLED
 
 
 def dump(pid: int, *, native: bool = False, timeout_s: float = _TIMEOUT_S) -> list[RawThread]:
