@@ -52,6 +52,7 @@ class Observer:
                 yield
             finally:
                 agent.terminate()
+        assert "Traceback" not in Path(log.name).read_text()
 
     def jobs(self, pids: Collection[int]) -> list[Document]:
         """Those with a rank among `pids`: the machine may run others."""

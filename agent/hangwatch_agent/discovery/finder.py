@@ -35,15 +35,19 @@ class Finder:
     def refresh(self, now: float) -> None:
         self.table.refresh(now)
         entries = [entry for entry in self.table.entries.values() if entry.in_scope]
-        for entry in entries:
-            if entry.is_due(now) and not self._is_settled(entry):
-                self._look(entry, now)
-                if time.monotonic() > now + _LOOKING_S:
-                    break
+        due = [entry for entry in entries if entry.is_due(now) and not self._is_settled(entry)]
+        for entry in sorted(due, key=lambda entry: entry.looked_at):
+            self._look(entry, now)
+            if time.monotonic() > now + _LOOKING_S:
+                break
         self.closed_to_us = sum(
             e.info is None and e.stat.name.startswith("python") for e in entries
         )
+        self._mark_orphans()
         found = find_roles(entries, self._probed, scoped=self._scoped)
+        for role in found.values():
+            for ancestor in filter(is_candidate, role.entry.ancestors()):
+                ancestor.is_bystander |= role.basis > Basis.ALONE and wraps(ancestor, role)
         self.roles = {
             pid: role
             for pid, role in self.roles.items()
@@ -53,12 +57,17 @@ class Finder:
             if self._improves(role):
                 self.roles[pid] = role
 
+    def _mark_orphans(self) -> None:
+        for pid, role in self.roles.items():
+            if self.table.entries.get(pid) is not role.entry:
+                for orphan in role.entry.descendants():
+                    orphan.is_bystander |= orphan.pid not in self.roles
+
     def _improves(self, role: Role) -> bool:
         """Evidence fades as a job ends. A rank keeps its number unless we learn more."""
         known = self.roles.get(role.entry.pid)
         if known is None:
-            # Once its peers are gone, a spawner must not turn into a job of its own.
-            return role.basis > Basis.ALONE or not (self.roles or role.entry.has_led_ranks)
+            return role.basis > Basis.ALONE or not self.roles
         return (role.basis, role.world_size, role.rank) > (
             known.basis,
             known.world_size,
@@ -72,7 +81,6 @@ class Finder:
             return True
         for other in found.values():
             if role.entry in other.entry.ancestors() and wraps(role.entry, other):
-                role.entry.has_led_ranks = True
                 return True
             twin = (other.launcher, other.rank) == (role.launcher, role.rank)
             if twin and other.basis >= Basis.VARIABLES and not role.entry.stat.is_dying:
@@ -98,6 +106,8 @@ class Finder:
             return
         if facts and facts.has_backend and not info(entry).has_backend:
             entry.glimpses = min(entry.glimpses, _MAX_GLIMPSES - 2)
+        if facts and facts.arguments != info(entry).arguments and entry.info:
+            entry.is_bystander = False  # It has become another program.
         entry.stat, entry.info = stat, facts or entry.info
         if self._needs_glimpse(entry):
             self._glimpse(entry)
@@ -124,9 +134,12 @@ class Finder:
         return facts.has_torch and facts.is_multiprocessing_child and not indexed
 
     def _glimpse(self, entry: Entry) -> None:
-        entry.glimpses += 1
         with contextlib.suppress(OSError, StackError):
             entry.glimpse = self._readers.read(("glimpse", entry.pid), partial(glimpse, entry.pid))
+            # On a network file system, the imports before the rank's function take minutes.
+            if entry.glimpse.is_importing and entry.pid not in self.roles:
+                return
+        entry.glimpses += 1
 
 
 def _inspect(entry: Entry) -> tuple[procfs.Stat, Inspection | None]:

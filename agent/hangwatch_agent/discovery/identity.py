@@ -28,7 +28,9 @@ def digest(*values: object) -> str:
 
 
 def identity(uid: int, environment: Mapping[str, str]) -> str:
-    return digest(uid, scheduler_id(environment), number(environment, "MASTER_PORT"))
+    # torchrun's nodes meet under the run id, and jobs with different ones may share a master.
+    run_id = environment.get("TORCHELASTIC_RUN_ID", "none")
+    return digest(uid, scheduler_id(environment), number(environment, "MASTER_PORT"), run_id)
 
 
 def master_names(
@@ -46,7 +48,7 @@ def master_names(
     names -= loopback
     if not spans_nodes:
         return [here]
-    if loopback and number(environment, "GROUP_RANK") in (0, None):
+    if loopback and _is_first_node(environment) and network == _own_network():
         # The first node is often told "localhost", while the others are told its real name.
         names.add(socket.gethostname().lower())
         names |= {
@@ -56,6 +58,15 @@ def master_names(
             if address.family == socket.AF_INET and not address.address.startswith("127.")
         }
     return sorted({digest(name) for name in names} | ({here} if loopback else set()))[:64]
+
+
+def _is_first_node(environment: Mapping[str, str]) -> bool:
+    names = ("GROUP_RANK", "NODE_RANK", "CROSS_RANK", "SLURM_NODEID", "RANK")
+    return any(number(environment, name) == 0 for name in names)
+
+
+def _own_network() -> int:
+    return Path("/proc/self/ns/net").stat().st_ino
 
 
 def _resolve(host: str) -> set[str]:

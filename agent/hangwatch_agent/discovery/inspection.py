@@ -18,8 +18,10 @@ _LAUNCHERS = {
     "hangwatch-coordinator",
 }  # fmt: skip
 _HELPERS = re.compile(
-    r"compile_worker|resource_tracker|semaphore_tracker|^wandb|tensorboard$|^jupyter|^ipykernel"
-    r"|hangwatch_agent/gpu/nvml"
+    r"/compile_worker/__main__\.py$|/hangwatch_agent/gpu/nvml\.py$"
+    r"|^multiprocessing\.(?:resource|semaphore)_tracker$"
+    r"|^(?:wandb|tensorboard|ipykernel|ipykernel_launcher|jupyter|jupyterlab)(?:\.(?!py$)\w+)*$"
+    r"|(?:^|/)(?:wandb|tensorboard|jupyter(?:-[a-z]+)?|pip[\d.]*|conda)$"
 )
 
 
@@ -49,6 +51,7 @@ class Glimpse:
     spawn_count: int | None = None
     rank: int | None = None
     world_size: int | None = None
+    is_importing: bool = False
 
 
 def inspect(pid: int, stat: procfs.Stat, earlier: Inspection | None) -> Inspection:
@@ -109,6 +112,7 @@ def glimpse(pid: int) -> Glimpse:
     threads = pyspy.dump(pid)
     for frame in (frame for thread in threads for frame in thread.frames):
         integers = frame.integers
+        found.is_importing |= frame.file.startswith("<frozen importlib")
         if frame.file.endswith("torch/multiprocessing/spawn.py"):
             if frame.function == "_wrap" and found.spawn_index is None:
                 found.spawn_index = integers.get("i")

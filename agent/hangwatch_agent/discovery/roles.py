@@ -7,7 +7,7 @@ from enum import IntEnum
 
 from hangwatch_agent.discovery.inspection import Glimpse, Inspection
 from hangwatch_agent.discovery.table import Entry
-from hangwatch_agent.discovery.variables import number, numbering
+from hangwatch_agent.discovery.variables import Numbering, number, numbering
 from hangwatch_proto import limits
 
 Probed = Callable[[int], tuple[int, int] | None]
@@ -78,11 +78,19 @@ def _launcher(entry: Entry) -> Entry:
     return entry.parent or entry
 
 
+def _takes_its_number(entry: Entry, found: Numbering) -> bool:
+    """Whether the variables are enough, for a process that shows no process group."""
+    facts = info(entry)
+    # A scheduler's only task may be anything, such as a prompt under `srun --pty`.
+    is_task = found.world_size > 1 and (facts.has_torch or facts.has_mpi)
+    return (found.proves_rank or is_task) and not entry.is_bystander
+
+
 def _by_variables(candidates: list[Entry]) -> Iterator[Role]:
     for entry in candidates:
         facts = info(entry)
         found = numbering(facts.environment)
-        if found is None or not (found.proves_rank or facts.has_torch or facts.has_mpi):
+        if found is None or not (facts.has_backend or _takes_its_number(entry, found)):
             continue
         above = [
             ancestor
@@ -114,7 +122,8 @@ def _is_lightning_child(entry: Entry) -> bool:
         and "NODE_RANK" in environment
         and not number(info(entry.parent).environment, "LOCAL_RANK")
         and not any(
-            number(info(sibling).environment, "LOCAL_RANK") == 0 and is_candidate(sibling)
+            number(info(sibling).environment, "LOCAL_RANK") == 0
+            and info(sibling).program == info(entry).program
             for sibling in entry.parent.children.values()
             if not info(sibling).is_multiprocessing_child
         )
@@ -187,7 +196,8 @@ def _alone(candidates: list[Entry]) -> Iterator[Role]:
     """A torch program that the user pointed us to is a job of one rank until it shows otherwise."""
     for entry in candidates:
         below_torch = any(is_candidate(a) and info(a).has_torch for a in entry.ancestors())
-        if info(entry).has_torch and not below_torch and not info(entry).is_multiprocessing_child:
+        is_helping = below_torch or entry.is_bystander or info(entry).is_multiprocessing_child
+        if info(entry).has_torch and not is_helping:
             yield Role(entry, 0, 1, 0, Basis.ALONE, entry, entry)
 
 

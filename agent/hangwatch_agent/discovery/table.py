@@ -26,13 +26,20 @@ class Entry:
     info: Inspection | None = None
     glimpse: Glimpse | None = None
     glimpses: int = 0
-    has_led_ranks: bool = False
+    is_bystander: bool = False
+    """It has wrapped a rank or outlived one, so the variables that it carries are not its own."""
 
     def ancestors(self) -> Iterator["Entry"]:
         entry = self.parent
         while entry is not None:
             yield entry
             entry = entry.parent
+
+    def descendants(self) -> list["Entry"]:
+        found = list(self.children.values())
+        for entry in found:
+            found.extend(entry.children.values())
+        return found
 
     def is_due(self, now: float) -> bool:
         """A young process may yet exec, import torch or make a process group."""
@@ -45,16 +52,25 @@ class ProcessTable:
     def __init__(self, readers: Readers, root_pid: int | None) -> None:
         self.entries: dict[int, Entry] = {}
         self._readers, self._root_pid = readers, root_pid
+        self._inodes: dict[int, int] = {}
 
     def refresh(self, now: float) -> None:
-        pids = {int(name) for name in os.listdir("/proc") if name.isdecimal()}
-        for pid in self.entries.keys() - pids:
+        with os.scandir("/proc") as folders:
+            inodes = {int(each.name): each.inode() for each in folders if each.name.isdecimal()}
+        for pid in self.entries.keys() - inodes.keys():
             self.remove(pid)
         new = []
-        for pid in pids - self.entries.keys():
+        for pid, inode in inodes.items():
+            known = self.entries.get(pid)
+            # A reused pid has a new inode. So has, now and then, a process that is still the same.
+            if known and self._inodes.get(pid) == inode:
+                continue
             with contextlib.suppress(OSError):
                 stat = self._readers.read(("stat", pid), partial(procfs.stat, pid))
-                new.append(Entry(pid, stat, now))
+                if known is None or known.stat.start_ticks != stat.start_ticks:
+                    self.remove(pid)
+                    new.append(Entry(pid, stat, now))
+        self._inodes = inodes
         self.entries.update((entry.pid, entry) for entry in new)
         for entry in new:
             parent = self.entries.get(entry.stat.parent_pid)
@@ -63,7 +79,7 @@ class ProcessTable:
         for entry in new:
             family = [entry, *entry.ancestors()]
             entry.in_scope = not entry.stat.is_kernel_thread and (
-                self._root_pid is None or any(e.pid == self._root_pid for e in family)
+                self._root_pid is None or any(e.in_scope or e.pid == self._root_pid for e in family)
             )
 
     def remove(self, pid: int) -> None:
