@@ -76,9 +76,10 @@ class Agent:
                 if self._is_job_over():
                     over_at = over_at or now
                     if self._may_leave(now - over_at):
-                        self._leave()
-                        return
+                        self._tell_if_no_ranks()
+                        break
                 self._wake.wait(max(0.0, next_round_at - time.monotonic()))
+            self._save_untold_failures()
         finally:
             self._uplink.close()
             self._tools.gpus.close()
@@ -190,8 +191,7 @@ class Agent:
         failed = any(part.has_failure for part in self._node.parts)
         return not self._node.parts or waited_s > (self._linger_s if failed else _PARTING_S)
 
-    def _leave(self) -> None:
-        self._tell_if_no_ranks()
+    def _save_untold_failures(self) -> None:
         for part in self._node.parts:
             if part.has_failure and not part.interrupted and not self._uplink.is_connected:
                 save_stacks(part, self._endpoint.state_dir, "has failed")

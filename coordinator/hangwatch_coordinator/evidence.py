@@ -130,7 +130,7 @@ class Rank:
     process: Process
     observed_at: float
     uid: str = ""
-    children: tuple[Process, ...] = ()
+    children: Sequence[Process] = ()
     gpus: tuple[Gpu, ...] = ()
     collective_at: float = NEVER
     fabric_at: float = NEVER
