@@ -6,7 +6,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,11 +39,11 @@ class Observer:
         return [str(BIN / "hangwatch"), "run", f"--state-dir={self.state_dir}", *options, "--"]
 
     @contextmanager
-    def agent(self, *options: str) -> Iterator[None]:
+    def agent(self, *options: str, prefix: Sequence[str] = ()) -> Iterator[None]:
         """An agent for the whole node, which knows nothing of the job."""
         if yama_scope() and os.geteuid() != 0:
             pytest.skip("Yama lets an agent read no job that it did not launch")
-        command = [BIN / "hangwatch-agent", f"--state-dir={self.state_dir}", *options]
+        command = [*prefix, BIN / "hangwatch-agent", f"--state-dir={self.state_dir}", *options]
         with (
             (self.folder / "agent.log").open("w") as log,
             subprocess.Popen(command, stdout=log, stderr=log) as agent,

@@ -1,0 +1,21 @@
+#!/bin/bash
+# Runs a script under torchrun on every node of the job, watched by hangwatch. Needs no privilege.
+#
+#   sbatch --nodes=4 --gpus-per-node=8 train.sbatch train.py --epochs 3
+#
+# hangwatch and torchrun must be on PATH. The token and the incidents go to the state folder in
+# your home. Where nodes share no home, export HANGWATCH_TOKEN before you submit.
+#
+#SBATCH --job-name=train
+#SBATCH --ntasks-per-node=1
+#SBATCH --exclusive
+set -euo pipefail
+: "${1:?give the training script, and its arguments}"
+
+head=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)
+# Two ports of this job's own, below the range that the kernel hands out.
+port=$((20000 + SLURM_JOB_ID % 5000 * 2))
+
+exec srun hangwatch run --coordinator "$head:$port" --serve -- \
+    torchrun --nnodes "$SLURM_JOB_NUM_NODES" --nproc-per-node "${RANKS_PER_NODE:-gpu}" \
+    --rdzv-backend c10d --rdzv-endpoint "$head:$((port + 1))" --rdzv-id "$SLURM_JOB_ID" "$@"

@@ -1,0 +1,40 @@
+"""Validates manifests. Runs in the `schemas` environment of tests/launchers/setup.sh."""
+
+import sys
+from pathlib import Path
+
+import kubernetes_validate
+import yaml
+from kubeflow.training import models
+
+VERSIONS = ("1.30", "1.37")
+
+
+def check_fields(value, kind):
+    """Kubeflow ships its schema as classes, which list their fields and the types of those."""
+    if kind.startswith("dict"):
+        for member in value.values():
+            check_fields(member, kind.partition(", ")[2][:-1])
+    elif kind == "V1PodTemplateSpec":
+        check({"apiVersion": "v1", "kind": "PodTemplate", "metadata": {}, "template": value})
+    elif kind.startswith("KubeflowOrg"):
+        model = getattr(models, kind)
+        kinds = {name: model.openapi_types[field] for field, name in model.attribute_map.items()}
+        for name, member in value.items():
+            check_fields(member, kinds[name])
+    elif type(value).__name__ != {"V1ObjectMeta": "dict"}.get(kind, kind):
+        raise TypeError(f"{value!r} is no {kind}")
+
+
+def check(resource):
+    if resource["kind"] == "PyTorchJob":
+        check_fields(resource, "KubeflowOrgV1PyTorchJob")
+    else:
+        for version in VERSIONS:
+            kubernetes_validate.validate(resource, version, strict=True)
+
+
+if __name__ == "__main__":
+    for resource in yaml.safe_load_all(Path(sys.argv[1]).read_text()):
+        check(resource)
+        print(resource["kind"])
