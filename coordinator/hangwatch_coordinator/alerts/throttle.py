@@ -63,7 +63,7 @@ class Throttle:
             source.closed = alert
         else:
             return [alert]
-        return self.release(now)
+        return self.release(now) if self._all.allows(now) else []
 
     def revise(self, alert: Alert) -> None:
         """So that an opening that was held back goes out with the latest verdict."""

@@ -39,6 +39,7 @@ def _page(document: Document) -> str:
     shown = shown_groups(groups)
     colours = [colour_of[group["ranks"][0]] for group in shown]
     is_hang = document["kind"] in ("deadlock", "stall")
+    about_memory = document["cause"] in ("growth", "oom_kill")
     return render(
         "incident.html",
         incident=document,
@@ -55,7 +56,8 @@ def _page(document: Document) -> str:
         map=rank_map(document["nodes"], colour_of),
         tree=limbs(shown, colours, culprits_only=not is_hang),
         groups_left_out=len(groups) - len(shown),
-        plots=plots(document, colour_of),
+        plots=plots(document, colour_of, memory_first=about_memory),
+        about_memory=about_memory,
     )
 
 

@@ -31,13 +31,14 @@ class Plot(NamedTuple):
     box: tuple[int, int, int, int] = (_LEFT, _RIGHT, _TOP, _BOTTOM)
 
 
-def plots(document: Document, colour_of: Mapping[int, str]) -> list[Plot]:
-    return [
+def plots(document: Document, colour_of: Mapping[int, str], *, memory_first: bool) -> list[Plot]:
+    found = [
         plot
         for history in document["history"]
         if len(history["seconds"]) > 1
         for plot in _node_plots(history, colour_of, document["paused_s"])
     ]
+    return sorted(found, key=lambda plot: plot.title.startswith("GPU")) if memory_first else found
 
 
 def _node_plots(

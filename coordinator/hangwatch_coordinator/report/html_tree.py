@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from hangwatch_coordinator.diagnosis.frames import read
 from hangwatch_coordinator.report.groups import stack_of
 from hangwatch_coordinator.report.lines import Document
 from hangwatch_coordinator.report.tree import Branch, Fold, build_tree, facts, fold
@@ -29,7 +30,6 @@ class Folded(NamedTuple):
 class Thread(NamedTuple):
     title: str
     rows: list[Row | Folded]
-    is_awaited: bool
 
 
 class Limb(NamedTuple):
@@ -41,7 +41,8 @@ class Limb(NamedTuple):
     """This and the rest are set at a leaf only."""
     facts: str = ""
     stack_error: str = ""
-    threads: Sequence[Thread] = ()
+    awaited: Sequence[Thread] = ()
+    others: Sequence[Thread] = ()
 
 
 def shown_groups(groups: Sequence[Document]) -> list[Document]:
@@ -71,24 +72,24 @@ def limbs(groups: Sequence[Document], colours: Sequence[str], *, culprits_only: 
             colour=colour_of[id(group)],
             facts=facts(group),
             stack_error="" if group["frames"] else group["stack_error"] or "none was taken",
-            threads=[_thread(thread, is_awaited=True) for thread in group["waits_for"]]
-            + [_thread(thread, is_awaited=False) for thread in group["others"]],
+            awaited=[_thread(thread) for thread in group["waits_for"]],
+            others=[_thread(thread) for thread in group["others"]],
         )
 
     return [limb(root, parts_here=False) for root in build_tree(groups)]
 
 
-def _thread(thread: Document, *, is_awaited: bool) -> Thread:
+def _thread(thread: Document) -> Thread:
     stack = stack_of(thread["frames"])
     rows = _rows(stack.frames[::-1], [stack], parts_here=False)
-    return Thread(f"{thread['role']} (pid {thread['pid']})", rows, is_awaited)
+    return Thread(f"{thread['role']} (pid {thread['pid']})", rows)
 
 
 def _rows(frames: Sequence[Frame], stacks: list[Stack], *, parts_here: bool) -> list[Row | Folded]:
     innermost = {id(stack.user_frame) for stack in stacks}
     own = [id(frame) for frame in frames if not frame.origin.package or id(frame) in innermost]
     quoted = innermost.union(own[:1] if parts_here else ())
-    called = {id(frame) for stack in stacks for frame in stack.library_frames[-1:]}
+    called = {id(frame) for stack in stacks for frame in _calls(stack)}
     kept = quoted.union(own[-_OWN_FRAMES:], called, map(id, frames[:1] if parts_here else ()))
 
     def row(frame: Frame) -> Row:
@@ -101,6 +102,13 @@ def _rows(frames: Sequence[Frame], stacks: list[Stack], *, parts_here: bool) -> 
         else row(item)
         for item in fold(frames, [id(frame) in kept for frame in frames])
     ]
+
+
+def _calls(stack: Stack) -> list[Frame]:
+    """The library frame that the user's code called, and the one that names what it does."""
+    library = stack.library_frames
+    call = read(stack).call if library else ""
+    return [*library[-1:], *[frame for frame in library if frame.function == call][-1:]]
 
 
 def _dedented(source: Sequence[tuple[int, str]]) -> list[tuple[int, str]]:
