@@ -1,5 +1,6 @@
 """Finds coordinators and asks them questions."""
 
+import gc
 import json
 from pathlib import Path
 from typing import Literal
@@ -49,7 +50,11 @@ def ask(endpoint: Endpoint, method: Method, subject: str = "", *, native: bool =
             answer = call(query, timeout=_TIMEOUTS_S[method], metadata=endpoint.metadata())
         except grpc.RpcError as error:
             raise endpoint.explain(error) from None
-    document: Document = json.loads(answer.json)
+    gc.disable()  # JSON has no cycles, and collections double the time for a large job.
+    try:
+        document: Document = json.loads(answer.json)
+    finally:
+        gc.enable()
     return document
 
 

@@ -1,5 +1,6 @@
 """The `hangwatch` command. Commands are imported on demand, so that `status` starts fast."""
 
+import gc
 import importlib
 import sys
 
@@ -18,7 +19,11 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
+        # Imports leave no garbage, so collections during them, and of them at exit, are wasted.
+        gc.disable()
         command: click.Command = importlib.import_module(f"hangwatch.commands.{cmd_name}").command
+        gc.freeze()
+        gc.enable()
         return command
 
 

@@ -3,11 +3,12 @@
 It has no clock and no thread of its own. Call it from one thread only.
 """
 
+import contextlib
 import logging
 import os
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from hangwatch_coordinator.adoption import Orphans, age_s
 from hangwatch_coordinator.case import Case
@@ -17,6 +18,7 @@ from hangwatch_coordinator.intake import Intake, SharedStacks
 from hangwatch_coordinator.jobs import LiveJob, Registry, Stream
 from hangwatch_coordinator.publisher import Publisher
 from hangwatch_coordinator.settings import Policy
+from hangwatch_proto import limits
 from hangwatch_proto import watch_pb2 as pb
 
 log = logging.getLogger(__name__)
@@ -24,8 +26,14 @@ log = logging.getLogger(__name__)
 TICK_S = 0.25
 _HEARTBEATS_PER_S = 600
 """In all. With more agents than this, each is asked to report less often."""
-_DIAGNOSIS_SHARE = 0.2
+_DIAGNOSIS_SHARE, _URGENT_SHARE = 0.1, 0.4
+"""Of a core, for one job; and for one whose deadlock or death is about to be confirmed."""
+_REVIEWING_S = 0.1
+"""Processor time in one tick, after which the remaining jobs wait for the next."""
+_RANK_REVIEW_S = 1e-5
+"""A guess, until a job's first review has been timed."""
 _IDLE_REVIEW_S = 1.0
+_OVER_REVIEW_S = 15.0
 _FROZEN_S = 4.0
 _ORPHANS_KEPT_S = 600.0
 
@@ -40,7 +48,8 @@ class Engine:
         self._owner = {"host": socket.gethostname(), "pid": os.getpid()}
         self._unacknowledged: dict[Stream, tuple[int, float]] = {}
         self._heard: set[LiveJob] = set()
-        self._started_at = self._ticked_at = now
+        self._review_s: dict[LiveJob, float] = {}
+        self._started_at = self._ticked_at = self._made_room_at = now
         self._deaf_until = NEVER
         self._last_error = ""
 
@@ -61,6 +70,8 @@ class Engine:
 
     def receive(self, stream: Stream, heartbeat: pb.Heartbeat, now: float) -> None:
         """Raises Refused."""
+        if len(self.cases) > limits.JOBS - limits.PARTS_PER_AGENT:
+            self._make_room(now)
         self._registry.take(stream, heartbeat, now)
         stream.allows_native, stream.allows_kill = heartbeat.allows_native, heartbeat.allows_kill
         stream.answered_dump = max(stream.answered_dump, heartbeat.answers_dump)
@@ -68,7 +79,8 @@ class Engine:
             case = self.cases.get(live.job)
             if case is None:
                 case = Case(live.job, self._policy, self.publisher, self._owner)
-                self.cases[live.job] = case
+                self.cases[live.job], case.due_at = case, now
+                self._review_s[live.job] = _RANK_REVIEW_S * live.job.identity[1]
             live.history.add(live.part, live.ranks, case.look and case.look.diagnosis.step_key)
             live.part.history = live.history.of(live.part)
             self._heard.add(live.job)
@@ -84,36 +96,72 @@ class Engine:
             self._deaf_until = now + 2 + self.interval_s
         started = time.monotonic()
         if now >= self._deaf_until:
-            for case in list(self.cases.values()):
-                is_stale = case.look is None or now - case.look.now >= _IDLE_REVIEW_S
-                if now >= case.due_at and (case.job in self._heard or is_stale):
-                    self._review(case, now)
+            self._review_due(now)
             self._acknowledge()
         if self._orphans and now - self._started_at > _ORPHANS_KEPT_S:
             for document in self._orphans.give_up():
                 self.publisher.publish("closed", closed(document, "ended"))
         self._ticked_at = now + time.monotonic() - started
 
+    @contextlib.contextmanager
+    def contained(self, case: Case) -> Iterator[None]:
+        """One job's odd evidence must not blind us to the others."""
+        try:
+            yield
+        except Exception as error:
+            if repr(error) != self._last_error:
+                self._last_error = repr(error)
+                log.exception("could not diagnose job %s; carrying on", case.job.id)
+
+    def _review_due(self, now: float) -> None:
+        """Those that have waited longest for their cost go first: slow jobs delay no quick one."""
+        due = [case for case in self.cases.values() if self._is_due(case, now)]
+        due.sort(key=lambda case: self._review_s[case.job] / (now - case.due_at + TICK_S))
+        deadline = time.thread_time() + _REVIEWING_S
+        for case in due:
+            self._review(case, now)
+            if time.thread_time() > deadline:
+                return
+
+    def _is_due(self, case: Case, now: float) -> bool:
+        look = case.look
+        if now < case.due_at or look is None or case.job in self._heard:
+            return now >= case.due_at
+        is_over = look.diagnosis.is_over and not case.incidents.open and case.is_settled(NEVER)
+        return now - look.now >= (_OVER_REVIEW_S if is_over else _IDLE_REVIEW_S)
+
     def _review(self, case: Case, now: float) -> None:
         self._heard.discard(case.job)
         if case.has_expired(now):
-            case.incidents.close_all("ended")
-            self._registry.forget(case.job)
-            del self.cases[case.job]
+            self._forget(case)
             return
         started = time.thread_time()
-        try:
+        with self.contained(case):
             for document in (
                 self._orphans.claim(set(case.job.uids.values())) if self._orphans else ()
             ):
                 case.job.id = document["job"]
                 case.incidents.adopt(document, age_s(document["opened_at"]), now)
             case.review(now)
-        except Exception as error:  # One job's odd evidence must not blind us to the others.
-            if repr(error) != self._last_error:
-                self._last_error = repr(error)
-                log.exception("could not diagnose job %s; carrying on", case.job.id)
-        case.due_at = now + min(3.0, (time.thread_time() - started) / _DIAGNOSIS_SHARE)
+        self._review_s[case.job] = took_s = time.thread_time() - started
+        finding = case.look.diagnosis.finding if case.look else None
+        is_urgent = finding is not None and finding.kind != "stall" and not finding.is_due
+        case.due_at = now + min(3.0, took_s / (_URGENT_SHARE if is_urgent else _DIAGNOSIS_SHARE))
+
+    def _make_room(self, now: float) -> None:
+        """The oldest jobs that no agent lists any more give way to new ones."""
+        if now - self._made_room_at < TICK_S:
+            return
+        self._made_room_at = now
+        listed = {live.job for stream in self.streams for live in stream.parts.values()}
+        for case in [c for job, c in self.cases.items() if job not in listed][: limits.JOBS // 4]:
+            self._forget(case)
+
+    def _forget(self, case: Case) -> None:
+        case.incidents.close_all("ended")
+        self._registry.forget(case.job)
+        self._heard.discard(case.job)
+        del self.cases[case.job], self._review_s[case.job]
 
     def _acknowledge(self) -> None:
         """An agent keeps a death, and stays, until it has been judged and published."""

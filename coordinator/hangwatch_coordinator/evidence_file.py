@@ -3,16 +3,20 @@
 import dataclasses
 import json
 import math
+import signal
 import types
 import typing
 from collections.abc import Sequence
 from functools import cache
 from typing import Any, Literal, NamedTuple
 
-from hangwatch_coordinator.evidence import Job, Thresholds
+from hangwatch_coordinator.diagnosis.growth import may_reach_limit
+from hangwatch_coordinator.evidence import Job, Rank, Thresholds
 from hangwatch_coordinator.stacks import Frame, Stack
 
 FORMAT = 1
+_WHOLE_RANKS = 1024
+_HISTORIES = 64
 
 
 class Replay(NamedTuple):
@@ -25,15 +29,15 @@ def encode(replay: Replay) -> bytes:
     stacks: dict[Stack, int] = {}
 
     def plain(value: Any) -> Any:
-        if isinstance(value, Stack):
-            return stacks.setdefault(value, len(stacks))
-        if not dataclasses.is_dataclass(value):
-            return list(value)
         kind: Any = type(value)
-        pairs = ((name, getattr(value, name), default) for name, default in _defaults(kind))
-        return {name: field for name, field, default in pairs if field != default}
+        if kind is Stack:
+            return stacks.setdefault(value, len(stacks))
+        if not (defaults := _defaults(kind)):
+            return list(value)
+        return {n: field for n, default in defaults if (field := getattr(value, n)) != default}
 
-    body = json.dumps({"format": FORMAT, **replay._asdict()}, default=plain, separators=(",", ":"))
+    fields = {"format": FORMAT, **replay._asdict(), "job": _abridged(replay.job)}
+    body = json.dumps(fields, default=plain, check_circular=False, separators=(",", ":"))
     frames = json.dumps([stack.frames for stack in stacks], separators=(",", ":"))
     return f'{body[:-1]},"stacks":{frames}}}'.encode()
 
@@ -59,9 +63,41 @@ def decode(data: bytes) -> Replay:
         ) from None
 
 
+def _abridged(job: Job) -> Job:
+    """A large job goes without the children that diagnosis did not look at, and keeps the history
+    of only those nodes where something was killed or memory is shortest.
+    """
+    if len(job.ranks) <= _WHOLE_RANKS:
+        return job
+    struck = {rank.node for rank in job.ranks if rank.silent or _has_kill(rank)}
+    telling = sorted(
+        job.parts,
+        key=lambda part: (
+            part.node not in struck,
+            not may_reach_limit(part),
+            part.memory.limit_bytes - part.memory.used_bytes if part.memory else math.inf,
+        ),
+    )
+    kept = set(map(id, telling[:_HISTORIES]))
+    parts = [p if id(p) in kept else dataclasses.replace(p, history=()) for p in job.parts]
+    ranks = [
+        rank
+        if getattr(rank.children, "were_used", True)
+        else dataclasses.replace(rank, children=())
+        for rank in job.ranks
+    ]
+    return dataclasses.replace(job, ranks=ranks, parts=parts)
+
+
+def _has_kill(rank: Rank) -> bool:
+    exits = (rank.exit, *rank.child_exits)
+    return any(each and each.code in (None, -signal.SIGKILL) for each in exits)
+
+
 @cache
 def _defaults(kind: Any) -> list[tuple[str, Any]]:
-    return [(field.name, field.default) for field in dataclasses.fields(kind)]
+    fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+    return [(field.name, field.default) for field in fields]
 
 
 @cache

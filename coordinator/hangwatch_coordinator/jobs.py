@@ -5,11 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
 
+from hangwatch_coordinator.decoding import Refused
 from hangwatch_coordinator.evidence import NEVER, Job, Part, Rank
 from hangwatch_coordinator.history import History
-from hangwatch_coordinator.intake import Intake, Refused
+from hangwatch_coordinator.intake import Intake, Told
 from hangwatch_proto import limits
 from hangwatch_proto import watch_pb2 as pb
+
+_MOST_TWINS = 4
 
 Identity = tuple[str, int]
 """What the agent calls the job's identity, and its world size."""
@@ -27,6 +30,7 @@ class Stream:
     allows_kill: bool = False
     answered_dump: int = 0
     is_open: bool = True
+    was_told_of_excess: bool = False
 
 
 @dataclass(eq=False)
@@ -104,13 +108,14 @@ class Registry:
 
     def take(self, stream: Stream, heartbeat: pb.Heartbeat, now: float) -> None:
         """Raises Refused before it changes any job."""
-        stream.intake.begin(heartbeat, now)
-        node = heartbeat.node[:255]
-        told = {m.key[:64]: (m, *stream.intake.part(m, node, now)) for m in heartbeat.parts}
-        if told.keys() - stream.parts.keys() and len(self.jobs) + len(told) > limits.JOBS:
-            raise Refused(f"this coordinator already has {len(self.jobs)} jobs, of {limits.JOBS}")
+        told = _without_excess(stream, stream.intake.read(heartbeat, now))
+        if len(self.jobs) + len(told) > limits.JOBS:
+            identities = {_identity(each.message) for each in told.values()}
+            new = sum(identity not in self._by_identity for identity in identities)
+            if (new and len(self.jobs) + new > limits.JOBS) or len(self.jobs) > 2 * limits.JOBS:
+                raise Refused(f"a new job is over the limit of {limits.JOBS} on one coordinator")
         for key, live in list(stream.parts.items()):
-            if key not in told or _identity(told[key][0]) != live.job.identity:
+            if key not in told or _identity(told[key].message) != live.job.identity:
                 self._withdraw(stream.parts.pop(key))
         for key, (message, part, ranks) in told.items():
             known = stream.parts.get(key)
@@ -143,6 +148,7 @@ class Registry:
                     live.stream.parts.pop(key, None)
                     live.stream = stream
                     return live
+            _drop_old_twins(job, part)
         else:
             open_jobs = [j for j in alike if _has_room(j, names, ranks, started_at, part.heard_at)]
             job = min(open_jobs, key=lambda j: abs(j.started_at - started_at), default=None)
@@ -158,6 +164,36 @@ class Registry:
             job.master_names |= names
         job.parts.append(LivePart(key, job, stream, part, ranks))
         return job.parts[-1]
+
+
+def _without_excess(stream: Stream, told: dict[str, Told]) -> dict[str, Told]:
+    """A job costs by the size it claims. Any user can claim one, so the node's others go on."""
+    total = sum(each.message.world_size for each in told.values())
+    if total <= limits.WORLD_SIZES_PER_AGENT:
+        return told
+    if not stream.was_told_of_excess:
+        stream.was_told_of_excess = True
+        notice = (
+            f"the world sizes of this node's jobs add up to {total}, which is over the limit of "
+            f"{limits.WORLD_SIZES_PER_AGENT}. The largest are not watched."
+        )
+        stream.send(pb.Command(notice=notice))
+    keys = sorted(told, key=lambda key: (told[key].message.world_size, key not in stream.parts))
+    while total > limits.WORLD_SIZES_PER_AGENT:
+        total -= told.pop(keys.pop()).message.world_size
+    return told
+
+
+def _drop_old_twins(job: LiveJob, part: Part) -> None:
+    """An agent that keeps restarting reports the same ranks under a new key each time."""
+    left = [
+        live
+        for live in job.parts
+        if live.part.ranks == part.ranks
+        and not (live.stream.is_open and live.stream.parts.get(live.key) is live)
+    ]
+    for live in left[:-_MOST_TWINS]:
+        job.parts.remove(live)
 
 
 def _identity(message: pb.JobPart) -> Identity:

@@ -30,10 +30,11 @@ class Queries:
     async def status(self, query: pb.Query) -> Document:
         now, jobs = time.monotonic(), []
         for case in self._cases(query.subject):
-            look = case.look or case.diagnose(now)
-            jobs.append(job_document(look.job, look.diagnosis, case.incidents.ids, now))
-            if look.job.world_size <= _REFRESHED_RANKS:  # Whoever looks once will look again.
-                case.refresh_stacks(now)
+            with self.engine.contained(case):
+                look = case.look or case.diagnose(now)
+                jobs.append(job_document(look.job, look.diagnosis, case.incidents.ids, now))
+                if look.job.world_size <= _REFRESHED_RANKS:  # Whoever looks once will look again.
+                    case.refresh_stacks(now)
         return {"jobs": jobs}
 
     async def dump(self, query: pb.Query) -> Document:
@@ -51,7 +52,11 @@ class Queries:
             stream.is_open and stream.answered_dump < dump_id for stream in asked
         ):
             await asyncio.sleep(0.02)
-        return {"jobs": [_dump(case, dump_id, native=query.native) for case in cases]}
+        jobs = []
+        for case in cases:
+            with self.engine.contained(case):
+                jobs.append(_dump(case, dump_id, native=query.native))
+        return {"jobs": jobs}
 
     async def incidents(self, query: pb.Query) -> Document:
         publisher = self.engine.publisher

@@ -14,7 +14,7 @@ import grpc
 from google.protobuf.message import DecodeError
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
-from hangwatch_coordinator.intake import Refused
+from hangwatch_coordinator.decoding import Refused
 from hangwatch_coordinator.jobs import Stream
 from hangwatch_coordinator.queries import Queries
 from hangwatch_coordinator.report.lines import Document
@@ -26,6 +26,9 @@ from hangwatch_proto.errors import HangwatchError
 log = logging.getLogger(__name__)
 
 _MOST_QUEUED_COMMANDS = 256
+_HEARTBEATS_PER_S, _RECORDS_PER_S, _BYTES_PER_S = 20, 20_000, 2 << 20
+_BURST_S = 10.0
+"""A stream may send this much ahead of those rates. Beyond that, it is read more slowly."""
 _OPTIONS = [
     ("grpc.so_reuseport", 0),  # Or a second coordinator would silently share the port.
     ("grpc.max_receive_message_length", limits.HEARTBEAT_BYTES),
@@ -62,9 +65,7 @@ async def build_server(queries: Queries, tokens: Tokens) -> grpc.aio.Server:
         "Dump": partial(service.answer, queries.dump, False),
     }
     handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
-        name: grpc.unary_unary_rpc_method_handler(
-            handler, pb.Query.FromString, pb.Answer.SerializeToString
-        )
+        name: grpc.unary_unary_rpc_method_handler(handler, None, pb.Answer.SerializeToString)
         for name, handler in unary.items()
     }
     handlers["Watch"] = grpc.stream_stream_rpc_method_handler(
@@ -87,17 +88,22 @@ class _Service:
         self,
         ask: Callable[[pb.Query], Awaitable[Document]],
         to_read: bool,
-        query: pb.Query,
+        data: bytes,
         context: Context,
     ) -> pb.Answer:
         await self._check_token(context, to_read=to_read)
         try:
-            return pb.Answer(json=json.dumps(await ask(query), check_circular=False))
+            document = await ask(pb.Query.FromString(data))
+            return pb.Answer(json=json.dumps(document, check_circular=False, separators=(",", ":")))
+        except DecodeError:
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "that is not a query")
         except HangwatchError as error:
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
 
     async def watch(self, _: AsyncIterator[bytes], context: Context) -> None:
         await self._check_token(context, to_read=False)
+        # Left to the first command, these would clash with a refusal that overtakes it.
+        await context.send_initial_metadata(())
         outbox: asyncio.Queue[pb.Command] = asyncio.Queue()
 
         def send(command: pb.Command) -> None:
@@ -120,9 +126,18 @@ class _Service:
 
     async def _read(self, stream: Stream, context: Context) -> str:
         """Until the stream ends. Returns why it was refused, if it was."""
+        paid_until = -_BURST_S
         try:
             while isinstance(data := await context.read(), bytes):
-                self._engine.receive(stream, pb.Heartbeat.FromString(data), time.monotonic())
+                now = time.monotonic()
+                self._engine.receive(stream, pb.Heartbeat.FromString(data), now)
+                paid_until = max(paid_until, now - _BURST_S) + max(
+                    1 / _HEARTBEATS_PER_S,
+                    stream.intake.records / _RECORDS_PER_S,
+                    len(data) / _BYTES_PER_S,
+                )
+                if paid_until > now:
+                    await asyncio.sleep(paid_until - now)
         except DecodeError:
             return "it is not a heartbeat"
         except Refused as error:

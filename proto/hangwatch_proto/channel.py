@@ -12,7 +12,7 @@ from hangwatch_proto.state import load_token
 
 SERVICE = "hangwatch.v1.Coordinator"
 
-_OPTIONS = [
+OPTIONS = [
     ("grpc.enable_http_proxy", 0),
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.max_receive_message_length", limits.ANSWER_BYTES),
@@ -45,9 +45,11 @@ class Endpoint:
     def open(self) -> grpc.Channel:
         target = f"dns:///{self.address}"
         if self.tls_ca is None:
-            return grpc.insecure_channel(target, _OPTIONS)
-        credentials = grpc.ssl_channel_credentials(read_pem(self.tls_ca))
-        return grpc.secure_channel(target, credentials, _OPTIONS)
+            return grpc.insecure_channel(target, OPTIONS)
+        trusted = read_pem(self.tls_ca)
+        if b"CERTIFICATE-----" not in trusted:
+            raise HangwatchError(f"{self.tls_ca} holds no certificate")
+        return grpc.secure_channel(target, grpc.ssl_channel_credentials(trusted), OPTIONS)
 
     def metadata(self) -> tuple[tuple[str, str], ...]:
         token = (
@@ -68,13 +70,20 @@ class Endpoint:
                 "Check that it is not stopped or overloaded, and that no firewall is in the way.",
             )
         if code is grpc.StatusCode.UNAVAILABLE:
-            tls = self.tls_ca and any(word in details.lower() for word in ("ssl", "tls", "peer"))
+            words = ("ssl", "tls", "peer", "handshake")
+            tls = self.tls_ca and any(word in details.lower() for word in words)
             return HangwatchError(
                 f"cannot reach a coordinator at {self.address}",
-                "The TLS handshake failed: check --tls-ca and the certificate's host name."
+                "The TLS handshake failed: check --tls-ca, the certificate's host name, and "
+                "that the coordinator has --tls-cert."
                 if tls
                 else "Start `hangwatch-coordinator` there, or check the address, "
                 "any firewall and whether it needs --tls-ca.",
+            )
+        if code is grpc.StatusCode.RESOURCE_EXHAUSTED and "larger than max" in details:
+            return HangwatchError(
+                f"a message to or from {self.address} is over the size limit ({details})",
+                "If this is a query, ask about one job or incident.",
             )
         if code is grpc.StatusCode.UNIMPLEMENTED:
             return HangwatchError(f"the server at {self.address} is not a hangwatch coordinator")
