@@ -1,0 +1,89 @@
+"""One real coordinator under the simulated agents of one large job, which then deadlocks."""
+
+import argparse
+import json
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterable
+
+from benchmarks import measuring
+from benchmarks.measuring import Served, cpu_s, peak_rss_mb, spread, started
+from tests.support.heartbeats import FAULT, RANKS_PER_NODE
+
+
+def share_of_core(served: Served, seconds: float) -> float:
+    before = cpu_s(served.pid)
+    time.sleep(seconds)
+    return (cpu_s(served.pid) - before) / seconds
+
+
+def time_status(served: Served, expected: str, runs: int) -> str:
+    times = []
+    for _ in range(runs):
+        took_s, text = served.hangwatch("status")
+        if not text.startswith(expected):
+            raise SystemExit(f"the job should be {expected}:\n{text}")
+        times.append(took_s)
+        time.sleep(0.7)
+    return f"status in {spread(times, '.2f')} s"
+
+
+def await_report(log: Iterable[str], reported: threading.Event) -> None:
+    for line in log:
+        if line.startswith(("DEADLOCK", "STALL")):
+            reported.set()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--streams", type=int, default=2048)
+    parser.add_argument("--workers", type=int, default=4, help="DataLoader workers of each rank")
+    parser.add_argument("--seconds", type=float, default=16, help="length of each measurement")
+    parser.add_argument("--status-runs", type=int, default=5)
+    options = parser.parse_args()
+    measuring.describe_machine()
+    world_size = options.streams * RANKS_PER_NODE
+    culprit, reported = world_size * 2 // 3, threading.Event()
+    command = [sys.executable, "-m", "benchmarks.load_generator"]
+    command += [str(world_size), str(options.workers)]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with measuring.coordinator(stderr=subprocess.PIPE) as served:
+        threading.Thread(target=await_report, args=(served.log, reported), daemon=True).start()
+        began = time.monotonic()
+        with started(command, served.variables, **pipes) as load:
+            assert load.stdin and load.stdout
+            if load.stdout.readline() != "connected\n":
+                raise SystemExit("the load generator failed")
+            print(
+                f"simulated: {options.streams} streams, {world_size} ranks with "
+                f"{options.workers} workers each, connected in {time.monotonic() - began:.0f} s"
+            )
+            time.sleep(options.seconds / 4)
+            share = share_of_core(served, options.seconds)
+            status = time_status(served, "RUNNING", options.status_runs)
+            print(f"healthy: {share:.0%} of a core, {status}")
+            if reported.is_set():
+                raise SystemExit("the healthy job was reported")
+            print(culprit, file=load.stdin, flush=True)
+            began, before = time.monotonic(), cpu_s(served.pid)
+            if not reported.wait(60):
+                raise SystemExit("the deadlock was not reported")
+            took_s = time.monotonic() - began
+            share = (cpu_s(served.pid) - before) / took_s
+            print(f"deadlock reported after {took_s:.1f} s, on {share:.0%} of a core")
+            share = share_of_core(served, options.seconds)
+            status = time_status(served, "DEADLOCKED", options.status_runs)
+            print(f"deadlocked: {share:.0%} of a core, {status}")
+            print(f"peak RSS: {peak_rss_mb(served.pid):.0f} MB")
+            (incident,) = json.loads(served.hangwatch("incidents", "--json")[1])["incidents"]
+            report = served.hangwatch("incidents", incident["id"])[1]
+    blamed = [(c["rank"], c["file"], c["line"]) for c in incident["culprits"]]
+    if blamed != [(culprit, *FAULT)]:
+        raise SystemExit(f"rank {culprit} was at fault:\n{report}")
+    print(f"rightly blamed, in a report of {len(report.splitlines())} lines:\n\n{report}")
+
+
+if __name__ == "__main__":
+    main()

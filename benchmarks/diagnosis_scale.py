@@ -1,0 +1,63 @@
+"""Diagnosis and report alone, on the simulated evidence of a deadlock."""
+
+import argparse
+import gc
+import time
+
+from benchmarks import measuring
+from tests.support.heartbeats import SimulatedJob
+
+from hangwatch_coordinator.diagnosis.diagnose import diagnose
+from hangwatch_coordinator.evidence import NEVER, Job, Thresholds
+from hangwatch_coordinator.intake import Intake, SharedStacks
+from hangwatch_coordinator.jobs import Registry, Stream
+from hangwatch_coordinator.report.document import incident_document, timestamp
+from hangwatch_coordinator.report.lines import plain
+from hangwatch_coordinator.report.text import incident_lines
+
+_NOW = 1000.0
+
+
+def evidence(world_size: int, culprit: int) -> Job:
+    job, registry, stacks = SimulatedJob("train.py", world_size, 1.0), Registry(), SharedStacks()
+    job.deadlock(_NOW - 10, culprit)
+    for agent in job.agents():
+        registry.take(Stream(Intake(stacks), lambda _: None), agent.heartbeat(_NOW), _NOW)
+    (live,) = registry.jobs
+    return live.evidence(NEVER)
+
+
+def measure(world_size: int, runs: int) -> float:
+    culprit = world_size * 2 // 3
+    job, times = evidence(world_size, culprit), []
+    for _ in range(runs):
+        began = time.process_time()
+        diagnosis = diagnose(job, Thresholds(), _NOW)
+        assert diagnosis.finding is not None
+        document = incident_document(
+            job, diagnosis, diagnosis.finding, incident_id="", opened_at=timestamp(), now=_NOW
+        )
+        report = plain(incident_lines(document))
+        times.append(time.process_time() - began)
+        if [blamed["rank"] for blamed in document["culprits"]] != [culprit]:
+            raise SystemExit(f"rank {culprit} was at fault:\n{report}")
+    print(
+        f"{world_size} simulated ranks: {measuring.spread(times, '.3f')} s of CPU, "
+        f"rightly blamed in {len(report.splitlines())} lines"
+    )
+    return sorted(times)[runs // 2]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--ranks", type=int, default=131_072)
+    parser.add_argument("--runs", type=int, default=5)
+    options = parser.parse_args()
+    measuring.describe_machine()
+    gc.disable()  # As in hangwatch-coordinator.
+    tenth_s, whole_s = (measure(n, options.runs) for n in (options.ranks // 10, options.ranks))
+    print(f"ten times the ranks take {whole_s / tenth_s:.1f} times as long")
+
+
+if __name__ == "__main__":
+    main()

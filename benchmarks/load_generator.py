@@ -1,0 +1,83 @@
+"""Simulated agents on real gRPC streams, each with a connection of its own.
+
+It prints `connected` once all are. A rank's number on its standard input starts a deadlock.
+"""
+
+import asyncio
+import contextlib
+import gc
+import os
+import random
+import resource
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from tests.support.heartbeats import SimulatedAgent, SimulatedJob
+
+from hangwatch_proto import watch_pb2 as pb
+from hangwatch_proto.address import Address
+from hangwatch_proto.channel import OPTIONS, SERVICE, Endpoint
+
+
+class Stream:
+    def __init__(self, agent: SimulatedAgent, call: Any) -> None:
+        self._agent, self._call = agent, call
+        self._interval_s, self._answers_dump = 1.0, 0
+        self._has_news = asyncio.Event()
+
+    async def obey(self, command: pb.Command) -> None:
+        while isinstance(command, pb.Command):
+            if command.heartbeat_interval_s:
+                self._interval_s = command.heartbeat_interval_s
+                self._has_news.set()
+            if command.dump.id:
+                self._answers_dump = command.dump.id
+                self._has_news.set()
+            command = await self._call.read()
+        raise SystemExit("the coordinator closed a stream")
+
+    async def report(self) -> None:
+        """Like an agent: on a round of its own each second, when due, and at once on news."""
+        phase = random.random()
+        while True:
+            self._has_news.clear()
+            now = time.monotonic()
+            heartbeat = self._agent.heartbeat(now)
+            heartbeat.answers_dump, self._answers_dump = self._answers_dump, 0
+            await self._call.write(heartbeat)
+            due_at = round(now + self._interval_s - phase) + phase
+            timer = asyncio.get_running_loop().call_at(due_at, self._has_news.set)
+            await self._has_news.wait()
+            timer.cancel()
+
+
+async def generate(world_size: int, workers: int) -> None:
+    import grpc  # After hangwatch_proto, which sets it up.
+
+    address = os.environ["HANGWATCH_COORDINATOR"]
+    metadata = Endpoint(Address.parse(address), Path(os.environ["HANGWATCH_STATE_DIR"])).metadata()
+    job = SimulatedJob("train.py", world_size, time.monotonic(), workers=workers)
+    tasks = []
+    async with contextlib.AsyncExitStack() as channels:
+        for agent in job.agents():
+            channel = grpc.aio.insecure_channel(address, OPTIONS)
+            await channels.enter_async_context(channel)
+            call: Any = channel.stream_stream(
+                f"/{SERVICE}/Watch", pb.Heartbeat.SerializeToString, pb.Command.FromString
+            )(metadata=metadata)
+            stream, greeting = Stream(agent, call), await call.read()
+            tasks += map(asyncio.create_task, (stream.obey(greeting), stream.report()))
+        print("connected", flush=True)
+        asyncio.get_running_loop().add_reader(
+            sys.stdin, lambda: job.deadlock(time.monotonic(), int(sys.stdin.readline()))
+        )
+        await asyncio.gather(*tasks)
+
+
+if __name__ == "__main__":
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 1 << 16), most_files))
+    gc.disable()
+    asyncio.run(generate(*map(int, sys.argv[1:])))

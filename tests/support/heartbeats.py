@@ -1,0 +1,221 @@
+"""Simulated agents, and a coordinator whose clock the caller turns.
+
+The heartbeats have the shape that a real agent gives those of a GPU job: one thread for each rank
+while it works, and every thread and DataLoader worker once it stands still.
+"""
+
+from functools import cache
+
+from hangwatch_coordinator.adoption import Orphans
+from hangwatch_coordinator.engine import Engine
+from hangwatch_coordinator.publisher import Publisher
+from hangwatch_coordinator.settings import Policy
+from hangwatch_coordinator.store import KEPT_INCIDENTS, Store
+from hangwatch_proto import watch_pb2 as pb
+
+RANKS_PER_NODE = 8
+DEPTH = 60
+FAULT = ("/srv/llm/model.py", 47)
+"""Where the culprit of a simulated deadlock is."""
+
+_BARRIER, _BACKWARD, _IDLE_THREAD, _WORKER, _FIRST_HEALTHY = range(1, 6)
+_HEALTHY_PLACES = 200
+_NOTICED_S = 2.0
+"""An agent needs the rest of one round, and a whole quiet one, to see that a rank has stopped."""
+_STEP_S = 0.5
+_SITE = "/opt/venv/lib/python3.11/site-packages"
+
+
+def _frame(file, line, function, *source):
+    lines = [pb.SourceLine(line=line - n, text=text) for n, text in enumerate(source[::-1])]
+    return pb.Frame(file=file, line=line, function=function, source=lines[::-1])
+
+
+@cache
+def _stack(number):
+    if number == _BARRIER:
+        inner = [
+            _frame(f"{_SITE}/torch/distributed/distributed_c10d.py", 5356, "barrier"),
+            _frame(*FAULT, "training_step", "if loss > self.worst:", "    dist.barrier()"),
+        ]
+    elif number == _BACKWARD:
+        inner = [_frame(f"{_SITE}/torch/autograd/graph.py", 865, "_engine_run_backward")]
+    elif number == _IDLE_THREAD:
+        names = ("wait", "run", "_bootstrap_inner", "_bootstrap")
+        threading = "/usr/lib/python3.11/threading.py"
+        return pb.Stack(id=number, frames=[_frame(threading, 327, name) for name in names])
+    elif number == _WORKER:
+        inner = [
+            _frame("/usr/lib/python3.11/multiprocessing/queues.py", 113, "get"),
+            _frame(f"{_SITE}/torch/utils/data/_utils/worker.py", 315, "_worker_loop"),
+            _frame("/usr/lib/python3.11/multiprocessing/process.py", 314, "_bootstrap"),
+        ]
+    else:
+        inner = [_frame("/srv/llm/layers.py", number, "forward", "x = self.attention(x)")]
+    outer = [
+        _frame("/srv/llm/train.py", 61, "fit", "trainer.fit(model, loader)"),
+        _frame("/srv/llm/train.py", 88, "<module>", "fit()"),
+    ]
+    between = [
+        _frame(f"{_SITE}/lightning/pytorch/loops/loop_{n}.py", 100 + n, f"advance_{n}")
+        for n in range(DEPTH - len(inner) - len(outer))
+    ]
+    return pb.Stack(id=number, frames=[*inner, *between, *outer])
+
+
+class SimulatedJob:
+    """It trains until it is told otherwise. All times are on the caller's clock."""
+
+    def __init__(self, name, world_size, started_at, *, workers=0):
+        self.name, self.world_size = name, world_size
+        self._started_at, self._workers = started_at, workers
+        self._stuck_at = self._ended_at = float("inf")
+        self._culprit, self._exit_code = None, 0
+        self._templates, self._templates_at = {}, None
+
+    def deadlock(self, at, culprit):
+        self._stuck_at, self._culprit = at, culprit
+
+    def end(self, at, *, culprit=None, code=0):
+        """With a culprit, that rank exits with `code`, and the launcher stops the others."""
+        self._ended_at, self._culprit, self._exit_code = at, culprit, code
+
+    def agents(self, **options):
+        return [
+            SimulatedAgent(
+                self, range(first, min(first + RANKS_PER_NODE, self.world_size)), **options
+            )
+            for first in range(0, self.world_size, RANKS_PER_NODE)
+        ]
+
+    def is_stuck(self, now):
+        return now >= self._stuck_at + _NOTICED_S
+
+    def template(self, number, now, skew_s):
+        """Ranks are in lockstep, so one message serves all that report within 50 ms."""
+        moment = int(now * 20) / 20
+        if moment != self._templates_at:
+            self._templates, self._templates_at = {}, moment
+        key = number == self._culprit, skew_s
+        if key not in self._templates:
+            self._templates[key] = self._rank(moment, *key)
+        return self._templates[key]
+
+    def _rank(self, now, is_culprit, skew_s):
+        is_stuck, seen = self.is_stuck(now), now + skew_s
+        started = self._started_at + skew_s
+        worked = self._stuck_at + _NOTICED_S / 2 + skew_s if is_stuck else seen
+        frozen = min(self._stuck_at + _NOTICED_S + skew_s, seen)
+        spins = is_stuck and not is_culprit
+        rank = pb.Rank(observed_at=seen, started_at=started, healthy_samples=6)
+        rank.visits = 3 * spins
+        rank.workers, rank.workers_bytes = self._workers, self._workers << 28
+        process = rank.process
+        process.pid, process.parent_pid, process.name = 4000, 3999, "pt_main_thread"
+        process.started_at, process.busy_at = started, seen if spins else worked
+        process.rss_bytes, process.own_bytes = 9 << 30, 8 << 30
+        step = int((min(now, self._stuck_at) - self._started_at) / _STEP_S)
+        for name, value in (("global_step", step), ("batch_idx", step % 999), ("epoch", 0)):
+            process.counters.add(
+                function="fit", name=name, value=value, changed_at=worked, rose=value > 0
+            )
+        still = {"confirmed_at": seen, "frozen_since": frozen, "place_since": frozen}
+        process.threads.add(
+            id=4000,
+            name="MainThread",
+            stack=(_BARRIER if is_culprit else _BACKWARD) if is_stuck else 0,
+            state="S" if is_stuck and is_culprit else "R",
+            ran_at=process.busy_at,
+            busy_at=process.busy_at,
+            slept_at=seen if is_culprit else worked,
+            **still,
+        )
+        gpu = rank.gpus.add(uuid="GPU-5c1d7a52-83f0-4be6-9d11-0a7e64c3b928", active_at=worked)
+        gpu.picture_since, gpu.power_limit_watts = frozen if is_stuck else started, 400
+        gpu.memory_used_bytes, gpu.memory_total_bytes = 70 << 30, 80 << 30
+        gpu.picture, gpu.utilization_percent, gpu.memory_utilization_percent, gpu.power_watts = (
+            (pb.Gpu.SPINNING, 100, 0, 86)
+            if spins
+            else (pb.Gpu.IDLE, 0, 0, 68)
+            if is_stuck
+            else (pb.Gpu.COMPUTING, 98, 45, 330)
+        )
+        if is_stuck:
+            self._add_bystanders(rank, {"state": "S", "ran_at": worked, "slept_at": seen, **still})
+        if now >= self._ended_at:
+            rank.exit.pid, rank.exit.oom, rank.exit.alone = 4000, pb.Exit.NO, True
+            is_stopped = self._exit_code and not is_culprit
+            rank.exit.code = -15 if is_stopped else self._exit_code
+            rank.exit.at = self._ended_at + skew_s - 0.2 * is_culprit
+        return rank
+
+    def _add_bystanders(self, rank, asleep):
+        idle = {"stack": _IDLE_THREAD, "system_call": "futex", **asleep}
+        for n in range(1, 3):
+            rank.process.threads.add(id=4000 + n, name=f"Thread-{n}", **idle)
+        for pid in range(5000, 5000 + 2 * self._workers, 2):
+            worker = rank.children.add(pid=pid, parent_pid=4000, name="pt_data_worker")
+            worker.started_at, worker.rss_bytes, worker.own_bytes = (
+                rank.started_at,
+                8 << 30,
+                1 << 28,
+            )
+            worker.threads.add(id=pid, stack=_WORKER, system_call="poll", **asleep)
+            worker.threads.add(id=pid + 1, name="QueueFeederThread", **idle)
+
+
+class SimulatedAgent:
+    """One stream. It carries each stack once, and `skew_s` is how far its clock is ahead."""
+
+    def __init__(self, job, numbers, *, skew_s=0.0):
+        self.job, self.numbers, self.skew_s = job, numbers, skew_s
+        self.node = f"gpu-{numbers[0] // RANKS_PER_NODE:05}"
+        self._sent, self._sequence = set(), 0
+        self._places = [_FIRST_HEALTHY + number % _HEALTHY_PLACES for number in numbers]
+
+    def heartbeat(self, now):
+        job = self.job
+        self._sequence += 1
+        heartbeat = pb.Heartbeat(node=self.node, clock=now + self.skew_s, sequence=self._sequence)
+        part = heartbeat.parts.add(key=job.name, identity=job.name, name=job.name)
+        part.world_size = job.world_size
+        part.master_names.append("gpu-00000")
+        part.memory.scope, part.memory.limit_bytes = "Slurm job", 1 << 40
+        part.memory.used_bytes = 100 << 30
+        # The node's routine dump finds one more rank at another line.
+        turn = self._sequence % len(self._places)
+        self._places[turn] = _FIRST_HEALTHY + (self._places[turn] * 31 + turn) % _HEALTHY_PLACES
+        is_stuck = job.is_stuck(now)
+        used = {_IDLE_THREAD, _WORKER} if is_stuck else set()
+        for number, place in zip(self.numbers, self._places, strict=True):
+            rank = part.ranks.add()
+            rank.CopyFrom(job.template(number, now, self.skew_s))
+            rank.rank, rank.uid = number, f"{job.name}/{number}"
+            main = rank.process.threads[0]
+            main.stack = main.stack or place
+            used.add(main.stack)
+        heartbeat.stacks.extend(map(_stack, sorted(used - self._sent)))
+        self._sent |= used
+        return heartbeat
+
+
+class DrivenCoordinator:
+    """The real engine, publisher and store, with no transport and no clock."""
+
+    def __init__(self, state_dir, now, *, listeners=(), kept=KEPT_INCIDENTS):
+        self.store = Store(state_dir, kept)
+        self.publisher = Publisher(self.store, listeners)
+        self.engine = Engine(Policy(), self.publisher, Orphans(self.store, state_dir), now)
+        self._streams = {}
+
+    def hear(self, agent, now):
+        if agent not in self._streams:
+            self._streams[agent] = self.engine.connect(lambda command: None)
+        self.engine.receive(self._streams[agent], agent.heartbeat(now), now)
+
+    def part_with(self, agent):
+        self.engine.disconnect(self._streams.pop(agent))
+
+    def incidents(self):
+        self.publisher.drain(30)
+        return self.store.listing().incidents
