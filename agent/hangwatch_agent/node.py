@@ -53,7 +53,7 @@ class Node:
         for rank in ranks:
             rank.gpus.update(known_pids, now)
             rank.children.update(self._descendants(rank), now)
-            if rank.role.basis < Basis.VARIABLES and not tools.probe_facts(rank.pid).identity:
+            if rank.role.basis != Basis.VARIABLES and not tools.probe_facts(rank.pid).identity:
                 tools.ask_probe(rank.pid, stuck=False)
         connections: dict[int, sockets.Connection] = {}
         if not all(rank.pace.is_lively for rank in ranks):

@@ -18,6 +18,7 @@ from hangwatch_proto import watch_pb2 as pb
 _WAITING_MODULES = re.compile(r"/(?:threading|queue|futures/_base)\.py$")
 _PROBE = "hangwatch_agent/probe/site/"
 _FAILURES_TO_REPORT = 3
+_ENTRIES = ("<module>", "_run_module_as_main", "_bootstrap")
 
 
 class SampledThread(NamedTuple):
@@ -32,6 +33,8 @@ class ProcessWatch:
         self.main = ThreadWatch(pid, at)
         self.threads = {pid: self.main}
         self.counters = Counters()
+        self.last_in_program: tuple[Stack | None, float] = None, 0.0
+        """The main thread's last stack from before the interpreter began to shut down."""
         self.observed_at = at
         self.attempted_at = 0.0
         self.rss_bytes = self.anonymous_bytes = self.inherited_bytes = 0
@@ -118,6 +121,8 @@ class ProcessWatch:
         self._failures, self.stack_error, self.denied = 0, "", False
         main = sample[0]
         changed = self.counters.update(main.raw.frames, main.stack, at)
+        if main.stack and (main.stack[-1].function in _ENTRIES or not self.last_in_program[0]):
+            self.last_in_program = main.stack, at
         self._python_threads = []
         for sampled in sample:
             if sampled.id == self.pid and sampled is not main:

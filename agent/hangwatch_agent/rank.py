@@ -201,10 +201,9 @@ class RankWatch:
         if ending.code is not None:
             message.code = ending.code
         message.oom, message.oom_proof = oom
-        message.stack, message.stack_at = (
-            stacks.id_of(process.main.stack),
-            process.main.confirmed_at,
-        )
+        stack, at = process.last_in_program
+        message.stack = stacks.id_of(stack)
+        message.stack_at = process.main.confirmed_at if stack == process.main.stack else at
 
     def _fill_from_probe(self, message: pb.Rank, stacks: StackTable) -> None:
         facts = self._tools.probe_facts(self.pid)

@@ -1,6 +1,7 @@
 """Incidents that an earlier coordinator left behind, so that a restart opens no second one."""
 
 import contextlib
+import os
 import socket
 from collections.abc import Collection
 from datetime import datetime, timezone
@@ -21,6 +22,8 @@ class Orphans:
         self._elsewhere: set[str] = set()
         """Those whose coordinator, on another host, may still be running."""
         running = {(note.host, note.pid) for note in read_notes(state_dir)}
+        # In a container, the coordinator that crashed had our own host name and pid.
+        running.discard((socket.gethostname(), os.getpid()))
         with contextlib.suppress(HangwatchError):
             for name in store.ids()[-_NEWEST:]:
                 with contextlib.suppress(HangwatchError, LookupError, TypeError, ValueError):

@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 
 _SAVING_S = 3.0
 """How long a report waits for the disk before it goes out without it."""
+_AWAITED_RANKS = 1024
+"""The evidence of a larger job takes seconds to write, so its report does not wait for that."""
 _RETRY_S = 10.0
 _MOST_UNSAVED = 100
 
@@ -78,9 +80,9 @@ class Publisher:
             try:
                 change, document = self._events.get(timeout=_RETRY_S)
             except queue.Empty:
-                self._save_in_time()
+                self._save_in_time(_SAVING_S)
                 continue
-            self._save_in_time()
+            self._save_in_time(_SAVING_S if document["world_size"] <= _AWAITED_RANKS else 0)
             folder = self.store.folder(document["id"])
             is_there = self.is_saved(document["id"]) or not self._complaint
             for listener in self._listeners:
@@ -90,12 +92,12 @@ class Publisher:
                     log.exception("could not pass on incident %s", document["id"])
             self._events.task_done()
 
-    def _save_in_time(self) -> None:
+    def _save_in_time(self, wait_s: float) -> None:
         """On a thread of its own, because a write to a dead file system never returns."""
         if self._unsaved and not self._saver.is_alive():
             self._saver = threading.Thread(target=self._save_all, name="saver", daemon=True)
             self._saver.start()
-            self._saver.join(_SAVING_S)
+            self._saver.join(wait_s)
 
     def _save_all(self) -> None:
         while self._unsaved:

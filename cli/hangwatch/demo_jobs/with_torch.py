@@ -1,4 +1,4 @@
-"""DDP training in which only the rank with a bad batch averages its loss for the log."""
+"""DDP training in which only the rank with a bad batch waits for the others to log its loss."""
 
 import time
 
@@ -8,8 +8,8 @@ from torch.nn.parallel import DistributedDataParallel
 
 
 def log_spike(loss: torch.Tensor) -> None:
-    dist.all_reduce(loss)
-    print("loss spike:", loss.item() / dist.get_world_size())
+    dist.barrier()
+    print("loss spike:", loss.item())
 
 
 def train(rank: int) -> None:

@@ -60,6 +60,22 @@ CLEAN_UP_ROWS = [
 GENERAL_ROWS = [
     Row(
         "divergent_call",
+        wait="device",
+        guard=r".",
+        likely="NCCL calls return at once, so {place} only waits for a collective that this rank "
+        "alone issued just before it.",
+        next="Find the collective above {place}, and move it out of the condition.",
+    ),
+    Row(
+        "divergent_call",
+        call=r"distributed_c10d\.py:i?(?:send|recv)$",
+        guard=r".",
+        likely="No rank makes the send or receive that matches this one.",
+        next="Give {place} its counterpart on the peer, under the same condition and in the same "
+        "order.",
+    ),
+    Row(
+        "divergent_call",
         guard=RANK_GUARD,
         likely="A rank check keeps the other ranks away from a call that needs them all.",
         next="Move the collective at {place} out of the rank check: every rank must call it.",

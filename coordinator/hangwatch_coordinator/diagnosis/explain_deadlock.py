@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from hangwatch_coordinator.diagnosis import phrases
+from hangwatch_coordinator.diagnosis import frames, phrases
 from hangwatch_coordinator.diagnosis.advice import Situation, advise
 from hangwatch_coordinator.diagnosis.assess import Assessment
 from hangwatch_coordinator.diagnosis.blame import Side
@@ -43,6 +43,7 @@ def explain(
         other_stacks=tuple(side.stack for side in others[:8] if side.stack),
         guard=lead.guard if lead else "",
         has_exception=any(suspect.rank.failure for suspect in suspects),
+        wait="device" if lead and _waits_for_its_gpu(lead) else "",
         is_decided=finding.confidence != "undecided",
     )
     finding.likely, finding.next = advise(situation)
@@ -90,6 +91,12 @@ def _summary(
         f"{phrases.inside(blamed[0] if blamed else sides[0])}, "
         f"while {phrases.waiting_sides(others)}"
     )
+
+
+def _waits_for_its_gpu(side: Side) -> bool:
+    """As opposed to being in the collective's own call."""
+    in_call = side.stack is None or frames.read(side.stack).wait in ("collective", "backward")
+    return side.members[0].cause == "spinning" and not in_call
 
 
 def _how_it_differs(side: Side, other: Side) -> list[str]:

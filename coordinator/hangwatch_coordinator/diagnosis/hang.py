@@ -59,6 +59,8 @@ def culprit_of(assessment: Assessment) -> Culprit:
     rank = assessment.rank
     if rank.failure and rank.failure.uncaught and rank.failure.stack:
         return Culprit(rank, rank.process.pid, rank.failure.stack.user_frame)
+    if rank.exit and rank.exit.stack:
+        return Culprit(rank, rank.process.pid, rank.exit.stack.user_frame)
     chain = assessment.link.chain if assessment.link else []
     for link in reversed(chain[1:]):
         if link.user_frame:

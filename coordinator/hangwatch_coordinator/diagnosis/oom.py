@@ -1,6 +1,6 @@
 """Who took the memory when the kernel killed a process, and in which of the usual ways."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from hangwatch_coordinator.diagnosis import growth, phrases
 from hangwatch_coordinator.diagnosis.finding import Culprit, Finding
@@ -79,10 +79,17 @@ def infer_oom(part: Part, ranks: Mapping[int, Rank]) -> Finding | None:
     return finding
 
 
+def until_peak(history: Sequence[Point], killed_at: float) -> list[Point]:
+    """The last readings may have been taken while the victim's memory was being freed."""
+    before = [point for point in history if point.at <= killed_at]
+    peak = max(reversed(before[-3:]), key=lambda point: point.used_bytes, default=None)
+    return [point for point in before if peak and point.at <= peak.at]
+
+
 def _blame_holder(
     finding: Finding, victim: Rank, killed: Exit | None, part: Part, ranks: Mapping[int, Rank]
 ) -> None:
-    history = [point for point in part.history if point.at <= finding.since]
+    history = until_peak(part.history, finding.since)
     holder, in_workers, advice = (
         victim,
         bool(killed and killed.pid != victim.process.pid),
@@ -90,9 +97,7 @@ def _blame_holder(
     )
     outsider = max((h.bytes for h in part.memory.others), default=0) if part.memory else 0
     if history:
-        peak = max(reversed(history[-3:]), key=lambda point: point.used_bytes)
-        history = [point for point in history if point.at <= peak.at]
-        held = growth.shares(part, peak)
+        held = growth.shares(part, history[-1])
         stands_out = len(held) == 1 or held[0].total_bytes > _STANDS_OUT * held[1].total_bytes
         holder = ranks.get(held[0].rank, victim) if stands_out else victim
         share = next((s for s in held if s.rank == holder.rank), held[0])

@@ -33,7 +33,13 @@ def at(frame: Frame | None) -> str:
 
 def inside(side: Side) -> str:
     """`in all_reduce at train.py:12`."""
-    return f"in {side.members[0].call}{at(side.stack.user_frame if side.stack else None)}"
+    call, stack = side.members[0].call, side.stack
+    if stack is None:
+        return f"in {call}"
+    packages = [frame.origin.package for frame in stack.library_frames]
+    caller = next((name for name in reversed(packages) if name not in ("torch", "python")), "")
+    through = f" (through {caller})" if caller and call != "backward" else ""
+    return f"in {call}{through}{at(stack.user_frame)}"
 
 
 def waiting_sides(sides: Sequence[Side]) -> str:

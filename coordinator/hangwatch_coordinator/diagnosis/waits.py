@@ -10,6 +10,7 @@ from hangwatch_coordinator.evidence import NEVER, Process, Rank, Thread
 from hangwatch_coordinator.stacks import Frame
 
 _MAX_DEPTH = 5
+_CROWD = 16
 _JUST_BEFORE_S = 5.0
 _BY_SYSTEM_CALL: dict[str, Wait] = {
     "sleep": "sleep", "futex": "futex", "wait4": "child", "waitid": "child", "flock": "file_lock",
@@ -81,26 +82,43 @@ def wait_of(thread: Thread) -> Wait:
     return kernel
 
 
-def follow(
-    rank: Rank, process: Process, thread: Thread, seen: tuple[int, ...] = (), role: str = ""
-) -> Link:
+def follow(rank: Rank, process: Process, thread: Thread) -> Link:
+    link = _link(process, thread, "")
+    _extend(link, rank, frozenset(), 0, {})
+    return link
+
+
+def _link(process: Process, thread: Thread, role: str) -> Link:
     wait = wait_of(thread)
-    link = Link(process, thread, wait, _own_since(process, thread, wait), role)
-    if wait == "stopped" or len(seen) >= _MAX_DEPTH:
-        return link
-    seen = (*seen, thread.id)
+    return Link(process, thread, wait, _own_since(process, thread, wait), role)
+
+
+def _extend(
+    link: Link,
+    rank: Rank,
+    seen: frozenset[int],
+    depth: int,
+    known: dict[tuple[int, int, str], Link],
+) -> None:
+    """The threads of a pool may all depend on one another, so the paths are too many to walk."""
+    if link.wait == "stopped" or depth >= _MAX_DEPTH:
+        return
+    seen |= {link.thread.id}
+    dependencies = [each for each in _dependencies(rank, link) if each[1].id not in seen]
+    if len(dependencies) > _CROWD:
+        seen |= {thread.id for _, thread, _, _ in dependencies}
     leads = []
-    for other_process, other_thread, other_role, is_lead in _dependencies(rank, link):
-        if other_thread.id not in seen:
-            other = follow(rank, other_process, other_thread, seen, other_role)
-            # Being seen for the first time is not movement, so only its work counts for a
-            # bystander.
-            link.since = max(link.since, other.since if is_lead else _worked_at(other))
-            if is_lead:
-                leads.append(other)
+    for process, thread, role, is_lead in dependencies:
+        other = known.get(key := (id(thread), depth, role))
+        if other is None:
+            other = known[key] = _link(process, thread, role)
+            _extend(other, rank, seen, depth + 1, known)
+        # Being seen for the first time is not movement, so only its work counts for a bystander.
+        link.since = max(link.since, other.since if is_lead else _worked_at(other))
+        if is_lead:
+            leads.append(other)
     if leads:
         link.next = max(leads, key=_interest)
-    return link
 
 
 def _worked_at(link: Link) -> float:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from datetime import datetime, timezone
 
 from hangwatch_coordinator.diagnosis.finding import Culprit, Diagnosis, Finding
+from hangwatch_coordinator.diagnosis.oom import until_peak
 from hangwatch_coordinator.evidence import Job, Part
 from hangwatch_coordinator.report.groups import group_documents
 from hangwatch_coordinator.report.lines import Document
@@ -79,16 +80,20 @@ def _history(part: Part, finding: Finding, now: float) -> Document:
     blamed = {culprit.rank.rank for culprit in finding.culprits}
     chosen = sorted(enumerate(part.ranks), key=lambda pair: (pair[1] not in blamed, pair[1]))
 
+    points = (
+        until_peak(part.history, finding.since) if finding.cause == "oom_kill" else part.history
+    )
+
     def column(index: int) -> list[int | None]:
-        values = (point.values[index] for point in part.history)
+        values = (point.values[index] for point in points)
         return [round(value) if value >= 0 else None for value in values]
 
     return {
         "node": part.node,
         "scope": part.memory.scope if part.memory else None,
         "limit_bytes": part.memory.limit_bytes if part.memory else None,
-        "seconds": [round(point.at - now, 1) for point in part.history],
-        "used_bytes": [point.used_bytes for point in part.history],
+        "seconds": [round(point.at - now, 1) for point in points],
+        "used_bytes": [point.used_bytes for point in points],
         "ranks": [
             {
                 "rank": number,

@@ -29,6 +29,8 @@ def group_documents(
     for assessment in assessments:
         rank = assessment.rank
         stack = rank.native_stack if native and rank.native_stack else assessment.stack
+        if rank.exit:
+            stack = rank.exit.stack or stack
         if is_death and rank.failure and rank.failure.uncaught:
             stack = rank.failure.stack or stack
         key = rank.rank not in blamed, stack.place if stack else "", assessment.activity
@@ -67,8 +69,9 @@ def _group(members: Sequence[Assessment], stack: Stack | None, now: float) -> Do
     thread = first.process.threads[0]
     steps = [member.step.value for member in members if member.step]
     ended_at = first.exit.at if first.exit else now
-    seen_at = first.failure.at if first.failure and stack is first.failure.stack else None
-    seen_at = seen_at or thread.confirmed_at
+    seen_at = first.exit.stack_at if first.exit else thread.confirmed_at
+    if first.failure and stack is first.failure.stack:
+        seen_at = first.failure.at
     return _EMPTY | {
         "ranks": [member.rank.rank for member in members],
         "thread": (thread.name or "MainThread") if stack else None,
@@ -82,7 +85,7 @@ def _group(members: Sequence[Assessment], stack: Stack | None, now: float) -> Do
 
 
 def _gpus(members: Sequence[Assessment]) -> Document | None:
-    gpus = [gpu for member in members for gpu in member.rank.gpus]
+    gpus = [gpu for member in members if not member.rank.exit for gpu in member.rank.gpus]
     if not gpus:
         return None
     percents = [gpu.utilization_percent for gpu in gpus if gpu.utilization_percent is not None]
@@ -118,7 +121,11 @@ def _blamed_child(rank: Rank, pid: int | None) -> list[Document]:
     known = [(dead.name, dead.stack) for dead in rank.child_exits if dead.pid == pid]
     known += [(child.name, child.threads[0].stack) for child in rank.children if child.pid == pid]
     return [
-        {"role": f"child {name}", "pid": pid, "frames": _frames(stack.own_frames if stack else ())}
+        {
+            "role": "DataLoader worker" if name == "pt_data_worker" else f"child {name}",
+            "pid": pid,
+            "frames": _frames(stack.own_frames if stack else ()),
+        }
         for name, stack in known[:1]
     ]
 

@@ -27,7 +27,9 @@ def incident_lines(document: Document, *, full: bool = False, folder: str = "") 
         span(f"  no progress for {duration(paused)}" if paused is not None else ""),
         span(f"  [{document['cause']}, {document['confidence']}]", "faint"),
     ]
-    if kind in ("death", "memory") and not full:  # Where the others happened to be says nothing.
+    is_hang = kind in ("deadlock", "stall")
+    pointer = "look here" if is_hang else "last seen here"
+    if not is_hang and not full:  # Where the others happened to be says nothing.
         groups = [group for group in groups if group["is_culprit"] and group["frames"]]
     about_memory = document["history"] and document["cause"] in ("growth", "oom_kill")
     closing = [
@@ -43,7 +45,7 @@ def incident_lines(document: Document, *, full: bool = False, folder: str = "") 
     blocks = [
         [heading],
         paragraph(document["summary"], style="strong"),
-        tree_lines(groups, document["world_size"], full=full),
+        tree_lines(groups, document["world_size"], full=full, pointer=pointer),
         memory_lines(document["history"][0], full=full) if about_memory else [],
         closing,
     ]

@@ -18,15 +18,17 @@ _MOST_GROUPS = 6
 _MOST_LINES = 32
 
 
-def tree_lines(groups: Sequence[Document], world_size: int, *, full: bool) -> list[Line]:
+def tree_lines(
+    groups: Sequence[Document], world_size: int, *, full: bool, pointer: str = "look here"
+) -> list[Line]:
     """Unless `full`, detail and then groups are given up until it fits one screen."""
     if full:
-        return list(_Painter(world_size, full=True).forest(build_tree(groups)))
+        return list(_Painter(world_size, pointer, full=True).forest(build_tree(groups)))
     lines: list[Line] = []
     attempts = [(_MOST_GROUPS, True), *((n, False) for n in range(_MOST_GROUPS, 1, -1))]
     for count, is_roomy in attempts:
         chosen = _choose(groups, count)
-        lines = list(_Painter(world_size, is_roomy=is_roomy).forest(build_tree(chosen)))
+        lines = list(_Painter(world_size, pointer, is_roomy=is_roomy).forest(build_tree(chosen)))
         rest = [g for g in groups if not any(g is other for other in chosen)]
         if rest:
             ranks = ranks_phrase([rank for group in rest for rank in group["ranks"]])
@@ -47,6 +49,7 @@ def _choose(groups: Sequence[Document], count: int) -> list[Document]:
 @dataclass
 class _Painter:
     world_size: int
+    pointer: str
     full: bool = False
     is_roomy: bool = True
 
@@ -79,7 +82,7 @@ class _Painter:
         style: Style = "alarm" if is_leaf and branch.has_culprit else "strong"
         label = [span("all ranks" if everyone else ranks_phrase(ranks), style)]
         if is_leaf and branch.has_culprit:
-            label.append(span("  ◀ look here", "alarm"))
+            label.append(span(f"  ◀ {self.pointer}", "alarm"))
         for number, line in enumerate(lines):
             line = [span(rest if number else first, "faint"), *line]
             gap = span(" " * max(2, _LABEL_COLUMN - length(line)))
@@ -104,16 +107,18 @@ class _Painter:
         own = [frame for frame in frames if not frame.origin.package or frame in innermost]
         quoted = innermost | set(own[: parts_here and (blamed or self.is_roomy)])
         kept = quoted | set(own[-(_OWN_FRAMES + self.is_roomy) :])
-        if len(members) == 1:
-            kept.add(_call_frame(members[0].stack))
+        kept.update(_call_frame(member.stack) for member in members)
         # In a recursion, only the last of the equal frames is of interest.
         last = {frame: index for index, frame in enumerate(frames)}
         shown = [self.full or (f in kept and last[f] == index) for index, f in enumerate(frames)]
         for item in fold(frames, shown):
             if isinstance(item, Fold):
-                if len(item.frames) > 1 or not item.frames[0].origin.package or len(frames) == 1:
+                if len(item.frames) > 1:
                     yield [span(item.label, "faint")]
-                continue
+                    continue
+                item = item.frames[0]  # Folding one frame saves nothing.
+                if item.origin.package and len(frames) > 1:
+                    continue
             yield [span(item.function, "strong" if item in own else ""), span(f"  {item.place}")]
             if item in quoted or (self.full and item in own):
                 yield from _source(item, blamed=blamed, headers=self.full or blamed)
