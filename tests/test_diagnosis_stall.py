@@ -119,6 +119,35 @@ def test_counting_retries_is_not_progress_but_getting_through_a_loop_is():
     assert alarm(counting("shard")) is None
 
 
+def test_ranks_that_all_count_their_polls_have_no_step_counter():
+    def counting(**fields):
+        counters = (Counter("main", "n", 400, NOW, rose=True),)
+        return job(*(rank(SLEEP, 40, process={"counters": counters}, **fields) for _ in range(2)))
+
+    assert alarm(counting()) == ("stall", "sleep", [0, 1])
+    assert judge(counting(collective_at=NOW - 1)).step_key == ("main", "n")
+
+
+def test_a_wait_through_a_thread_takes_the_cause_of_that_threads_wait():
+    loading = Stack([LOADER.frames[0], own(9, "for batch in loader:", hands_to=("ready",))])
+    suspect = rank(
+        QUEUE, 40, threads=[thread(loading, 40, id=2)], children=(child(LOCKED_WORKER, 40),)
+    )
+    suspect.children[0].parent_pid = 1002
+    finding = judge(waited_for(suspect)).finding
+    assert (finding.cause, finding.culprits[0].frame.line) == ("dataloader", 14)
+
+
+def test_a_pool_whose_workers_are_idle_has_lost_its_task():
+    idle = Stack(
+        [library("multiprocessing/queues.py", "get"), library("multiprocessing/pool.py", "worker")]
+    )
+    mapping = stack(library("multiprocessing/pool.py", "get"), own(63, "pool.map(score, samples)"))
+    finding = judge(waited_for(rank(mapping, 40, children=(child(idle, 40),)))).finding
+    assert (finding.cause, finding.culprits[0].frame.line) == ("child", 63)
+    assert "ProcessPoolExecutor" in finding.next[0]
+
+
 def test_endless_work_is_reported_before_the_collective_times_out():
     evidence = waited_for(rank(PLAIN, 500, main={"busy": True}), 500)
     assert alarm(evidence) == ("stall", "busy", [2])

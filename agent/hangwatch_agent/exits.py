@@ -19,7 +19,6 @@ from hangwatch_agent import procfs
 
 _PIDFD_GET_INFO = 0xC040FF0B
 _PIDFD_INFO_EXIT = 8
-_SIGINT_BIT = 1 << 1
 
 
 class Ending(NamedTuple):
@@ -28,8 +27,8 @@ class Ending(NamedTuple):
     code: int | None
     """Negative for a signal, None if the kernel did not tell."""
     alone: bool = True
-    sibling_shields_itself: bool = False
-    """A sibling has begun to ignore SIGINT, as Lightning does once it has been interrupted."""
+    last_sibling: procfs.Stat | None = None
+    """The only one that was not dying too, as it was at that moment."""
 
 
 class ExitWatch:
@@ -92,8 +91,7 @@ def describe_ending(pid: int, at: float, code: int | None, siblings: Collection[
         with contextlib.suppress(OSError):
             if sibling != pid and not (stat := procfs.stat(sibling)).is_dying:
                 alive.append(stat)
-    shields = any(stat.ignored_signals & _SIGINT_BIT for stat in alive)
-    return Ending(pid, at, code, bool(alive), shields)
+    return Ending(pid, at, code, bool(alive), alive[0] if len(alive) == 1 else None)
 
 
 def _decode(status: int) -> int:

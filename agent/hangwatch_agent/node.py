@@ -19,8 +19,10 @@ from hangwatch_proto import watch_pb2 as pb
 
 log = logging.getLogger(__name__)
 
-_ROUTINE_DUMP_S = 4.0
-"""While all is well, the whole node gets one dump this often."""
+_ROUTINE_DUMP_S, _FULL_NODE_DUMP_S = 4.0, 6.0
+"""While all is well, the whole node gets one dump this often. More ranks cost more to watch, and
+leave less for dumps.
+"""
 _SAMPLING_WAIT_S = 0.5
 _KEPT_ENDED_PARTS = 64
 
@@ -63,7 +65,7 @@ class Node:
                     tools.readers.read("fabric", lambda: tools.fabric.read(now))
         for part in self.parts:
             part.observe(connections, now)
-        if now - self._routine_at >= _ROUTINE_DUMP_S:
+        if now - self._routine_at >= (_FULL_NODE_DUMP_S if len(ranks) > 4 else _ROUTINE_DUMP_S):
             self._routine_at = now
             min(ranks, key=lambda rank: rank.process.attempted_at).sample()
         tools.sampler.collect(_SAMPLING_WAIT_S)

@@ -191,9 +191,13 @@ class Part:
         """Its stack shows whether it is reacting to this rank, or was itself told to stop."""
         launcher = self.key.launcher
         if launcher.pid in self._rank_pids():
-            self.interrupted |= (
-                ending.sibling_shields_itself and not launcher.stat.ignored_signals & 2
-            )
+            # On Ctrl-C, Lightning's first rank drops its SIGTERM handler and kills all the others.
+            last = ending.last_sibling
+            is_lightning = self.living[0].role.basis is Basis.VARIABLES
+            was_killed = ending.code == -signal.SIGKILL
+            if is_lightning and was_killed and last and last.parent_pid != launcher.pid:
+                has_torn_down = not last.caught_signals & 1 << signal.SIGTERM - 1
+                self.interrupted |= has_torn_down or len(self.living) > 2
         elif info(launcher).is_launcher:
             with contextlib.suppress(OSError, pyspy.StackError):
                 threads = self._tools.readers.read(launcher, partial(pyspy.dump, launcher.pid))

@@ -43,7 +43,7 @@ class Stat(NamedTuple):
     threads: int
     start_ticks: int
     pending_signals: int
-    ignored_signals: int
+    caught_signals: int
     wait_status: int
 
     @property
@@ -112,7 +112,7 @@ def parse_stat(data: bytes) -> Stat:
             threads=int(fields[17]),
             start_ticks=int(fields[19]),
             pending_signals=int(fields[28]),
-            ignored_signals=int(fields[30]),
+            caught_signals=int(fields[31]),
             wait_status=int(fields[49]) if len(fields) > 49 else 0,
         )
     except (IndexError, ValueError, OverflowError):

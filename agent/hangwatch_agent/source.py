@@ -26,6 +26,9 @@ _HANDS_TO = re.compile(
     r"|\bwith (?:\w+\.)*(\w+):"
 )
 _POLLS = re.compile(r"\.(?:poll|is_alive|done|ready|is_set|empty|qsize)\(|returncode|exitcode")
+_COUNTS = re.compile(r"\bin (?:itertools\.)?(?:range|count)\(")
+_LEAVES = re.compile(r"\b(?:break|return)\b")
+_BIDES = re.compile(r"\bexcept\b|sleep\(|\.wait\(")
 
 
 class Frame(NamedTuple):
@@ -88,12 +91,8 @@ class Sources:
         if not 0 < frame.line <= len(lines):
             return frame
         headers, start = enclosing_blocks(lines, frame.line - 1)
-        loops = (
-            re.match(r"\s*(?:async )?for (.+?) in\b", lines[at])
-            for at in [*headers, frame.line - 1]
-        )
         variables = frozenset(
-            name for loop in loops if loop for name in re.findall(r"\w+", loop[1])
+            name for at in [*headers, frame.line - 1] for name in _progress_variables(lines, at)
         )
         if not self._send_text:
             return frame._replace(loop_variables=variables)
@@ -130,6 +129,16 @@ def enclosing_blocks(lines: Sequence[str], index: int) -> tuple[list[int], int]:
         if keyword and keyword != "try":
             headers.append(at)
     return headers[::-1], start
+
+
+def _progress_variables(lines: Sequence[str], index: int) -> list[str]:
+    """Those of a `for` loop, unless it only tries one thing again and again."""
+    loop = re.match(r"\s*(?:async )?for (.+?) in\b", lines[index])
+    if loop is None:
+        return []
+    body = "\n".join(_block(lines, index)[1:])
+    retries = _COUNTS.search(lines[index]) and _LEAVES.search(body) and _BIDES.search(body)
+    return [] if retries else re.findall(r"\w+", loop[1])
 
 
 def _block(lines: Sequence[str], start: int) -> list[str]:

@@ -18,6 +18,8 @@ from hangwatch_proto.address import DEFAULT_PORT, Address
 
 log = logging.getLogger(__name__)
 
+_COLLECT_EVERY_S = 120.0
+
 
 @click.command()
 @options.option(
@@ -54,10 +56,11 @@ def _coordinator(listen: Address, state_dir: Path, **values: Any) -> None:
     stopping = threading.Event()
     _on_request_to_stop(stopping.set)
     # Evidence is replaced every second and has no cycles, so frequent collections find nothing.
-    gc.set_threshold(100_000, 20, 100)
+    gc.disable()
     with host(Hosting.take(values), listen, state_dir) as coordinator:
         log.info("listening on %s, with state in %s", coordinator.address, state_dir)
-        stopping.wait()
+        while not stopping.wait(_COLLECT_EVERY_S):
+            gc.collect()
 
 
 def _on_request_to_stop(action: Callable[[], None]) -> None:

@@ -24,7 +24,7 @@ def test_stat_of_a_process_with_an_awkward_name(start):
     assert (stat.name, stat.parent_pid, stat.threads) == ("a) Z 1 (b", os.getpid(), 1)
     assert before - 0.05 < stat.started_at < time.monotonic()
     assert not (stat.is_dying or stat.is_fork or stat.is_kernel_thread)
-    assert stat.ignored_signals & 1 << signal.SIGPIPE - 1
+    assert not stat.caught_signals & 1 << signal.SIGPIPE - 1
     assert procfs.thread_names(child.pid) == {child.pid: "a) Z 1 (b"}
 
 

@@ -145,3 +145,18 @@ def test_any_text_gives_headers_above_the_line_in_order(lines):
     headers, start = enclosing_blocks(lines, len(lines) - 1)
     assert headers == sorted(set(headers))
     assert all(start <= at < len(lines) - 1 for at in headers)
+
+
+@pytest.mark.parametrize(
+    ("loop", "body", "expected"),
+    [
+        ("for i in range(999):", "if os.path.exists(flag): break", set()),
+        ("for n in itertools.count():", "if connect(): return", set()),
+        ("for i in range(999):", "evaluate(i)", {"i"}),
+        ("for i, batch in enumerate(loader):", "if i > 99: break", {"i", "batch"}),
+    ],
+)
+def test_a_loop_that_only_retries_has_no_progress_variable(tmp_path, loop, body, expected):
+    path = tmp_path / "wait.py"
+    path.write_text(f"{loop}\n    {body}\n    time.sleep(1)\n")
+    assert annotate(path, 3)[0].loop_variables == expected

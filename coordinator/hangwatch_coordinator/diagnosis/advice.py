@@ -53,6 +53,7 @@ def _fits(row: Row, situation: Situation) -> bool:
         (row.others, "\n".join(map(_call_of, situation.other_stacks))),
         (row.guard, situation.guard),
         (row.wait, situation.wait),
+        (row.target, situation.target),
         (row.end, signature_of(situation.end_stack.frames) if situation.end_stack else ""),
     ]
     return all(re.search(pattern, text, re.M) for pattern, text in tests if pattern)

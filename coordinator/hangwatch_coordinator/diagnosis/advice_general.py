@@ -19,6 +19,7 @@ class Row:
     """The same, of the ranks that are not blamed."""
     guard: str = ""
     wait: str = ""
+    target: str = ""
     end: str = ""
     """The whole stack at the end of the wait, with what a fork inherited."""
     raised: bool = False
@@ -196,6 +197,19 @@ GENERAL_ROWS = [
     ),
     Row("sleep", next="Check what {place} is waiting for, and bound the wait."),
     Row("stdin", next="Remove the prompt or breakpoint at {place}: nobody can answer it."),
+    Row(
+        "child",
+        target=r"^pipe \(std",
+        likely="The child has filled the pipe that takes its output, and nobody reads it.",
+        next="Use `communicate()` in place of `wait()` at {place}, or send the output to a file.",
+    ),
+    Row(
+        "child",
+        end=r"^multiprocessing/pool\.py:(?:get|next)$",
+        likely="No worker has a task. One that dies takes its task with it, and the pool does "
+        "not notice.",
+        next="Use `ProcessPoolExecutor` at {place}: it raises when a worker dies.",
+    ),
     Row(
         "child",
         next="Find out why the child does not finish, and give the call at {place} a timeout.",

@@ -126,13 +126,16 @@ def _assess_read(
         result.activity, result.cause = "waiting", "setup"
         result.since = max(result.since, end.thread.ran_at, wire_at)
         return
-    # Waiting for a thread is only as bad as what that thread waits for.
-    through_thread = wait in ("join", "future", "queue") and end.process is process
-    cause = "child" if end.process is not process and wait in ("future", "queue", "join") else None
-    result.activity = "blocked"
-    result.cause = cause or _CAUSES.get(end.wait if through_thread else wait, "unknown")
+    result.activity, result.cause = "blocked", _cause_of(link)
     if rank.failure is not None and rank.failure.uncaught and wait != "stopped":
         result.cause = "exiting"
+
+
+def _cause_of(link: Link) -> str:
+    """Waiting for a thread is only as bad as what that thread waits for."""
+    if link.next is None or link.wait not in ("join", "future", "queue"):
+        return _CAUSES.get(link.wait, "unknown")
+    return _cause_of(link.next) if link.next.process is link.process else "child"
 
 
 def _assess_unread(result: Assessment, thread: Thread, gpu: Gpu | None, since: float) -> None:

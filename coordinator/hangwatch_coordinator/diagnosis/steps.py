@@ -20,6 +20,7 @@ _RETRY_NAMES = re.compile(
     r"^_$|retr|attempt|tries|^try|poll|wait|elapsed|timeout|sleep|backoff|delay|second|tick|fail|spin"
 )
 _SURVEYED_RANKS = 64
+_LAG_S = 10.0
 
 
 @lru_cache(maxsize=4096)
@@ -44,16 +45,23 @@ def choose_step(ranks: Sequence[Rank]) -> StepKey | None:
         for counter in counters:
             if _merit(counter.name) >= 0:
                 found[counter.function, counter.name].append(counter)
+    trained_at = max((_trained_at(rank) for rank in surveyed), default=NEVER)
     best: tuple[tuple[int, ...], StepKey] | None = None
     for key, seen in found.items():
         rose, merit = sum(counter.rose for counter in seen), _merit(key[1])
-        together = rose == len(seen) == len(counted)
+        # Ranks that all poll in a `while` loop also count together, but they do not train.
+        latest = max(counter.changed_at for counter in seen)
+        together = rose == len(seen) == len(counted) and trained_at > latest - _LAG_S
         if len(seen) * 2 >= len(counted) and (
             together or merit > 1 or all(c.loop_variable for c in seen)
         ):
             score = (rose * 2 > len(seen), merit, len(seen), max(counter.value for counter in seen))
             best = max(best or (score, key), (score, key))
     return best[1] if best else None
+
+
+def _trained_at(rank: Rank) -> float:
+    return max([rank.collective_at, *(gpu.active_at for gpu in rank.gpus)])
 
 
 def step_of(rank: Rank, key: StepKey | None) -> Counter | None:

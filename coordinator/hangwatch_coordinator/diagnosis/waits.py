@@ -193,7 +193,7 @@ def _dependencies(rank: Rank, link: Link) -> list[Dependency]:
         busy_pool = [_thread(process, t, is_lead=wait != "io" and _has_task(t)) for t in in_pool]
         recent = link.since - _JUST_BEFORE_S
         return busy_pool + [
-            _child(c, is_lead=wait != "io" and (_has_task(c.threads[0]) or c.started_at > recent))
+            _child(c, is_lead=wait != "io" and (_has_task(c.threads[0]) or _is_command(c, recent)))
             for c in children
         ]
     if wait in ("queue", "lock", "futex"):
@@ -242,6 +242,12 @@ def _child(child: Process, *, is_lead: bool) -> Dependency:
 
 def _has_task(thread: Thread) -> bool:
     return thread.stack is not None and thread.stack.user_frame is not None
+
+
+def _is_command(child: Process, started_after: float) -> bool:
+    """Started for this very wait, and not one of a pool's idle workers."""
+    stack = child.threads[0].stack
+    return child.started_at > started_after and not (stack and frames.read(stack).is_pool_thread)
 
 
 def _is_data_worker(process: Process) -> bool:
