@@ -30,10 +30,10 @@ class Client:
         self.state_dir = coordinator.settings.state_dir
         self.token = coordinator.tokens.read_only
 
-    def request(self, path, authorization=None, method="GET"):
+    def request(self, path, authorization=None):
         headers = {"Authorization": authorization} if authorization else {}
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port, 20)) as link:
-            link.request(method, path, headers=headers)
+            link.request("GET", path, headers=headers)
             response = link.getresponse()
             response.text = response.read().decode()
         return response
@@ -170,6 +170,16 @@ def test_the_list_is_paged_and_a_damaged_incident_hides_no_other(site, tmp_path)
     assert f'href="?before={ids[2]}"' in first
     assert site.get(f"/?before={ids[2]}").text.count('href="incidents/') == 2
     assert "is damaged" in site.get(f"/incidents/{ids[-1]}").text
+
+
+def test_an_incident_that_cannot_be_saved_is_served_all_the_same(site):
+    (site.state_dir / "incidents").write_text("not a folder")
+    (name,) = show(site.coordinator, "train.py", 2, culprit=1).incidents.ids
+    assert site.value("hangwatch_unsaved_incidents") == 1
+    front = site.get("/").text
+    assert front.count(f'href="incidents/{name}"') == 2
+    assert "Not a directory" in front
+    assert "dist.barrier()" in site.get(f"/incidents/{name}").text
 
 
 def test_idle_clients_hold_up_neither_detection_nor_others(site, caplog):

@@ -1,6 +1,5 @@
 """Headless Chromium, steered over its DevTools pipe."""
 
-import base64
 import contextlib
 import itertools
 import json
@@ -71,9 +70,6 @@ class Browser:
 
     def click(self, selector):
         self.evaluate(f"document.querySelector({json.dumps(selector)}).click()")
-
-    def screenshot(self):
-        return base64.b64decode(self.call("Page.captureScreenshot")["data"])
 
     @property
     def requests(self):

@@ -25,9 +25,13 @@ class Page(NamedTuple):
 def page(store: Store, unsaved: Sequence[Document], before: str) -> Page:
     """The newest incidents whose id sorts before `before`, if that is given."""
     in_memory = {document["id"]: document for document in unsaved}
-    ids = sorted({*store.ids(), *in_memory}, reverse=True)
+    try:
+        stored, damaged = store.ids(), []
+    except HangwatchError as error:
+        stored, damaged = [], [str(error)]
+    ids = sorted({*stored, *in_memory}, reverse=True)
     ids = [name for name in ids if not before or name < before]
-    found = Page([], [], ids[_PAGE - 1] if len(ids) > _PAGE else "")
+    found = Page([], damaged, ids[_PAGE - 1] if len(ids) > _PAGE else "")
     for name in ids[:_PAGE]:
         folder = store.folder(name)
         try:
