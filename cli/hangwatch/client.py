@@ -40,8 +40,16 @@ def find_endpoints(
     )
 
 
-def ask(endpoint: Endpoint, method: Method, subject: str = "", *, native: bool = False) -> Document:
-    query = pb.Query(subject=subject.encode(errors="replace").decode(), native=native)
+def ask(
+    endpoint: Endpoint,
+    method: Method,
+    subject: str = "",
+    *,
+    native: bool = False,
+    rendered: bool = False,
+) -> Document:
+    subject = subject.encode(errors="replace").decode()
+    query = pb.Query(subject=subject, native=native, rendered=rendered)
     with endpoint.open() as channel:
         call: grpc.UnaryUnaryMultiCallable[pb.Query, pb.Answer] = channel.unary_unary(
             f"/{SERVICE}/{method}", pb.Query.SerializeToString, pb.Answer.FromString
@@ -59,13 +67,18 @@ def ask(endpoint: Endpoint, method: Method, subject: str = "", *, native: bool =
 
 
 def ask_about_jobs(
-    endpoints: list[Endpoint], method: Method, subject: str, *, native: bool = False
+    endpoints: list[Endpoint],
+    method: Method,
+    subject: str,
+    *,
+    native: bool = False,
+    rendered: bool = False,
 ) -> tuple[list[Document], list[str]]:
     """The jobs of all coordinators that answer, and why the others did not."""
     jobs, problems = [], []
     for endpoint in endpoints:
         try:
-            jobs += ask(endpoint, method, subject, native=native)["jobs"]
+            jobs += ask(endpoint, method, subject, native=native, rendered=rendered)["jobs"]
         except HangwatchError as error:
             problems.append(str(error))
     if len(problems) == len(endpoints):

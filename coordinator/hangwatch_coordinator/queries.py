@@ -11,6 +11,7 @@ from hangwatch_coordinator.jobs import Stream
 from hangwatch_coordinator.report.groups import group_documents
 from hangwatch_coordinator.report.lines import Document
 from hangwatch_coordinator.report.status import job_document
+from hangwatch_coordinator.report.status_text import status_lines
 from hangwatch_coordinator.store import is_named
 from hangwatch_coordinator.wording import listing
 from hangwatch_proto import watch_pb2 as pb
@@ -32,7 +33,10 @@ class Queries:
         for case in self._cases(query.subject):
             with self.engine.contained(case):
                 look = case.look or case.diagnose(now)
-                jobs.append(job_document(look.job, look.diagnosis, case.incidents.ids, now))
+                job = job_document(look.job, look.diagnosis, case.incidents.ids, now)
+                if query.rendered:
+                    job = {"state": job["state"], "lines": status_lines([job])}
+                jobs.append(job)
                 if look.job.world_size <= _REFRESHED_RANKS:  # Whoever looks once will look again.
                     case.refresh_stacks(now)
         return {"jobs": jobs}

@@ -7,12 +7,14 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Query(_message.Message):
-    __slots__ = ("subject", "native")
+    __slots__ = ("subject", "native", "rendered")
     SUBJECT_FIELD_NUMBER: _ClassVar[int]
     NATIVE_FIELD_NUMBER: _ClassVar[int]
+    RENDERED_FIELD_NUMBER: _ClassVar[int]
     subject: str
     native: bool
-    def __init__(self, subject: _Optional[str] = ..., native: bool = ...) -> None: ...
+    rendered: bool
+    def __init__(self, subject: _Optional[str] = ..., native: bool = ..., rendered: bool = ...) -> None: ...
 
 class Answer(_message.Message):
     __slots__ = ("json",)

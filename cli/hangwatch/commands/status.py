@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from hangwatch import client, options, output
-from hangwatch_coordinator.report.lines import Document
+from hangwatch_coordinator.report.lines import Document, join_blocks, span
 from hangwatch_coordinator.report.status_text import status_lines
 from hangwatch_proto.address import Address
 
@@ -31,21 +31,22 @@ def command(
     Exits with 3 while a job is deadlocked or stalled.
     """
 
-    def ask() -> tuple[list[Document], list[str]]:
+    def ask(*, rendered: bool = False) -> tuple[list[Document], list[str]]:
         endpoints = client.find_endpoints(coordinator, state_dir, tls_ca)
-        return client.ask_about_jobs(endpoints, "Status", job)
+        return client.ask_about_jobs(endpoints, "Status", job, rendered=rendered)
 
     if watch:
         from hangwatch import live  # Not at the top: rich would slow down every other `status`.
 
         live.watch(ask, as_json=as_json)
         return
-    jobs, problems = ask()
+    jobs, problems = ask(rendered=not as_json)
     for problem in problems:
         output.warn(problem)
     if as_json:
         output.print_json({"jobs": jobs})
     else:
-        output.print_lines(status_lines(jobs))
+        blocks = [[[span(*part) for part in line] for line in each["lines"]] for each in jobs]
+        output.print_lines(join_blocks(blocks) or status_lines([]))
     if any(job["state"] in ("deadlocked", "stalled") for job in jobs):
         sys.exit(_HUNG)

@@ -1,6 +1,7 @@
 """Can this rank still move? Each one is working, waiting, blocked, gone or unknown."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 from hangwatch_coordinator.diagnosis import frames
@@ -86,7 +87,7 @@ def _assess_read(
         wait = "collective"
     if wait == "backward" and len(process.threads) > 1 and (hook := _autograd_thread(rank)):
         assert hook.stack is not None and thread.stack is not None
-        result.stack = Stack(hook.stack.frames + thread.stack.frames)
+        result.stack = _joined(hook.stack, thread.stack)
         thread, wait, since = hook, wait_of(hook), max(since, thread.frozen_since)
     wire_at = max(process.traffic_at, rank.fabric_at if gpu else NEVER)
     frozen_since = max(since, thread.frozen_since, thread.io_at)
@@ -163,6 +164,12 @@ def _assess_unread(result: Assessment, thread: Thread, gpu: Gpu | None, since: f
 
 def _has_fatal_xid(gpu: Gpu, since: float) -> bool:
     return any(is_fatal(xid.code) and xid.at > since - _XID_BEFORE_S for xid in gpu.xids)
+
+
+@lru_cache(maxsize=256)
+def _joined(inner: Stack, outer: Stack) -> Stack:
+    """One for all ranks, so that they share what is cached about it."""
+    return Stack(inner.frames + outer.frames)
 
 
 def _autograd_thread(rank: Rank) -> Thread | None:
