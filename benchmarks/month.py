@@ -10,6 +10,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -82,7 +83,8 @@ def start_rank(folder: Path, serial: int) -> "subprocess.Popen[bytes]":
 def agent_jobs(folder: Path, gap_s: float) -> Iterator[str]:
     """The real discovery, py-spy, exit watch and heartbeats. Every other job fails."""
     skipped_s, monotonic, sequence = 0.0, time.monotonic, 0
-    node, stacks = Node(Tools(Settings("node", os.getpid()), lambda: None)), StackTable()
+    has_ending = threading.Event()
+    node, stacks = Node(Tools(Settings("node", os.getpid()), has_ending.set)), StackTable()
     ended = with_stacks = 0
 
     def go_round() -> None:
@@ -103,8 +105,10 @@ def agent_jobs(folder: Path, gap_s: float) -> Iterator[str]:
             for serial in range(1, sys.maxsize):
                 with start_rank(folder, serial) as rank:
                     go_round()
+                    has_ending.clear()
                     rank.communicate(b"%d\n" % (serial % 2))
                 (folder / f"job_{serial}.py").unlink()
+                has_ending.wait(5)
                 go_round()
                 skipped_s += gap_s
                 yield f"{len(node.parts)} jobs held; {ended} ends told, {with_stacks} with a stack"

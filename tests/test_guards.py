@@ -22,7 +22,7 @@ from hangwatch_coordinator.settings import Settings
 from hangwatch_proto import limits
 from hangwatch_proto import watch_pb2 as pb
 from hangwatch_proto.address import DEFAULT_PORT, Address
-from hangwatch_proto.channel import SERVICE, Endpoint
+from hangwatch_proto.channel import OPTIONS, SERVICE, Endpoint
 from hangwatch_proto.errors import HangwatchError
 from support.heartbeats import FAULT, SimulatedJob
 
@@ -323,8 +323,10 @@ def test_a_flood_is_read_slowly_and_disturbs_no_other_job(endpoint):
         assert commands.is_active()
 
 
-def test_an_agent_that_reads_no_commands_disturbs_no_other_job(endpoint):
-    """Each of its deaths earns it a report."""
+def test_an_agent_that_reads_no_commands_disturbs_no_other_job(endpoint, monkeypatch):
+    """Each of its deaths earns it a report, and the first of them fills its window."""
+    window = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 1024)]
+    monkeypatch.setattr("hangwatch_proto.channel.OPTIONS", [*OPTIONS, *window])
     failure = pb.Failure(text="x" * limits.TEXT_CHARS, at=990)
     heartbeat = heartbeat_of(*map(str, range(24)), exit=pb.Exit(code=1, at=990), failure=failure)
     with watching(endpoint) as (send, _):

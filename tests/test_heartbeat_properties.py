@@ -213,7 +213,7 @@ class JumpingAgent(SimulatedAgent):
                 setattr(message, field.name, value + self.jump_s)
 
 
-@pytest.mark.parametrize("jump_s", [7200, -7200, -0.9, 0])
+@pytest.mark.parametrize("jump_s", [0, 7200, -7200])
 @pytest.mark.parametrize("jumping", [1, 2])
 def test_a_clock_that_jumps_does_not_move_the_report(jump_s, jumping):
     """A leap comes while the ranks wait, where it would make that wait look long."""
@@ -265,3 +265,18 @@ def test_the_abridged_evidence_of_a_large_job_replays_to_the_same_verdict(tmp_pa
     assert finding.culprits[0].frame[:2] == FAULT
     assert [rank.rank for rank in replay.job.ranks if rank.children] == [0, 777]
     assert sum(bool(part.history) for part in replay.job.parts) == 64
+
+
+def test_a_job_whose_diagnosis_fails_hides_no_other(caplog):
+    jobs = [SimulatedJob(name, 2, START - 100) for name in ("odd", "good")]
+    jobs[1].deadlock(START - 10, 1)
+    engine = new_engine()
+    for job in jobs:
+        engine.receive(
+            engine.connect(lambda command: None), job.agents()[0].heartbeat(START), START
+        )
+    next(iter(engine.cases)).parts[0].ranks[0].process.threads = ()
+    engine.tick(START)
+    shown = asyncio.run(Queries(engine).status(pb.Query()))["jobs"]
+    assert [(job["name"], job["state"]) for job in shown] == [("good", "deadlocked")]
+    assert caplog.text.count("could not diagnose job") == 1

@@ -27,7 +27,10 @@ TICK_S = 0.25
 _HEARTBEATS_PER_S = 600
 """In all. With more agents than this, each is asked to report less often."""
 _DIAGNOSIS_SHARE, _URGENT_SHARE = 0.1, 0.4
-"""Of a core, for one job; and for one whose deadlock or death is about to be confirmed."""
+"""Of a core, for one job; and for one whose deadlock or death is about to be confirmed, or that
+would otherwise wait longer than `_LEISURE_S`.
+"""
+_LEISURE_S = 3.0
 _REVIEWING_S = 0.1
 """Processor time in one tick, after which the remaining jobs wait for the next."""
 _RANK_REVIEW_S = 1e-5
@@ -146,7 +149,8 @@ class Engine:
         self._review_s[case.job] = took_s = time.thread_time() - started
         finding = case.look.diagnosis.finding if case.look else None
         is_urgent = finding is not None and finding.kind != "stall" and not finding.is_due
-        case.due_at = now + min(3.0, took_s / (_URGENT_SHARE if is_urgent else _DIAGNOSIS_SHARE))
+        at_leisure_s = 0 if is_urgent else min(_LEISURE_S, took_s / _DIAGNOSIS_SHARE)
+        case.due_at = now + max(at_leisure_s, took_s / _URGENT_SHARE)
 
     def _make_room(self, now: float) -> None:
         """The oldest jobs that no agent lists any more give way to new ones."""

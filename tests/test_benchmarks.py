@@ -1,0 +1,42 @@
+"""Each cost and scale benchmark still runs, in miniature. Their timings are not judged here."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+NEEDS_CC = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("diagnosis_scale --ranks 160 --runs 1", "ten times the ranks take"),
+        ("status_time --runs 1", "status in"),
+        ("coordinator_load --streams 3 --seconds 0.5 --status-runs 1", "rightly blamed"),
+        (
+            "month coordinator --days 2 --jobs-a-day 4 --keep-incidents 4",
+            "2 jobs held; 4 deadlocks and 2 deaths reported\n  4 incidents in",
+        ),
+        ("month agent --days 1 --jobs-a-day 3", "1 jobs held; 3 ends told"),
+        pytest.param(
+            "agent_cost --ranks 1 --settle 5 --seconds 1",
+            "running, 1 of 1 ranks with a stack and a simulated GPU",
+            marks=[NEEDS_CC, pytest.mark.heavy],
+        ),
+        pytest.param(
+            "throughput --ranks 1 --rounds 1 --seconds 1", "with the probe", marks=pytest.mark.heavy
+        ),
+    ],
+)
+def test_a_benchmark_prints_its_figures(command, expected):
+    result = subprocess.run(
+        [sys.executable, "-m", *f"benchmarks.{command}".split()],
+        cwd=Path(__file__).parent.parent,
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stderr
+    assert expected in result.stdout
