@@ -56,7 +56,7 @@ def explain(
     finding.observed += phrases.exception_lines(suspects)
     finding.observed += _chain_of_groups(suspects, waiting)
     if lead:
-        finding.observed += _kernel_lines(lead) + _gpu_lines(lead)
+        finding.observed += _kernel_lines(lead) + _gpu_lines(lead) + _lingering_lines(lead)
     blamed = {id(suspect) for suspect in suspects}
     for side in sides_of(a for a in by["blocked"] if id(a) not in blamed)[:2]:
         verb = agree(len(side.members), "is", "are")
@@ -195,6 +195,13 @@ def _kernel_lines(assessment: Assessment) -> list[str]:
         if any(facts)
         else []
     )
+
+
+def _lingering_lines(assessment: Assessment) -> list[str]:
+    names = [thread.name or str(thread.id) for thread in assessment.rank.process.threads[1:]]
+    if assessment.cause != "exiting" or not names:
+        return []
+    return [f"Threads still alive in rank {assessment.rank.rank}: {listing(names, 5)}."]
 
 
 def _gpu_lines(assessment: Assessment) -> list[str]:

@@ -13,6 +13,7 @@ Confidence = Literal["certain", "likely", "undecided"]
 State = Literal[
     "starting", "running", "waiting", "stalled", "deadlocked", "failed", "finished", "unknown"
 ]
+PAUSED_STATES: tuple[State, ...] = ("waiting", "stalled", "deadlocked")
 
 
 class Culprit(NamedTuple):

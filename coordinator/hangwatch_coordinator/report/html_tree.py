@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hangwatch_coordinator.diagnosis.frames import read
 from hangwatch_coordinator.report.groups import stack_of
 from hangwatch_coordinator.report.lines import Document
-from hangwatch_coordinator.report.tree import Branch, Fold, build_tree, facts, fold
+from hangwatch_coordinator.report.tree import Branch, Fold, build_tree, call_frame, facts, fold
 from hangwatch_coordinator.stacks import Frame, Stack
 
 _MOST_GROUPS = 32
@@ -89,7 +88,7 @@ def _rows(frames: Sequence[Frame], stacks: list[Stack], *, parts_here: bool) -> 
     innermost = {id(stack.user_frame) for stack in stacks}
     own = [id(frame) for frame in frames if not frame.origin.package or id(frame) in innermost]
     quoted = innermost.union(own[:1] if parts_here else ())
-    called = {id(frame) for stack in stacks for frame in _calls(stack)}
+    called = {id(f) for stack in stacks for f in (call_frame(stack), *stack.library_frames[-1:])}
     kept = quoted.union(own[-_OWN_FRAMES:], called, map(id, frames[:1] if parts_here else ()))
 
     def row(frame: Frame) -> Row:
@@ -102,13 +101,6 @@ def _rows(frames: Sequence[Frame], stacks: list[Stack], *, parts_here: bool) -> 
         else row(item)
         for item in fold(frames, [id(frame) in kept for frame in frames])
     ]
-
-
-def _calls(stack: Stack) -> list[Frame]:
-    """The library frame that the user's code called, and the one that names what it does."""
-    library = stack.library_frames
-    call = read(stack).call if library else ""
-    return [*library[-1:], *[frame for frame in library if frame.function == call][-1:]]
 
 
 def _dedented(source: Sequence[tuple[int, str]]) -> list[tuple[int, str]]:

@@ -1,17 +1,15 @@
 """A live job as plain data."""
 
 from hangwatch_coordinator.diagnosis.assess import Assessment
-from hangwatch_coordinator.diagnosis.finding import Diagnosis
+from hangwatch_coordinator.diagnosis.finding import PAUSED_STATES, Diagnosis
 from hangwatch_coordinator.evidence import NEVER, Job, Part
 from hangwatch_coordinator.report.lines import Document
 
-_PAUSED = ("waiting", "stalled", "deadlocked")
-
 
 def job_document(job: Job, diagnosis: Diagnosis, incident_ids: list[str], now: float) -> Document:
-    finding = diagnosis.finding if diagnosis.state in (*_PAUSED, "failed") else None
+    finding = diagnosis.finding if diagnosis.state in (*PAUSED_STATES, "failed") else None
     assessments = sorted(diagnosis.assessments, key=lambda assessment: assessment.rank.rank)
-    is_paused = finding is not None and diagnosis.state in _PAUSED
+    is_paused = finding is not None and diagnosis.state in PAUSED_STATES
     return {
         "id": job.id,
         "name": job.name,

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
 
+from hangwatch_coordinator.diagnosis.frames import read
 from hangwatch_coordinator.report.groups import stack_of
 from hangwatch_coordinator.report.lines import Document
 from hangwatch_coordinator.stacks import Frame, Stack
@@ -68,6 +69,12 @@ def _split(members: list[Member], depth: int) -> list[Branch]:
 def _key(member: Member, depth: int) -> object:
     frames = member.stack.frames
     return (frames[~depth].place, frames[~depth].function) if depth < len(frames) else id(member)
+
+
+def call_frame(stack: Stack) -> Frame | None:
+    """The library frame that names what it is doing."""
+    library, call = stack.library_frames, read(stack).call if stack.frames else ""
+    return next((f for f in library if f.function == call), next(iter(library), None))
 
 
 def fold(frames: Sequence[Frame], shown: Sequence[bool]) -> Iterator[Frame | Fold]:

@@ -3,11 +3,18 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from hangwatch_coordinator.diagnosis.frames import read
 from hangwatch_coordinator.report.groups import stack_of
 from hangwatch_coordinator.report.lines import Document, Line, Style, length, span
-from hangwatch_coordinator.report.tree import Branch, Fold, Member, build_tree, facts, fold
-from hangwatch_coordinator.stacks import Frame, Stack
+from hangwatch_coordinator.report.tree import (
+    Branch,
+    Fold,
+    Member,
+    build_tree,
+    call_frame,
+    facts,
+    fold,
+)
+from hangwatch_coordinator.stacks import Frame
 from hangwatch_coordinator.wording import counted, ranks_phrase
 
 _LABEL_COLUMN = 58
@@ -107,7 +114,7 @@ class _Painter:
         own = [frame for frame in frames if not frame.origin.package or frame in innermost]
         quoted = innermost | set(own[: parts_here and (blamed or self.is_roomy)])
         kept = quoted | set(own[-(_OWN_FRAMES + self.is_roomy) :])
-        kept.update(_call_frame(member.stack) for member in members)
+        kept.update(call_frame(member.stack) for member in members)
         # In a recursion, only the last of the equal frames is of interest.
         last = {frame: index for index, frame in enumerate(frames)}
         shown = [self.full or (f in kept and last[f] == index) for index, f in enumerate(frames)]
@@ -122,12 +129,6 @@ class _Painter:
             yield [span(item.function, "strong" if item in own else ""), span(f"  {item.place}")]
             if item in quoted or (self.full and item in own):
                 yield from _source(item, blamed=blamed, headers=self.full or blamed)
-
-
-def _call_frame(stack: Stack) -> Frame | None:
-    """The library frame that names what it is doing."""
-    library, call = stack.library_frames, read(stack).call if stack.frames else ""
-    return next((f for f in library if f.function == call), next(iter(library), None))
 
 
 def _source(frame: Frame, *, blamed: bool, headers: bool) -> Iterator[Line]:

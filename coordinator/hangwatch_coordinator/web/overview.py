@@ -7,6 +7,7 @@ from concurrent import futures
 from typing import NamedTuple, get_args
 
 from hangwatch_coordinator.diagnosis.assess import Activity
+from hangwatch_coordinator.diagnosis.finding import PAUSED_STATES
 from hangwatch_coordinator.host import Coordinator
 from hangwatch_coordinator.incidents import Look
 from hangwatch_coordinator.queries import Queries
@@ -14,7 +15,6 @@ from hangwatch_coordinator.report.lines import Document
 from hangwatch_coordinator.wording import job_title
 
 MOST_JOBS = 500
-_PAUSED = ("waiting", "stalled", "deadlocked")
 _FRESH_S = 1.0
 _ENGINE_WAIT_S = 5.0
 
@@ -96,7 +96,7 @@ def _overview(glance: _Glance) -> Overview:
 
 def _summary(look: Look, open_incidents: list[Document]) -> JobSummary:
     job, diagnosis = look.job, look.diagnosis
-    pause = diagnosis.finding if diagnosis.state in _PAUSED else None
+    pause = diagnosis.finding if diagnosis.state in PAUSED_STATES else None
     told = (diagnosis.finding if diagnosis.state == "failed" else pause) or diagnosis.growth
     counts = Counter(assessment.activity for assessment in diagnosis.assessments)
     counts["unknown"] += job.world_size - len(diagnosis.assessments)
