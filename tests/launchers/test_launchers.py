@@ -67,8 +67,11 @@ def test_a_plain_agent_names_the_rank_and_the_line(name, tmp_path):
 def test_a_job_that_finishes_or_is_told_to_stop_raises_no_incident(name, ending, tmp_path):
     observer = Observer(tmp_path)
     with ExitStack() as stack:
-        stack.enter_context(observer.agent())
-        job = stack.enter_context(launch(HEALTHY[name], tmp_path))
+        # Lightning takes SIGTERM quietly and its ranks then part badly. Only `run` sees why.
+        wrapper = observer.run() if (name, ending) == ("lightning", "sigterm") else []
+        if not wrapper:
+            stack.enter_context(observer.agent())
+        job = stack.enter_context(launch(HEALTHY[name], tmp_path, wrapper))
         ranks = job.wait_for_ranks()
         pids = {process.pid for process in job.processes()}
 
@@ -83,6 +86,9 @@ def test_a_job_that_finishes_or_is_told_to_stop_raises_no_incident(name, ending,
             os.killpg(job.process.pid, signal.SIGINT)
         else:
             job.process.send_signal(signal.Signals[ending.upper()])
+        if (name, ending) == ("mp_spawn", "sigint"):  # The parent just waits for its ranks.
+            observer.until(lambda: "KeyboardInterrupt" in job.log.read_text())
+            (tmp_path / "finish").touch()
         over = ([("finished", ranks)], [("failed", ranks)], [])
         observer.until(lambda: states() in over)
         assert [incident["summary"] for incident in observer.incidents([watched["id"]])] == []
