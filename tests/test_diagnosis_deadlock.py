@@ -22,7 +22,10 @@ from support.evidence import (
     gpu,
     job,
     judge,
+    library,
+    own,
     rank,
+    stack,
 )
 
 
@@ -34,6 +37,16 @@ def test_the_odd_rank_is_blamed_at_its_line():
     diagnosis = judge(job(*waiters(), rank(GUARDED)))
     assert (diagnosis.state, diagnosis.finding.confidence) == ("deadlocked", "certain")
     assert [(c.rank.rank, c.frame.line) for c in diagnosis.finding.culprits] == [(2, 24)]
+
+
+def test_a_dtensor_gather_waits_inside_an_operator_call():
+    where = stack(
+        library("torch/_ops.py", "__call__"),
+        library("torch/distributed/_functional_collectives.py", "wait_tensor"),
+        own(24, "full = weight.full_tensor()", "if rank == 0:"),
+    )
+    evidence = job(rank(where, main={"system_call": "futex"}), *waiters())
+    assert alarm(evidence) == ("deadlock", "divergent_call", [0])
 
 
 def test_a_deadlock_needs_a_few_seconds_of_confirmation():
@@ -92,6 +105,11 @@ def test_ranks_in_one_call_are_a_stall_with_no_culprit():
 )
 def test_a_slow_collective_is_no_hang(fields):
     assert alarm(job(*waiters(still_s=100), rank(GUARDED, 100, **fields))) is None
+
+
+def test_a_logger_threads_traffic_hides_no_gloo_deadlock():
+    chatty = {"collective_at": NOW - 10, "process": {"traffic_at": NOW}}
+    assert alarm(job(*waiters(**chatty), rank(GUARDED))) == ("deadlock", "divergent_call", [2])
 
 
 def test_set_up_is_at_most_a_stall():

@@ -42,11 +42,43 @@ def test_the_first_failure_is_told_from_those_it_caused():
     assert "Ranks 0,2 failed or were stopped afterwards." in judge(evidence).finding.observed
 
 
+@pytest.mark.parametrize("alone", [True, False])
+def test_a_rank_that_the_launcher_stopped_did_not_fail_first(alone):
+    lost = Failure("RuntimeError: Connection closed by peer", NOW - 4.5)
+    evidence = job(exited(1, 4, failure=lost), exited(-15, 3.8, alone=alone), exited(0, 4.4))
+    assert alarm(evidence) == ("death", "exit", [2])
+
+
+def test_a_workers_crash_dates_its_ranks_failure():
+    crash = Exit(77, NOW - 6, -7, name="pt_data_worker")
+    evidence = job(exited(1, 4.2), exited(1, 4, child_exits=(crash,)))
+    assert alarm(evidence) == ("death", "signal", [1])
+
+
+def test_the_launcher_may_stop_a_rank_that_lost_its_worker():
+    crash = Exit(77, NOW - 6, -11, name="pt_data_worker")
+    evidence = job(exited(1, 4.2), exited(-15, 4, alone=False, child_exits=(crash,)))
+    assert alarm(evidence) == ("death", "signal", [1])
+
+
+def test_one_of_two_ranks_left_early():
+    assert alarm(job(exited(1, 4), exited(0, 4.5))) == ("death", "exit", [1])
+    assert alarm(job(exited(1, 4, PLAIN), exited(0, 14))) == ("death", "exit", [0])
+
+
 def test_a_slow_exit_does_not_shift_the_blame_to_a_peer_that_lost_its_connection():
     cause = Failure("KeyError: 'label'", NOW - 6, stack(own(17, "batch['label']")))
     effect = Failure("RuntimeError: Connection closed by peer", NOW - 6.5)
     finding = judge(job(exited(1, 5, failure=effect), exited(1, 2, failure=cause))).finding
     assert [(c.rank.rank, c.frame.line) for c in finding.culprits] == [(1, 17)]
+
+
+def test_a_rank_that_raised_is_to_blame_before_it_has_exited():
+    lost = Failure("RuntimeError: Connection closed by peer", NOW - 4.5)
+    raised = Failure("ValueError: corrupt sample", NOW - 4.4, PLAIN)
+    evidence = job(exited(1, 4, failure=lost), rank(PLAIN, 4, failure=raised))
+    assert alarm(evidence) == ("death", "exit", [1])
+    assert judge(evidence).finding.culprits[0].frame.line == 40
 
 
 def test_other_nodes_get_a_moment_to_tell_of_an_earlier_failure():

@@ -138,6 +138,11 @@ def test_a_wait_through_a_thread_takes_the_cause_of_that_threads_wait():
     assert (finding.cause, finding.culprits[0].frame.line) == ("dataloader", 14)
 
 
+def test_a_rank_stuck_in_an_exit_handler_is_exiting():
+    handler = Stack([library("queue.py", "join"), own(12, "uploads.join()", function="flush")])
+    assert alarm(waited_for(rank(handler, 40))) == ("stall", "exiting", [2])
+
+
 def test_a_pool_whose_workers_are_idle_has_lost_its_task():
     idle = Stack(
         [library("multiprocessing/queues.py", "get"), library("multiprocessing/pool.py", "worker")]
@@ -146,6 +151,30 @@ def test_a_pool_whose_workers_are_idle_has_lost_its_task():
     finding = judge(waited_for(rank(mapping, 40, children=(child(idle, 40),)))).finding
     assert (finding.cause, finding.culprits[0].frame.line) == ("child", 63)
     assert "ProcessPoolExecutor" in finding.next[0]
+
+
+def test_a_collective_in_a_joined_thread_can_deadlock():
+    saver = thread(Stack([*GUARDED.frames[:2], library("threading.py", "run")]), 10, id=2)
+    joiner = rank(JOIN, 10, threads=[saver], main={"awaits": (2,)})
+    assert alarm(waited_for(joiner, 10)) == ("deadlock", "divergent_call", [2])
+
+
+def test_a_rank_that_is_exiting_will_not_come_back_however_busy_its_threads():
+    def exiting(still_s, **fields):
+        uploader = thread(in_thread(own(8, "upload()")), 40, id=2, busy=True)
+        shutdown = Stack([library("threading.py", "_shutdown")])
+        return rank(shutdown, still_s, threads=[uploader], **fields)
+
+    assert alarm(waited_for(exiting(40))) == ("stall", "exiting", [2])
+    assert alarm(job(exiting(40), exiting(40))) is None
+    assert alarm(waited_for(exiting(900, collective_at=NOW - 40))) is None
+
+
+def test_a_poll_may_be_for_a_child_that_was_started_long_before():
+    polling = stack(own(50, "time.sleep(1)", "while not os.path.exists(output):"))
+    converter = child(None, 300, busy=True)
+    assert alarm(waited_for(rank(polling, 40, children=(converter,)))) is None
+    assert alarm(waited_for(rank(SLEEP, 40, children=(converter,)))) == ("stall", "sleep", [2])
 
 
 def test_endless_work_is_reported_before_the_collective_times_out():

@@ -57,9 +57,10 @@ def test_restarts_and_a_freeze_around_a_hang_leave_exactly_one_incident(cluster)
     assert (seen["id"], seen["incidents"]) == (first["job"], [first["id"]])
 
     coordinator.send_signal(signal.SIGSTOP)
-    assert "does not answer" in cluster.run("hangwatch", "status").stderr
+    for _ in range(2):  # Each gives up after 3 s, so the agent comes to look silent.
+        assert "cannot reach" in cluster.run("hangwatch", "status").stderr
     coordinator.send_signal(signal.SIGCONT)
-    hung_for(cluster, seen["paused_s"] + 12)
+    hung_for(cluster, seen["paused_s"] + 10)
 
     agent.kill()
     cluster.job_in("unknown")

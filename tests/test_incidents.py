@@ -20,6 +20,8 @@ class Story:
         for incident in self._incidents.open.values():
             incident.opened_at -= after_s
             incident.written_at -= after_s
+            if incident.moved_at:
+                incident.moved_at -= after_s
         evidence = job(*ranks, **part)
         self._incidents.follow(Look(evidence, judge(evidence), Thresholds(), NOW))
 
@@ -44,6 +46,7 @@ def test_new_evidence_revises_the_kind_and_movement_closes_it(story):
     story.then(rank(BACKWARD, 40), rank(SLEEP, 40))
     story.then(rank(BACKWARD, 50), rank(SLEEP, 50))
     story.then(rank(BACKWARD, 60), rank(GUARDED, 5))
+    story.then(working(), working())
     story.then(working(), working())
     assert story.changes == [
         ("opened", "stall", None),
@@ -86,6 +89,27 @@ def test_a_timeout_shorter_than_ours_does_not_blame_the_waiter(story, error, exp
     story.then(exited(1, 2, failure=Failure(error, NOW - 2)), exited(-15, 1))
     assert story.changes[-1][0] == "closed"
     assert verdict(story.events[-1][1]) == expected
+
+
+def test_ranks_that_unwind_from_their_timeout_have_not_recovered(story):
+    story.then(rank(BACKWARD), rank(GUARDED))
+    story.then(working(), working())
+    story.then(exited(1, 2), exited(1, 1), after_s=2)
+    assert story.changes[-1] == ("closed", "deadlock", "ended")
+
+
+def test_a_waiter_that_unwinds_from_its_timeout_is_not_blamed(story):
+    story.then(rank(BACKWARD, 19), rank(SLEEP, 19, collective_at=NOW - 19))
+    story.then(working(), rank(SLEEP, 20, collective_at=NOW - 19), after_s=1)
+    story.then(exited(1, 2), exited(-15, 1), after_s=1)
+    assert verdict(story.events[-1][1]) == ("stall", "sleep", [1])
+
+
+def test_a_clean_end_soon_after_a_hang_is_a_recovery(story):
+    story.then(rank(BACKWARD, 40), rank(SLEEP, 40))
+    story.then(working(), working())
+    story.then(exited(0, 2), exited(0, 1), after_s=2)
+    assert story.changes[-1] == ("closed", "stall", "recovered")
 
 
 def test_a_pause_that_ended_well_stretches_the_threshold_within_bounds():

@@ -1,6 +1,7 @@
 """Follows the integer locals of a thread from one sample to the next."""
 
 import re
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -29,6 +30,7 @@ class Counters:
     def __init__(self) -> None:
         self._known: dict[tuple[str, str], _Counter] = {}
         self._current: dict[tuple[str, str], _Counter] = {}
+        self._items: deque[int] = deque(maxlen=256)
 
     @property
     def changed_at(self) -> float:
@@ -55,6 +57,17 @@ class Counters:
                     counter.rose |= value > counter.value
                     counter.value, counter.changed_at, changed = value, at, True
         return changed
+
+    def meets_new_item(self, frames: Sequence[RawFrame], stack: Stack) -> bool:
+        """Whether a `for` loop over other things than integers has come to one not seen before."""
+        items = {
+            raw.hashes[name]
+            for raw, frame in zip(frames, stack, strict=True)
+            for name in frame.loop_variables & raw.hashes.keys()
+        }
+        new = items.difference(self._items)
+        self._items.extend(new)
+        return bool(new)
 
     def backdate(self, ran_at: float) -> None:
         """A change is seen late, but cannot have happened after the thread last ran."""

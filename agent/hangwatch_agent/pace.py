@@ -8,6 +8,7 @@ _STEADY_S = 4.5
 _MAX_PATIENCE_S = 10.0
 _EAGER_S = 8.0
 _WATCHFUL_S = 60.0
+_DETOUR_S = 2.0
 
 
 class Pace:
@@ -52,3 +53,11 @@ class Pace:
         """A job with long steps falls quiet all the time. Learn that, but not from one pause."""
         spells = sorted(length for at, length in self._quiet_spells if at > now - _RECENT_S)
         return min(_MAX_PATIENCE_S, spells[-3] + 1.5) if len(spells) >= 3 else 0.0
+
+
+def detour_interval_s(now: float, collective_at: float) -> float | None:
+    """Between dumps of a rank that works but has left off its collectives. If all ranks do, none
+    waits, and only the step counter can show that the job stands still.
+    """
+    away_s = now - collective_at
+    return max(_DETOUR_S, away_s / 10) if collective_at and away_s > _DETOUR_S else None

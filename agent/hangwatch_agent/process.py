@@ -85,9 +85,12 @@ class ProcessWatch:
         if last and last.detailed and reading.io_bytes - last.io_bytes >= bulk:
             self.io_at = at
         own = {inode: connections[inode] for inode in reading.socket_inodes if inode in connections}
-        moved = sum(c.moved_bytes - self._socket_bytes.get(inode, 0) for inode, c in own.items())
-        if last and last.detailed and moved >= bulk:
+        moved = {i: c.moved_bytes - self._socket_bytes.get(i, 0) for i, c in own.items()}
+        if last and last.detailed and sum(moved.values()) >= bulk:
             self.traffic_at = at
+            polled = moved if reading.polled_inodes is None else reading.polled_inodes
+            if sum(moved.get(inode, 0) for inode in polled) >= bulk:
+                self.native_busy_at = at
         self._socket_bytes = {inode: connection.moved_bytes for inode, connection in own.items()}
         self.has_remote_peers = any(connection.remote for connection in own.values())
         self.retransmitting_to = next((c.peer for c in own.values() if c.retransmitting), "")
@@ -121,6 +124,8 @@ class ProcessWatch:
         self._failures, self.stack_error, self.denied = 0, "", False
         main = sample[0]
         changed = self.counters.update(main.raw.frames, main.stack, at)
+        if self.counters.meets_new_item(main.raw.frames, main.stack):
+            self.main.forget_places()
         if main.stack and (main.stack[-1].function in _ENTRIES or not self.last_in_program[0]):
             self.last_in_program = main.stack, at
         self._python_threads = []

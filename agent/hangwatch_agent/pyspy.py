@@ -40,13 +40,15 @@ class Denied(StackError):
 
 
 class RawFrame(NamedTuple):
-    """Only integers and addresses are kept of its locals: the rest may hold secrets."""
+    """Only integers, addresses and hashes are kept of its locals, which may hold secrets."""
 
     file: str
     line: int
     function: str
     integers: dict[str, int]
     objects: dict[str, int]
+    hashes: dict[str, int]
+    """Of the locals that are not integers."""
 
 
 class RawThread(NamedTuple):
@@ -143,14 +145,16 @@ def clean(text: str) -> str:
 
 
 def _frame(frame: dict[str, Any]) -> RawFrame:
-    integers, objects = {}, {}
+    integers, objects, hashes = {}, {}, {}
     for local in frame.get("locals") or ():
         name, text = clean(local["name"]), local.get("repr") or ""
         if text.removeprefix("-").isdecimal() and len(text) < 19:
             integers[name] = int(text)
-        elif text.startswith("<"):
+            continue
+        hashes[name] = hash(text)
+        if text.startswith("<"):
             objects[name] = int(local["addr"])
     # py-spy qualifies names on Python 3.11 and newer only; bare ones are the same everywhere.
     function = frame["name"] if frame.get("module") else frame["name"].rpartition(".")[2]
     line = max(0, int(frame["line"])) % (1 << 32)
-    return RawFrame(clean(frame["filename"]), line, clean(function), integers, objects)
+    return RawFrame(clean(frame["filename"]), line, clean(function), integers, objects, hashes)

@@ -13,7 +13,7 @@ from hangwatch_agent.exits import Ending, describe_ending, zombie_code
 from hangwatch_agent.gpu.rank_gpus import RankGpus
 from hangwatch_agent.habits import Habits
 from hangwatch_agent.memory import OomAnswer
-from hangwatch_agent.pace import Pace
+from hangwatch_agent.pace import Pace, detour_interval_s
 from hangwatch_agent.process import ProcessWatch
 from hangwatch_agent.pyspy import clean
 from hangwatch_agent.readings import ProcessReading
@@ -85,6 +85,8 @@ class RankWatch:
         interval_s = self.pace.interval_s(now, moving=moving and process.counters.changed_at > 0)
         if interval_s is not None and main.stack is not None and not main.ran_since_sample:
             interval_s = _ASLEEP_REFRESH_S
+        if self.pace.is_lively and process.counters.changed_at and not self.gpus.active_at:
+            interval_s = detour_interval_s(now, self._collective_at)
         learning = self._is_training and self._habits.wants_samples and self.pace.is_lively
         if not process.attempted_at or process.should_retry or learning:
             interval_s = 1.0

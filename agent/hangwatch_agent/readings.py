@@ -25,6 +25,7 @@ class ProcessReading:
     io_bytes: int = 0
     threads: dict[int, ThreadReading] = field(default_factory=dict)
     socket_inodes: list[int] = field(default_factory=list)
+    polled_inodes: set[int] | None = None
 
 
 def read_process(
@@ -41,6 +42,8 @@ def read_process(
     if detailed:
         reading.io_bytes = procfs.io_bytes(f"/proc/{pid}")
         with contextlib.suppress(OSError):
-            inodes = map(sockets.inode_of, procfs.descriptors(pid).values())
+            descriptors = procfs.descriptors(pid)
+            inodes = map(sockets.inode_of, descriptors.values())
             reading.socket_inodes = [inode for inode in inodes if inode is not None]
+            reading.polled_inodes = sockets.polled_inodes(pid, descriptors)
     return reading

@@ -4,9 +4,10 @@
 needs no privilege, but shows only our own network namespace.
 """
 
+import re
 import socket
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from hangwatch_agent import procfs
@@ -41,6 +42,18 @@ def connections() -> dict[int, Connection]:
 
 def inode_of(link: str) -> int | None:
     return int(link[8:-1]) if link.startswith("socket:[") and link[8:-1].isdecimal() else None
+
+
+def polled_inodes(pid: int, descriptors: Mapping[int, str]) -> set[int]:
+    """The sockets that an event loop serves. gloo's are among them, and a logger's are not."""
+    numbers = [
+        int(number)
+        for loop, link in descriptors.items()
+        if link == "anon_inode:[eventpoll]"
+        for line in procfs.read_lines(f"/proc/{pid}/fdinfo/{loop}")
+        for number in re.findall(r"^tfd: +(\d+)", line)
+    ]
+    return {inode for n in numbers if (inode := inode_of(descriptors.get(n, ""))) is not None}
 
 
 def peer_of(pid: int, inode: int) -> str:

@@ -22,11 +22,12 @@ _CACHED_FRAMES = 4000
 _LIBRARY = re.compile(r"-packages/|/lib/python\d")
 _HEADER = re.compile(r"(?:async )?(if|elif|else|for|while|with|except|finally|try|def|class)\b")
 _HANDS_TO = re.compile(
-    r"\b(\w+)\.(?:put|put_nowait|get|set|set_result|notify|notify_all|release|acquire|task_done)\("
+    r"\b(\w+)\.(?:put|put_nowait|set|set_result|notify|notify_all|release|acquire|task_done)\("
+    r"|\b(\w+)\.get\((?:\)|timeout|block|True)"  # A queue's `get`, and not a dict's.
     r"|\bwith (?:\w+\.)*(\w+):"
 )
 _POLLS = re.compile(r"\.(?:poll|is_alive|done|ready|is_set|empty|qsize)\(|returncode|exitcode")
-_COUNTS = re.compile(r"\bin (?:itertools\.)?(?:range|count)\(")
+_COUNTS = re.compile(r"\bin (?:itertools\.)?(?:range|count|cycle)\(")
 _LEAVES = re.compile(r"\b(?:break|return)\b")
 _BIDES = re.compile(r"\bexcept\b|sleep\(|\.wait\(")
 
@@ -102,7 +103,7 @@ class Sources:
             source=tuple(
                 (at + 1, self.masker.code(lines[at][:1000].rstrip())[:_LINE_CHARS]) for at in shown
             ),
-            hands_to=tuple(sorted({(a or b)[:64] for a, b in _HANDS_TO.findall(body)})[:16]),
+            hands_to=tuple(sorted({"".join(names)[:64] for names in _HANDS_TO.findall(body)})[:16]),
             polls=bool(_POLLS.search(body)),
             edited=edited,
             loop_variables=variables,

@@ -21,6 +21,8 @@ _REVISE_S = 2.0
 _SURVIVED_S = 30.0
 _LEVELLED_S = 120.0
 _SHORTEST_TIMEOUT_S = 5.0
+_UNWINDING_S = 5.0
+"""A rank whose collective has timed out takes seconds to exit, and looks at work meanwhile."""
 _ANCHORS = 8
 _VAGUE = ("unknown", "node_lost")
 _TIMEOUT = re.compile(r"time.?out|timed out", re.I)
@@ -44,6 +46,8 @@ class Incident:
     written_at: float = NEVER
     seen_at: float = NEVER
     """When diagnosis last found it."""
+    moved_at: float | None = None
+    """When a job that hung was first seen to move again."""
 
 
 class JobIncidents:
@@ -73,6 +77,8 @@ class JobIncidents:
             self._follow_hang(look, finding)
             if "death" in self.open and diagnosis.state == "running":
                 self._close("death", "recovered")
+        elif (hang := self.open.get("hang")) and hang.moved_at is not None and _is_clean(look.job):
+            self._close("hang", "recovered")
         self._follow_growth(look)
         if diagnosis.is_over and (finding is None or finding.is_due):
             self.close_all("killed" if any(part.killed for part in look.job.parts) else "ended")
@@ -83,10 +89,13 @@ class JobIncidents:
             self._close(family, resolution)
 
     def _follow_hang(self, look: Look, finding: Finding | None) -> None:
-        self._pause = look if finding else None
+        if not (self._pause and _may_be_unwinding(self._pause, look)):
+            self._pause = look if finding else None
         incident, stuck_since = self.open.get("hang"), look.diagnosis.stuck_since
         if incident and (stuck_since is None or stuck_since > incident.opened_at):
-            if _has_moved(look, incident):
+            if incident.moved_at is None:
+                incident.moved_at = look.now if _has_moved(look, incident) else None
+            elif look.now - incident.moved_at >= _UNWINDING_S:
                 self._close("hang", "recovered")
         elif finding and finding.is_due:
             # Losing sight of a hang is no new evidence about it.
@@ -192,6 +201,23 @@ def _worked_at(assessment: Assessment) -> float:
     main = rank.process.threads[0]
     on_gpu = max((gpu.active_at for gpu in rank.gpus), default=main.busy_at)
     return max(rank.collective_at, on_gpu, main.io_at, advanced_at(rank.process, assessment.step))
+
+
+def _is_clean(job: Job) -> bool:
+    return all(rank.exit and rank.exit.code == 0 for rank in job.ranks)
+
+
+def _may_be_unwinding(pause: Look, look: Look) -> bool:
+    """Waiters have just stopped waiting, though the rank that they waited for never came."""
+    hang = pause.diagnosis.finding
+    if hang is None or look.now - pause.now > _UNWINDING_S:
+        return False
+    were, are = (
+        sum(a.activity == "waiting" for a in each.diagnosis.assessments) for each in (pause, look)
+    )
+    awaited = {culprit.rank.rank for culprit in hang.culprits}
+    last = max((r.collective_at for r in look.job.ranks if r.rank in awaited), default=NEVER)
+    return are < were and NEVER < last < pause.now - _SHORTEST_TIMEOUT_S
 
 
 def _was_timed_out(pause: Look, look: Look, death: Finding) -> bool:

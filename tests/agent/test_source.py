@@ -54,7 +54,7 @@ def new_sources(send_text=True):
 
 
 def annotate(path, *lines, sources=None, pid=None, age_s=0, **options):
-    frames = [RawFrame(str(path), line, "fit", {}, {}) for line in lines]
+    frames = [RawFrame(str(path), line, "fit", {}, {}, {}) for line in lines]
     started_at = time.monotonic() - age_s
     return (sources or new_sources()).annotate(pid or os.getpid(), started_at, frames, **options)
 

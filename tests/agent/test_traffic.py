@@ -1,6 +1,7 @@
 """Bytes on TCP sockets, and on a built tree of InfiniBand counters."""
 
 import os
+import select
 import socket
 
 import pytest
@@ -68,3 +69,12 @@ def test_infiniband_moves_only_with_bulk_data(tmp_path, readings, moved_at):
         counter.write_text(f"{count}\n")
         fabric.read(now)
     assert fabric.moved_at == moved_at
+
+
+def test_the_sockets_of_an_event_loop_are_told_from_the_others():
+    polled, plain = socket.socketpair()
+    with polled, plain, select.epoll() as loop:
+        loop.register(polled)
+        found = sockets.polled_inodes(os.getpid(), procfs.descriptors(os.getpid()))
+        assert inode(polled) in found
+        assert inode(plain) not in found

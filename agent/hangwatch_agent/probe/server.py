@@ -131,7 +131,7 @@ def take_message(facts: ProbeFacts, line: bytes, now: float) -> None:
 
 def _raised(fields: dict[str, Any], now: float, *, uncaught: bool) -> Raised:
     frames = [
-        RawFrame(clean(file), int(line) % (1 << 32), clean(function), {}, {})
+        RawFrame(clean(file), int(line) % (1 << 32), clean(function), {}, {}, {})
         for file, line, function in fields["frames"][: limits.FRAMES_PER_STACK]
     ]
     text = f"{fields['type']}: {fields['text']}".removesuffix(": ")

@@ -1,12 +1,12 @@
 """Can this rank still move? Each one is working, waiting, blocked, gone or unknown."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal
 
 from hangwatch_coordinator.diagnosis import frames
 from hangwatch_coordinator.diagnosis.frames import Wait
-from hangwatch_coordinator.diagnosis.steps import StepKey, advanced_at, step_of
+from hangwatch_coordinator.diagnosis.steps import StepKey, advanced_at, step_of, trained_at
 from hangwatch_coordinator.diagnosis.waits import Link, follow, kernel_wait, wait_of
 from hangwatch_coordinator.diagnosis.xids import is_fatal
 from hangwatch_coordinator.evidence import NEVER, Counter, Gpu, Rank, Thread
@@ -20,6 +20,7 @@ _FRESH_S = 15.0
 _BURNING_S = 2.5
 _XID_BEFORE_S = 120.0
 _ON_PEERS = ("collective", "backward", "setup")
+_ENTRIES = ("<module>", "_run_module_as_main", "_bootstrap")
 _CAUSES: dict[Wait, str] = {
     "dataloader": "dataloader", "child": "child", "join": "lock", "future": "lock",
     "queue": "lock", "lock": "lock", "file_lock": "lock", "futex": "lock", "sleep": "sleep",
@@ -118,18 +119,43 @@ def _assess_read(
         else:
             # gloo does not wake its caller until the call is over, so any wake-up is progress.
             woke_at = NEVER if kernel_wait(thread) == "sleep" else thread.ran_at
+            if rank.collective_at > NEVER and gpu is None:
+                wire_at = NEVER  # gloo's own traffic counts as native work; the rest is not its.
             result.since = max(frozen_since, woke_at, wire_at, process.native_busy_at)
         return
     link = follow(rank, process, thread)
     result.since, result.link = max(since, link.since), link
     end = link.chain[-1]
     if link.next and end.wait in _ON_PEERS and has_peers and wait != "dataloader":
-        result.activity, result.cause = "waiting", "setup"
+        # Only a join or a future is sure to wait for that thread and nothing else.
+        direct = end is link.next and end.process is process and wait in ("join", "future")
+        result.activity = "waiting"
+        result.cause = "" if direct and end.wait == "collective" else "setup"
         result.since = max(result.since, end.thread.ran_at, wire_at)
         return
     result.activity, result.cause = "blocked", _cause_of(link)
-    if rank.failure is not None and rank.failure.uncaught and wait != "stopped":
+    has_raised = rank.failure is not None and rank.failure.uncaught
+    if (has_raised or _has_left_program(process.threads[0])) and wait != "stopped":
         result.cause = "exiting"
+
+
+def as_deserter(assessment: Assessment) -> Assessment:
+    """For when others wait: a rank whose main thread has left the training will not come back to
+    them, however busy its other threads are.
+    """
+    rank, link = assessment.rank, assessment.link
+    if link is None or link.wait != "exiting":
+        return assessment
+    left_at = link.thread.frozen_since
+    if trained_at(rank) > left_at + STILL_S or assessment.until - left_at < STILL_S:
+        return assessment  # It trains on another thread.
+    return replace(assessment, activity="blocked", cause="exiting", since=left_at)
+
+
+def _has_left_program(main: Thread) -> bool:
+    """Exit handlers and finalizers run with no module beneath them."""
+    calls = main.stack.frames if main.stack else ()
+    return bool(calls) and not any(frame.function in _ENTRIES for frame in calls)
 
 
 def _cause_of(link: Link) -> str:

@@ -1,51 +1,25 @@
 """The first failure of a job, apart from all that followed from it."""
 
-import re
 import signal
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
-from hangwatch_coordinator.diagnosis import frames, phrases
+from hangwatch_coordinator.diagnosis import frames
+from hangwatch_coordinator.diagnosis.explain_failure import (
+    KNOCK_ON_S,
+    PEER_ERROR,
+    SETTLE_S,
+    exit_of,
+    explain_failure,
+    worker_crashes,
+)
 from hangwatch_coordinator.diagnosis.finding import Culprit, Finding
 from hangwatch_coordinator.diagnosis.oom import explain_oom, infer_oom
-from hangwatch_coordinator.evidence import NEVER, Exit, Job, Part, Rank
-from hangwatch_coordinator.stacks import Stack
-from hangwatch_coordinator.wording import agree, duration, ranks_phrase, sentence, signal_name, size
+from hangwatch_coordinator.evidence import NEVER, Job, Part, Rank
+from hangwatch_coordinator.wording import agree, ranks_phrase, sentence
 
-_SETTLE_S = 1.0
-"""Time for the other nodes to tell of a failure that came earlier."""
-_KNOCK_ON_S = 30.0
 _SILENCE_S = 3.0
-_TOO_CLOSE_S = 0.02
 _REQUESTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_PEER_ERROR = re.compile(
-    r"Connection (?:closed|reset) by (?:remote )?peer|Broken pipe|ncclRemoteError|remote "
-    r"process exited"
-    r"|DistNetworkError|Failed to recv"
-)
-_SIGNAL_ADVICE = {
-    signal.SIGKILL: (
-        "A person, a scheduler, or a daemon such as systemd-oomd or earlyoom sent it.",
-        "Look in the scheduler's log and `journalctl` for that moment. A smaller batch will "
-        "not help.",
-    ),
-    signal.SIGTERM: (
-        "Something asked this one rank to stop, and not its launcher.",
-        "Look in the scheduler's log and `journalctl` for that moment.",
-    ),
-    signal.SIGSEGV: (
-        "Native code crashed.",
-        "Run with PYTHONFAULTHANDLER=1 to get the exact line.",
-    ),
-    signal.SIGABRT: (
-        "Native code aborted: a C++ exception, a failed assertion, or NCCL's watchdog.",
-        "Read the last lines of that rank's log.",
-    ),
-    signal.SIGBUS: (
-        "A mapped file was truncated, or its file system is full.",
-        "Check `df /dev/shm`, and any file that the job maps.",
-    ),
-}
 
 Death = Finding | Literal["cancelled"] | None
 
@@ -66,14 +40,16 @@ def find_death(job: Job, now: float) -> Death:
     if finding is None and failed:
         if _is_cancel(job, failed[0]):
             return "cancelled"
-        finding = _first_failure(job, failed, ended, parts.get(failed[0].rank))
+        finding = explain_failure(job, failed, ended, parts.get(failed[0].rank))
     if finding is None:
         return None
     everyone = len(job.ranks) == job.world_size and all(rank.exit for rank in job.ranks)
-    finding.is_due = finding.is_due and (everyone or now - finding.since >= _SETTLE_S)
+    finding.is_due = finding.is_due and (everyone or now - finding.since >= SETTLE_S)
     blamed = {culprit.rank.rank for culprit in finding.culprits}
     later = [
-        rank.rank for rank in failed if rank.rank not in blamed and _exit(rank).at >= finding.since
+        rank.rank
+        for rank in failed
+        if rank.rank not in blamed and exit_of(rank).at >= finding.since
     ]
     if later:
         finding.observed.append(
@@ -85,39 +61,42 @@ def find_death(job: Job, now: float) -> Death:
     return finding
 
 
-def _exit(rank: Rank) -> Exit:
-    assert rank.exit is not None
-    return rank.exit
-
-
 def _failed(job: Job, ended: Sequence[Rank]) -> list[Rank]:
     """The ranks that failed, the first one first."""
     gone = [rank for rank in ended if rank.exit]
-    failed = [rank for rank in gone if _exit(rank).code or (rank.failure and rank.failure.uncaught)]
+    failed = [
+        rank for rank in gone if exit_of(rank).code or (rank.failure and rank.failure.uncaught)
+    ]
     # An unknown status is a failure only if what followed shows that something failed.
-    last_at = min((_exit(rank).at for rank in failed), default=None)
+    last_at = min((exit_of(rank).at for rank in failed), default=None)
     launcher_failed = any(part.launcher_exit_code for part in job.parts)
     unknown = [
         rank
         for rank in gone
-        if _exit(rank).code is None and not (rank.failure and rank.failure.uncaught)
+        if exit_of(rank).code is None and not (rank.failure and rank.failure.uncaught)
     ]
     if last_at is not None:
-        failed += [rank for rank in unknown if last_at - _KNOCK_ON_S < _exit(rank).at < last_at]
+        failed += [rank for rank in unknown if last_at - KNOCK_ON_S < exit_of(rank).at < last_at]
     elif launcher_failed:
         failed += unknown
 
-    def order(rank: Rank) -> tuple[bool, float, int]:
+    earliest = min((exit_of(rank).at for rank in failed), default=NEVER)
+
+    def order(rank: Rank) -> tuple[bool, bool, float, int]:
         raised = rank.failure if rank.failure and rank.failure.uncaught else None
-        secondary = raised is not None and bool(_PEER_ERROR.search(raised.text))
-        return secondary, min(_exit(rank).at, raised.at if raised else -NEVER), rank.process.pid
+        secondary = raised is not None and bool(PEER_ERROR.search(raised.text))
+        signs = [crash.at for crash in worker_crashes(rank)] + ([raised.at] if raised else [])
+        stopped = (
+            exit_of(rank).code == -signal.SIGTERM and exit_of(rank).at > earliest and not signs
+        )
+        return stopped, secondary, min([exit_of(rank).at, *signs]), rank.process.pid
 
     # A rank that has raised is slow to exit, and may be overtaken by the peers that it took down.
     return sorted(failed, key=order)
 
 
 def _is_cancel(job: Job, first: Rank) -> bool:
-    code = _exit(first).code or 0
+    code = exit_of(first).code or 0
     number = -code if code < 0 else code - 128
     if any(
         p.interrupted or (p.launcher_stack and frames.shows_cancel(p.launcher_stack))
@@ -126,7 +105,9 @@ def _is_cancel(job: Job, first: Rank) -> bool:
         return True
     if first.failure and first.failure.text.startswith("KeyboardInterrupt"):
         return True
-    return number in _REQUESTS and not (code == -signal.SIGTERM and _exit(first).alone)
+    if worker_crashes(first):
+        return False
+    return number in _REQUESTS and not (code == -signal.SIGTERM and exit_of(first).alone)
 
 
 def _oom(
@@ -146,7 +127,7 @@ def _oom(
         return None
     killed, victim = min(kills, key=lambda kill: kill[0].at)
     # A large process takes seconds to die, so its peers may be seen to fail first.
-    if failed and _exit(failed[0]).at < killed.at - 5:
+    if failed and exit_of(failed[0]).at < killed.at - 5:
         return None
     return explain_oom(victim, killed, parts[victim.rank], ranks)
 
@@ -160,7 +141,7 @@ def _with_the_agent(
         if (
             not lost
             or part.heard_at < job.deaths_after
-            or (failed and _exit(failed[0]).at < part.heard_at)
+            or (failed and exit_of(failed[0]).at < part.heard_at)
         ):
             continue
         went_on = any(rank.collective_at > part.heard_at + _SILENCE_S for rank in job.ranks)
@@ -169,7 +150,7 @@ def _with_the_agent(
             has_witness = len(lost) < len(job.ranks) and not failed
             finding.is_due = now - part.heard_at >= _SILENCE_S * (2 if has_witness else 1)
             return finding
-        if failed and not went_on and _exit(failed[0]).at - part.heard_at < _KNOCK_ON_S:
+        if failed and not went_on and exit_of(failed[0]).at - part.heard_at < KNOCK_ON_S:
             culprits = [Culprit(rank, rank.process.pid, None) for rank in lost]
             return Finding(
                 "death",
@@ -183,161 +164,3 @@ def _with_the_agent(
                 part=part,
             )
     return None
-
-
-def _first_failure(
-    job: Job, failed: Sequence[Rank], ended: Sequence[Rank], part: Part | None
-) -> Finding:
-    first = failed[0]
-    exit_ = _exit(first)
-    if left := _left_early(job, failed, ended):
-        return left
-    crashes = [
-        c
-        for c in first.child_exits
-        if exit_.at - _KNOCK_ON_S < c.at < exit_.at and exit_.code == 1 and _is_worker(c)
-    ]
-    dead = crashes[0] if crashes else exit_
-    raised = first.failure if first.failure and first.failure.uncaught and not crashes else None
-    stack: Stack | None = raised.stack if raised and raised.stack else dead.stack or exit_.stack
-    frame = stack.user_frame if stack else None
-    named = (
-        phrases.who([first])
-        if dead is exit_
-        else f"DataLoader worker {dead.pid} of {phrases.who([first])}"
-    )
-    is_signal = dead.code is not None and dead.code < 0 and raised is None
-    finding = Finding(
-        "death",
-        "signal" if is_signal else "exit",
-        "certain",
-        [Culprit(first, dead.pid, frame)],
-        dead.at,
-    )
-    if raised:
-        finding.summary = (
-            f"{sentence(f'{named} failed first, with an exception{phrases.at(frame)}')} "
-            f"{raised.text}"
-        )
-        finding.next = [
-            f"Fix the exception{phrases.at(frame)}. The other ranks' errors follow from it."
-        ]
-    elif dead.code is None:
-        finding.confidence = "likely"
-        finding.summary = sentence(
-            f"{named} ended first. This kernel does not tell its exit status; Linux 6.15 and "
-            "newer do"
-        )
-        finding.next = [
-            f"Read rank {first.rank}'s log, and the launcher's last lines for its exit code."
-        ]
-    elif is_signal:
-        _explain_signal(finding, named, dead, part)
-    else:
-        finding.summary = sentence(f"{named} failed first, with exit code {dead.code}")
-        finding.next = [
-            f"Read rank {first.rank}'s log: the other ranks' errors follow from it. Under "
-            "`hangwatch run`, an exception is shown here."
-        ]
-        rivals = [
-            r
-            for r in failed[1:]
-            if _exit(r).code == dead.code and abs(_exit(r).at - dead.at) < _TOO_CLOSE_S
-        ]
-        finding.confidence = "undecided" if rivals else "likely" if dead.code == 1 else "certain"
-        finding.culprits += [
-            Culprit(r, r.process.pid, s.user_frame if (s := _exit(r).stack) else None)
-            for r in rivals
-        ]
-    if dead.code is None and dead.oom == "no":
-        finding.observed.append(sentence(f"not an OOM kill: {dead.oom_proof}"))
-    if not raised and frame and dead.stack_at > NEVER:
-        finding.observed.append(
-            f"Its last stack, at {frame.place}, was taken {duration(dead.at - dead.stack_at)} "
-            "before the end."
-        )
-    return finding
-
-
-def _is_worker(child: Exit) -> bool:
-    return child.name == "pt_data_worker" or (
-        child.stack is not None and frames.read(child.stack).is_data_worker
-    )
-
-
-def _explain_signal(finding: Finding, named: str, dead: Exit, part: Part | None) -> None:
-    number, memory = -(dead.code or 0), part.memory if part else None
-    finding.summary = sentence(f"{named} was killed by {signal_name(number)}")
-    likely, todo = next(
-        (advice for s, advice in _SIGNAL_ADVICE.items() if s == number),
-        ("", "Read the last lines of that rank's log."),
-    )
-    if number == signal.SIGKILL:
-        if dead.oom == "no":
-            finding.summary += " It was not the kernel's OOM killer."
-        else:
-            finding.confidence, likely = (
-                "likely",
-                "Either the OOM killer or another process sent it.",
-            )
-        finding.observed.append(sentence(dead.oom_proof or "no OOM evidence could be read"))
-        if memory:
-            finding.observed.append(
-                f"{size(memory.used_bytes)} of {size(memory.limit_bytes)} ({memory.scope}) "
-                "was in use."
-            )
-    if number == signal.SIGBUS and memory and memory.shm_size_bytes:
-        finding.observed.append(
-            f"/dev/shm held {size(memory.shm_used_bytes)} of {size(memory.shm_size_bytes)} at the "
-            "last reading."
-        )
-        if _is_worker(dead) or memory.shm_used_bytes > 0.8 * memory.shm_size_bytes:
-            likely = "/dev/shm is full: DataLoader workers pass their batches through it."
-            todo = (
-                "Enlarge it (`--shm-size` in Docker, a `medium: Memory` emptyDir in Kubernetes), "
-                "or use fewer workers."
-            )
-    finding.likely, finding.next = [likely] if likely else [], [todo]
-
-
-def _left_early(job: Job, failed: Sequence[Rank], ended: Sequence[Rank]) -> Finding | None:
-    """A clean exit is the first failure if its peers then lose their connection to it."""
-    first = failed[0]
-    at = _exit(first).at
-    leavers = [
-        r
-        for r in ended
-        if r.exit and r.exit.code == 0 and at - _KNOCK_ON_S < r.exit.at < at + _SETTLE_S
-    ]
-    if not leavers or _exit(first).code not in (1, -signal.SIGABRT):
-        return None
-    stack = _exit(first).stack
-    was_waiting = (
-        stack is not None
-        and frames.read(stack).wait in ("collective", "backward")
-        and _exit(first).stack_at > at - 3
-    )
-    if not (
-        _PEER_ERROR.search(first.failure.text)
-        if first.failure
-        else was_waiting or len(leavers) * 2 < job.world_size
-    ):
-        return None
-    culprits = [
-        Culprit(r, r.process.pid, s.user_frame if (s := _exit(r).stack) else None) for r in leavers
-    ]
-    return Finding(
-        "death",
-        "exit",
-        "likely",
-        culprits,
-        min(at, *(_exit(rank).at for rank in leavers)),
-        summary=sentence(
-            f"{phrases.who(leavers)} exited with code 0 before the others were done, and rank "
-            f"{first.rank} then failed"
-        ),
-        likely=[
-            "It ran out of data, or returned early, and its peers lost their connection to it."
-        ],
-        next=["Give every rank the same number of steps, and end with a barrier."],
-    )

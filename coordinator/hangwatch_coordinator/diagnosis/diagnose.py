@@ -1,6 +1,6 @@
 """The whole diagnosis: a pure function, so a saved incident replays."""
 
-from hangwatch_coordinator.diagnosis.assess import Assessment, assess
+from hangwatch_coordinator.diagnosis.assess import Assessment, as_deserter, assess
 from hangwatch_coordinator.diagnosis.death import find_death
 from hangwatch_coordinator.diagnosis.finding import Diagnosis, Finding, State
 from hangwatch_coordinator.diagnosis.growth import find_growth, may_reach_limit
@@ -14,6 +14,8 @@ _STARTING_S = 120.0
 def diagnose(job: Job, thresholds: Thresholds, now: float) -> Diagnosis:
     step_key, has_peers = choose_step(job.ranks), job.world_size > 1
     assessments = [assess(rank, step_key, has_peers=has_peers) for rank in job.ranks]
+    if any(assessment.activity == "waiting" for assessment in assessments):
+        assessments = [as_deserter(a) if a.activity == "working" else a for a in assessments]
     diagnosis = Diagnosis("running", assessments, step_key)
     heard = [rank for rank in job.ranks if not rank.silent]
     diagnosis.is_over = bool(heard) and all(rank.exit for rank in heard)

@@ -33,6 +33,7 @@ _LIBRARY_WAITS: list[tuple[Wait, str]] = [
     ("setup", r"^torch/distributed/elastic/utils/store\.py:"),
     ("file_lock", r"^torch/utils/file_baton\.py:wait$|^(?:filelock|fasteners|portalocker)[/.]"),
     ("collective", _C10D + _COLLECTIVES + "$"),
+    ("collective", r"^torch/distributed/_functional_collectives\.py:wait_tensor$"),
     (
         "dataloader",
         r"^torch/utils/data/dataloader\.py:(?:_try_get_data|_get_data|_shutdown_workers)$",

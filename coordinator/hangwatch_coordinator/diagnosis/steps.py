@@ -45,13 +45,13 @@ def choose_step(ranks: Sequence[Rank]) -> StepKey | None:
         for counter in counters:
             if _merit(counter.name) >= 0:
                 found[counter.function, counter.name].append(counter)
-    trained_at = max((_trained_at(rank) for rank in surveyed), default=NEVER)
+    last_trained_at = max((trained_at(rank) for rank in surveyed), default=NEVER)
     best: tuple[tuple[int, ...], StepKey] | None = None
     for key, seen in found.items():
         rose, merit = sum(counter.rose for counter in seen), _merit(key[1])
         # Ranks that all poll in a `while` loop also count together, but they do not train.
         latest = max(counter.changed_at for counter in seen)
-        together = rose == len(seen) == len(counted) and trained_at > latest - _LAG_S
+        together = rose == len(seen) == len(counted) and last_trained_at > latest - _LAG_S
         if len(seen) * 2 >= len(counted) and (
             together or merit > 1 or all(c.loop_variable for c in seen)
         ):
@@ -60,7 +60,7 @@ def choose_step(ranks: Sequence[Rank]) -> StepKey | None:
     return best[1] if best else None
 
 
-def _trained_at(rank: Rank) -> float:
+def trained_at(rank: Rank) -> float:
     return max([rank.collective_at, *(gpu.active_at for gpu in rank.gpus)])
 
 

@@ -206,10 +206,11 @@ def _dependencies(rank: Rank, link: Link) -> list[Dependency]:
             ]
         return found
     polls = user_frame is not None and (user_frame.polls or not user_frame.source)
+    loops = user_frame is not None and any(h.startswith("while") for h in user_frame.headers)
     return [_thread(process, t, is_lead=False) for t in others if polls] + [
         _child(child, is_lead=False)
         for child in children
-        if polls or child.started_at > thread.place_since - _JUST_BEFORE_S or wait == "io"
+        if polls or loops or child.started_at > thread.place_since - _JUST_BEFORE_S or wait == "io"
     ]
 
 
