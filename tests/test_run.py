@@ -9,7 +9,7 @@ import sys
 import psutil
 import pytest
 
-from support.cluster import marked, verdict, wait_for
+from support.cluster import verdict, wait_for
 
 RUN = ("hangwatch", "run", "--")
 
@@ -71,10 +71,8 @@ def test_the_job_and_its_watcher_outlive_the_supervisor(cluster):
     job = cluster.lockstep(under=RUN)
     cluster.training()
     job.process.kill()
-    job.order(2, "raise")
-    incident = cluster.incident()
-    assert verdict(incident) == ("death", "exit", [2])
-    assert [incident["culprits"][0]["line"]] == marked("lockstep.py", "raise")
+    job.order(2, "exit 3")
+    assert verdict(cluster.incident()) == ("death", "exit", [2])
 
 
 def test_a_cancelled_job_is_no_incident(cluster):

@@ -19,7 +19,7 @@ from hangwatch_proto import watch_pb2 as pb
 
 log = logging.getLogger(__name__)
 
-_ROUTINE_DUMP_S, _FULL_NODE_DUMP_S = 4.0, 6.0
+_ROUTINE_DUMP_S, _FULL_NODE_DUMP_S = 4.0, 10.0
 """While all is well, the whole node gets one dump this often. More ranks cost more to watch, and
 leave less for dumps.
 """

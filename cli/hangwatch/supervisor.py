@@ -8,6 +8,7 @@ import contextlib
 import os
 import resource
 import signal
+import subprocess
 import sys
 import time
 from collections.abc import Sequence
@@ -23,7 +24,7 @@ from hangwatch_proto.errors import HangwatchError
 _REQUESTS_TO_STOP = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
 _FORWARDED = _REQUESTS_TO_STOP | {signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU, signal.SIGALRM}
 _SENT_BY_KERNEL = 0x80
-_PARTING_S = 20.0
+_PARTING_S = 15.0
 
 
 def supervise(command: Sequence[str], watching: Watching, *, with_probe: bool) -> NoReturn:
@@ -38,16 +39,18 @@ def supervise(command: Sequence[str], watching: Watching, *, with_probe: bool) -
     except OSError as error:
         output.warn(f"cannot start watching: {error.strerror}. The job runs unwatched.")
     try:
-        ignored_by_python = [signal.SIGPIPE, signal.SIGXFSZ]
-        job = os.posix_spawnp(
-            command[0], list(command), environment, setsigmask=mask, setsigdef=ignored_by_python
+        launched = subprocess.Popen(
+            command,
+            env=environment,
+            close_fds=False,  # A launcher such as srun passes descriptors on to its tasks.
+            preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, mask),
         )
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", error)
         raise HangwatchError(f"cannot run {command[0]!r}: {reason}") from None
     if watcher:
-        watcher.tell("job", job)
-    code = _wait_for_job(job, watcher, awaited)
+        watcher.tell("job", launched.pid)
+    code = _wait_for_job(launched.pid, watcher, awaited)
     if watcher:
         watcher.tell("exit", code)
         _wait_for_watcher(watcher.pid, awaited)

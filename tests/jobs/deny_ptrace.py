@@ -6,12 +6,17 @@ import os
 import struct
 import sys
 
-PTRACE, PROCESS_VM_READV = {"x86_64": (101, 310), "aarch64": (117, 270)}[os.uname().machine]
+CALLS = {"x86_64": (101, 310, 8), "aarch64": (117, 270, 62)}
+PTRACE, PROCESS_VM_READV, LSEEK = CALLS[os.uname().machine]
 LOAD, JUMP_IF_EQUAL, RETURN = 0x20, 0x15, 0x06
 FILTER = [
     (LOAD, 0, 0, 0),
-    (JUMP_IF_EQUAL, 2, 0, PTRACE),
-    (JUMP_IF_EQUAL, 1, 0, PROCESS_VM_READV),
+    (JUMP_IF_EQUAL, 6, 0, PTRACE),
+    (JUMP_IF_EQUAL, 5, 0, PROCESS_VM_READV),
+    (JUMP_IF_EQUAL, 0, 3, LSEEK),
+    (LOAD, 0, 0, 28),  # The upper half of the offset: only /proc/PID/mem is read so far in.
+    (JUMP_IF_EQUAL, 1, 0, 0),
+    (JUMP_IF_EQUAL, 0, 1, 0xFFFFFFFF),
     (RETURN, 0, 0, 0x7FFF0000),
     (RETURN, 0, 0, 0x50000 | errno.EPERM),
 ]

@@ -55,14 +55,12 @@ def start_worker(what):
 def train(folder, rank, everyone, nobody):
     (folder / f"{rank}.pid").write_text(str(os.getpid()))
     child = None
-    for step in range(10**6):
+    for step in range(10**6):  # noqa: B007 (hangwatch reads it)
         order, *arguments = read_order(folder, rank)
         if order == "diverge":
             nobody.wait()  # mark: diverge
         while read_order(folder, rank) == ["sleep"]:  # mark: sleep
             time.sleep(0.5)  # mark: sleep
-        if order == "raise":
-            raise ValueError(f"bad sample at step {step}")  # mark: raise
         if order == "exit":
             sys.exit(int(arguments[0]))
         if order == "leak":

@@ -41,7 +41,8 @@ class Finder:
             if time.monotonic() > now + _LOOKING_S:
                 break
         self.closed_to_us = sum(
-            e.info is None and e.stat.name.startswith("python") for e in entries
+            e.info is None and e.stat.name.startswith("python") and not e.stat.is_dying
+            for e in entries
         )
         self._mark_orphans()
         found = find_roles(entries, self._probed, scoped=self._scoped)

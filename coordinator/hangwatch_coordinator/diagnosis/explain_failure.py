@@ -88,8 +88,8 @@ def explain_failure(
     else:
         finding.summary = sentence(f"{named} failed first, with exit code {dead.code}")
         finding.next = [
-            f"Read rank {first.rank}'s log: the other ranks' errors follow from it. Under "
-            "`hangwatch run`, an exception is shown here."
+            f"Read rank {first.rank}'s log: the other ranks' errors follow from it. "
+            "`hangwatch run` shows an exception here, unless multiprocessing started the rank."
         ]
         rivals = [
             r
