@@ -9,7 +9,7 @@ import sys
 import psutil
 import pytest
 
-from support.cluster import verdict, wait_for
+from support.cluster import marked, verdict, wait_for
 
 RUN = ("hangwatch", "run", "--")
 
@@ -32,14 +32,24 @@ def test_the_job_gets_the_users_environment_and_signal_settings(cluster):
     assert cluster.run("hangwatch", "run", "--no-probe", *look).stdout == cluster.run(*look).stdout
 
 
-def test_signals_are_passed_on(cluster):
-    script = "trap 'echo usr1' USR1; trap 'exit 5' TERM; echo ready; while :; do sleep 0.1; done"
+@pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGRTMIN + 1])
+def test_signals_are_passed_on(cluster, number):
+    script = (
+        f"trap 'echo caught' {number:d}; trap 'exit 5' TERM; echo ready; while :; do sleep "
+        "0.1; done"
+    )
     job = cluster.start(*RUN, "sh", "-c", script)
     wait_for(lambda: "ready" in job.log)
-    job.send_signal(signal.SIGUSR1)
-    wait_for(lambda: "usr1" in job.log)
+    job.send_signal(number)
+    wait_for(lambda: "caught" in job.log)
     job.terminate()
     assert job.wait(30) == 5
+
+
+def test_a_closed_stdin_stays_closed_and_breaks_nothing(cluster):
+    done = cluster.run("sh", "-c", 'exec "$@" <&-', "-", *RUN, "test", "!", "-e", "/dev/stdin")
+    assert done.returncode == 0
+    assert "unwatched" not in done.stderr
 
 
 def test_ctrl_c_reaches_the_job_once(cluster):
@@ -73,6 +83,14 @@ def test_the_job_and_its_watcher_outlive_the_supervisor(cluster):
     job.process.kill()
     job.order(2, "exit 3")
     assert verdict(cluster.incident()) == ("death", "exit", [2])
+
+
+def test_the_line_in_a_stuck_forked_child_is_named(cluster):
+    job = cluster.lockstep(2, under=["hangwatch", "run", "--stall-after=6", "--"])
+    job.order(1, "worker stuck")
+    incident = cluster.incident()
+    assert verdict(incident) == ("stall", "child", [1])
+    assert [incident["culprits"][0]["line"]] == marked("lockstep.py", "worker")
 
 
 def test_a_cancelled_job_is_no_incident(cluster):

@@ -77,6 +77,12 @@ def test_truncated_evidence_is_an_error_that_names_the_file(tmp_path):
         read_replay(tmp_path)
 
 
+def test_the_incident_just_saved_stays_even_if_the_clock_went_back(tmp_path):
+    store = Store(tmp_path, kept=1)
+    save(store, 9)
+    assert [save(store, 1)] == store.ids()
+
+
 def test_the_oldest_incidents_make_room(tmp_path):
     store = Store(tmp_path, kept=3)
     names = [save(store, number) for number in range(5)]

@@ -134,10 +134,11 @@ class Part:
             if now - rank.unmoved_since < still_for_s or now - rank.process.observed_at > 5:
                 log.warning("not ending %s: rank %d may have moved", self.name, rank.role.rank)
                 return
-        log.warning("ending the ranks of %s, as --kill-on asks", self.name)
         self.killed = True
         for rank in self.living:
             _kill(rank.process)
+        # Afterwards, because this blocks if nobody reads our stderr.
+        log.warning("ending the ranks of %s, as --kill-on asks", self.name)
 
     def fill(self, message: pb.JobPart, stacks: StackTable, *, fabric_at: float) -> None:
         message.key, message.name, message.identity = self.id, self.name, self.key.identity

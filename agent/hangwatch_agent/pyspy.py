@@ -18,7 +18,6 @@ from hangwatch_proto import limits
 
 _TIMEOUT_S = 10.0
 _MAX_OUTPUT_BYTES = 32 << 20
-_OUTERMOST_KEPT = 32
 
 # The py-spy that was installed with us, even if the environment is not activated. It is looked up
 # on import because sysconfig is not thread-safe before Python 3.12.
@@ -136,7 +135,8 @@ def shorten(frames: list[Any]) -> list[Any]:
     """Cut the middle out of a runaway recursion."""
     if len(frames) <= limits.FRAMES_PER_STACK:
         return frames
-    return frames[: limits.FRAMES_PER_STACK - _OUTERMOST_KEPT] + frames[-_OUTERMOST_KEPT:]
+    outermost = limits.OUTERMOST_FRAMES
+    return frames[: limits.FRAMES_PER_STACK - outermost] + frames[-outermost:]
 
 
 def clean(text: str) -> str:

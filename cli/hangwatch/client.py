@@ -54,8 +54,9 @@ def ask(
         call: grpc.UnaryUnaryMultiCallable[pb.Query, pb.Answer] = channel.unary_unary(
             f"/{SERVICE}/{method}", pb.Query.SerializeToString, pb.Answer.FromString
         )
+        metadata = endpoint.metadata(to_read=method != "Dump")
         try:
-            answer = call(query, timeout=_TIMEOUTS_S[method], metadata=endpoint.metadata())
+            answer = call(query, timeout=_TIMEOUTS_S[method], metadata=metadata)
         except grpc.RpcError as error:
             raise endpoint.explain(error) from None
     gc.disable()  # JSON has no cycles, and collections double the time for a large job.

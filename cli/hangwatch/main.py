@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import os
 import sys
 
 import click
@@ -45,3 +46,6 @@ def invoke(command: click.Command, name: str) -> None:
     except HangwatchError as error:
         output.warn(str(error))
         sys.exit(1)
+    except OSError as error:  # As when the output goes to a full disk.
+        output.warn(str(error))
+        os._exit(1)  # An ordinary exit would flush that output, and fail again.

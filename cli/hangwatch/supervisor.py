@@ -22,9 +22,14 @@ from hangwatch_proto import USER_ENVIRONMENT
 from hangwatch_proto.errors import HangwatchError
 
 _REQUESTS_TO_STOP = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
-_FORWARDED = _REQUESTS_TO_STOP | {signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU, signal.SIGALRM}
+_FORWARDED = {
+    *_REQUESTS_TO_STOP,
+    *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU, signal.SIGALRM, signal.SIGVTALRM),
+    *(signal.SIGABRT, signal.SIGURG, signal.SIGWINCH, signal.SIGPWR, signal.SIGPROF, signal.SIGIO),
+    *range(signal.SIGRTMIN, signal.SIGRTMAX + 1),
+}
 _SENT_BY_KERNEL = 0x80
-_PARTING_S = 15.0
+_PARTING_S = 20.0
 
 
 def supervise(command: Sequence[str], watching: Watching, *, with_probe: bool) -> NoReturn:
@@ -57,7 +62,7 @@ def supervise(command: Sequence[str], watching: Watching, *, with_probe: bool) -
     _exit_like(code)
 
 
-def _wait_for_job(job: int, watcher: Watcher | None, awaited: set[signal.Signals]) -> int:
+def _wait_for_job(job: int, watcher: Watcher | None, awaited: set[int]) -> int:
     told_of_watcher = False
     while (code := _exit_code(job)) is None:
         received = signal.sigwaitinfo(awaited)
@@ -78,7 +83,7 @@ def _wait_for_job(job: int, watcher: Watcher | None, awaited: set[signal.Signals
     return code
 
 
-def _wait_for_watcher(pid: int, awaited: set[signal.Signals]) -> None:
+def _wait_for_watcher(pid: int, awaited: set[int]) -> None:
     """It has a report to finish. Another Ctrl-C cuts that short."""
     deadline = time.monotonic() + _PARTING_S
     while _exit_code(pid) is None:

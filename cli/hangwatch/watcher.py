@@ -24,6 +24,10 @@ class Watcher:
     """The supervisor's handle on it."""
 
     def __init__(self, watching: Watching, program: str, *, with_probe: bool) -> None:
+        # Were a standard stream closed, our socket or pipe would take its number and be replaced.
+        while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
+            pass
+        os.close(spare)
         self._listener = listen() if with_probe else None
         reading, self._pipe = os.pipe()
         self.pid = os.fork()

@@ -4,6 +4,7 @@ import contextlib
 import ipaddress
 import logging
 import socket
+import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
@@ -89,7 +90,7 @@ def watch(
 
     require_process(root_pid)
     with contextlib.ExitStack() as stack:
-        hosted = _host_if_ours(watching, stack, launched, ends_with_jobs=bool(launched))
+        hosted = _host_if_ours(watching, stack, launched)
         address = hosted.address if hosted else watching.coordinator
         assert address is not None
         tls_ca = watching.tls_ca or watching.hosting.tls_cert if watching.coordinator else None
@@ -112,7 +113,7 @@ def watch(
 
 
 def _host_if_ours(
-    watching: Watching, stack: contextlib.ExitStack, launched: str, *, ends_with_jobs: bool
+    watching: Watching, stack: contextlib.ExitStack, launched: str
 ) -> "Coordinator | None":
     address, listen, hint = watching.coordinator, Address("127.0.0.1", 0), ""
     if address is None:
@@ -133,7 +134,7 @@ def _host_if_ours(
                 watching.state_dir,
                 advertise=address.host if address else "",
                 partial_job_hint=hint,
-                ends_with_jobs=ends_with_jobs,
+                ends_with_jobs=bool(launched),
             )
         )
     except HangwatchError:
@@ -162,5 +163,12 @@ def _answers(watching: Watching, address: Address) -> bool:
 
 
 def _print_report(text: str) -> None:
+    """The agent calls this, and must go on if nobody reads our stderr: that may be the hang."""
+    printer = threading.Thread(target=_write_report, args=(text,), daemon=True)
+    printer.start()
+    printer.join(1.0)
+
+
+def _write_report(text: str) -> None:
     with contextlib.suppress(OSError):
         output.print_lines([[], *([span(line)] for line in text.split("\n")), []], to_stderr=True)

@@ -18,6 +18,7 @@ _RECENT_S = 3600.0
 
 class Orphans:
     def __init__(self, store: Store, state_dir: Path) -> None:
+        self._store = store
         self._documents: list[Document] = []
         self._elsewhere: set[str] = set()
         """Those whose coordinator, on another host, may still be running."""
@@ -41,7 +42,15 @@ class Orphans:
     def give_up(self) -> list[Document]:
         """The open ones that nobody else will close."""
         left, self._documents = self._documents, []
-        return [d for d in left if d["closed_at"] is None and d["id"] not in self._elsewhere]
+        left = [d for d in left if d["closed_at"] is None and d["id"] not in self._elsewhere]
+        return [document for document in left if self._is_untouched(document)]
+
+    def _is_untouched(self, document: Document) -> bool:
+        """Another coordinator may have adopted it since we started."""
+        try:
+            return read_document(self._store.folder(document["id"])) == document
+        except HangwatchError:
+            return False
 
     def _consider(self, document: Document, running: set[tuple[str, int]]) -> None:
         tracking = document["tracking"]

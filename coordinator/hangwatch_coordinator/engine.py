@@ -1,6 +1,6 @@
 """The coordinator without its transport: heartbeats in, commands and incidents out.
 
-It has no clock and no thread of its own. Call it from one thread only.
+The caller gives it the time, and it has no thread of its own. Call it from one thread only.
 """
 
 import contextlib

@@ -27,7 +27,7 @@ from hangwatch_coordinator.store import Store
 from hangwatch_proto.address import Address
 from hangwatch_proto.channel import read_pem
 from hangwatch_proto.errors import HangwatchError
-from hangwatch_proto.state import Note, load_token
+from hangwatch_proto.state import NOTE_REFRESH_S, Note, load_token
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +58,7 @@ class Coordinator:
         self._note = Note(self.address, socket.gethostname(), os.getpid())
         with contextlib.suppress(OSError):  # Queries can still be given --coordinator.
             self._note.write(settings.state_dir)
+        threading.Thread(target=self._refresh_note, name="note", daemon=True).start()
         if not listen.is_loopback and settings.tls_cert is None:
             log.warning(
                 "listening on %s in plaintext: the token and stacks can be read on the network. "
@@ -81,6 +82,12 @@ class Coordinator:
         with contextlib.suppress(OSError):
             self._note.path(self.settings.state_dir).unlink()
         self._loop.call_soon_threadsafe(self._loop.stop)
+
+    def _refresh_note(self) -> None:
+        while not self._ticking.done():
+            with contextlib.suppress(OSError):
+                os.utime(self._note.path(self.settings.state_dir))
+            time.sleep(NOTE_REFRESH_S)
 
     def _submit(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop)

@@ -65,7 +65,10 @@ class JobIncidents:
         self.ids.append(document["id"])
         if document["closed_at"] is None:
             family = "hang" if document["kind"] in ("deadlock", "stall") else document["kind"]
+            # Or the next coordinator to start would take it for an orphan still, and close it.
+            document = document | {"tracking": document["tracking"] | self._owner}
             self.open[family] = Incident(document, now - age_s, now, now)
+            self._publish("refreshed", document, None)
         elif document["resolution"] != "recovered" and document["kind"] != "memory":
             self._end_is_explained = True
 

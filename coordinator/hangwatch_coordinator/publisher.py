@@ -1,5 +1,6 @@
 """Saves incidents and tells listeners of them, off the thread that detects."""
 
+import contextlib
 import gzip
 import json
 import logging
@@ -43,12 +44,15 @@ class Publisher:
     def __init__(self, store: Store, listeners: Sequence[Listener]) -> None:
         self.store = store
         self._listeners = listeners
-        self._events: queue.Queue[tuple[Change, Document]] = queue.Queue()
+        self._events: queue.Queue[tuple[Change, Document, int, float]] = queue.Queue()
         self._unsaved: dict[str, tuple[Document, Replay | None]] = {}
-        self._lock = threading.Lock()  # Over `_unsaved`.
-        self._saver = threading.Thread()
+        self._asked = self._tried = 0
+        """Requests to save are numbered: the last that was made, and the last that was met."""
+        self._lock = threading.Condition()  # Over those three.
         self._complaint = ""
-        threading.Thread(target=self._run, name="publisher", daemon=True).start()
+        # Apart, because either can block for ever: on an unread stderr, or a dead file system.
+        threading.Thread(target=self._tell, name="publisher", daemon=True).start()
+        threading.Thread(target=self._keep_saving, name="saver", daemon=True).start()
 
     @property
     def is_idle(self) -> bool:
@@ -68,21 +72,29 @@ class Publisher:
             self._unsaved[document["id"]] = document, replay or earlier
             if len(self._unsaved) > _MOST_UNSAVED and self._complaint:
                 del self._unsaved[next(iter(self._unsaved))]
-        self._events.put((change, document))
+            wait_s = _SAVING_S if document["world_size"] <= _AWAITED_RANKS else 0
+            self._events.put((change, document, self._ask_to_save(), time.monotonic() + wait_s))
 
     def drain(self, timeout_s: float) -> None:
         deadline = time.monotonic() + timeout_s
-        while (not self.is_idle or self._saver.is_alive()) and time.monotonic() < deadline:
+        self._await_saving(self._ask_to_save(), deadline)  # There may be room again by now.
+        while not self.is_idle and time.monotonic() < deadline:
             time.sleep(0.02)
 
-    def _run(self) -> None:
+    def _ask_to_save(self) -> int:
+        with self._lock:
+            self._asked += 1
+            self._lock.notify_all()
+            return self._asked
+
+    def _await_saving(self, request: int, deadline: float) -> None:
+        with self._lock:
+            self._lock.wait_for(lambda: self._tried >= request, deadline - time.monotonic())
+
+    def _tell(self) -> None:
         while True:
-            try:
-                change, document = self._events.get(timeout=_RETRY_S)
-            except queue.Empty:
-                self._save_in_time(_SAVING_S)
-                continue
-            self._save_in_time(_SAVING_S if document["world_size"] <= _AWAITED_RANKS else 0)
+            change, document, request, deadline = self._events.get()
+            self._await_saving(request, deadline)
             folder = self.store.folder(document["id"])
             is_there = self.is_saved(document["id"]) or not self._complaint
             for listener in self._listeners:
@@ -92,12 +104,15 @@ class Publisher:
                     log.exception("could not pass on incident %s", document["id"])
             self._events.task_done()
 
-    def _save_in_time(self, wait_s: float) -> None:
-        """On a thread of its own, because a write to a dead file system never returns."""
-        if self._unsaved and not self._saver.is_alive():
-            self._saver = threading.Thread(target=self._save_all, name="saver", daemon=True)
-            self._saver.start()
-            self._saver.join(wait_s)
+    def _keep_saving(self) -> None:
+        while True:
+            with self._lock:
+                self._lock.wait_for(lambda: self._tried < self._asked, _RETRY_S)
+                request = self._asked
+            self._save_all()
+            with self._lock:
+                self._tried = request
+                self._lock.notify_all()
 
     def _save_all(self) -> None:
         while self._unsaved:
@@ -113,6 +128,10 @@ class Publisher:
                     )
                 self._complaint = error.strerror or "failed"
                 return
+            except Exception:  # Left in the queue, it would keep every later one from the disk.
+                log.exception("incident %s is saved without its reports", incident_id)
+                with contextlib.suppress(Exception):
+                    self.store.save(incident_id, {DOCUMENT: json.dumps(pending[0]).encode()})
             self._complaint = ""
             with self._lock:
                 if self._unsaved.get(incident_id) is pending:

@@ -9,6 +9,7 @@ import shutil
 import time
 import zlib
 from collections.abc import Mapping
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -99,15 +100,17 @@ class Store:
             draft.rename(folder)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
-        self._prune()
+        self._prune(incident_id)
 
-    def _prune(self) -> None:
+    def _prune(self, newest: str) -> None:
         """The oldest go first, and the newest always stays."""
         with contextlib.suppress(OSError, HangwatchError):
             for draft in self._root.glob(".draft-*"):
                 if draft.stat().st_mtime < time.time() - _ABANDONED_S:
                     shutil.rmtree(draft, ignore_errors=True)
-            self._sizes = {name: self._sizes.get(name) or self._size(name) for name in self.ids()}
+            # An id is only a local time, so the newest need not sort last.
+            names = sorted(self.ids(), key=lambda name: name == newest)
+            self._sizes = {name: self._sizes.get(name) or self._size(name) for name in names}
             total = 0
             for count, (name, size) in enumerate(reversed(self._sizes.items())):
                 total += size
@@ -142,7 +145,20 @@ def read_document(folder: Path) -> Document:
     for name, kind in _REQUIRED.items():
         if name not in document or not isinstance(document[name], kind):
             raise HangwatchError(f"{path} is damaged: its field `{name}` is missing or wrong")
+    try:
+        datetime.fromisoformat(document["opened_at"])
+    except ValueError:
+        raise HangwatchError(f"{path} is damaged: `opened_at` is no time") from None
+    if not all(map(_is_culprit, document["culprits"])):
+        raise HangwatchError(f"{path} is damaged: its field `culprits` is wrong")
     return document
+
+
+def _is_culprit(value: object) -> bool:
+    match value:
+        case {"rank": int(), "file": str() | None, "line": int() | None}:
+            return True
+    return False
 
 
 def read_replay(folder: Path) -> "Replay":

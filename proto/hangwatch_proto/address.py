@@ -19,7 +19,7 @@ class Address(NamedTuple):
         if not colon or text.endswith("]"):
             host, port = text, str(DEFAULT_PORT)
         bare_v6 = ":" in host and not host.startswith("[")
-        if not text or bare_v6 or "/" in text or " " in text:
+        if not text or bare_v6 or "/" in text or " " in text or not text.isprintable():
             raise ValueError(f"{text!r} is not HOST:PORT, such as node-01:{DEFAULT_PORT}")
         if not (port.isascii() and port.isdigit() and int(port) < 1 << 16):
             raise ValueError(f"the port in {text!r} is not a number from 0 to 65535")

@@ -8,7 +8,7 @@ import grpc
 from hangwatch_proto import limits
 from hangwatch_proto.address import Address
 from hangwatch_proto.errors import HangwatchError
-from hangwatch_proto.state import load_token
+from hangwatch_proto.state import load_token, token_is_set
 
 SERVICE = "hangwatch.v1.Coordinator"
 
@@ -51,9 +51,13 @@ class Endpoint:
             raise HangwatchError(f"{self.tls_ca} holds no certificate")
         return grpc.secure_channel(target, grpc.ssl_channel_credentials(trusted), OPTIONS)
 
-    def metadata(self) -> tuple[tuple[str, str], ...]:
+    def metadata(self, *, to_read: bool = False) -> tuple[tuple[str, str], ...]:
+        # A token that the user has set beats one that some earlier run left in the state folder.
+        read_only = to_read and not token_is_set() and token_is_set(read_only=True)
         token = (
-            self.token or load_token(self.state_dir) or load_token(self.state_dir, read_only=True)
+            self.token
+            or load_token(self.state_dir, read_only=read_only)
+            or load_token(self.state_dir, read_only=True)
         )
         return (("authorization", f"Bearer {token}"),)
 

@@ -11,6 +11,8 @@ JOBS = 10_000
 CHILDREN_PER_RANK = 256
 THREADS_PER_PROCESS = 256
 FRAMES_PER_STACK = 512
+OUTERMOST_FRAMES = 32
+"""Of a stack that is too deep, these are kept, and then the innermost."""
 STACKS_PER_STREAM = 4096
 STACK_BYTES_PER_STREAM = 64 << 20
 TEXT_CHARS = 1024

@@ -9,6 +9,7 @@ import json
 import os
 import secrets
 import socket
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +18,11 @@ from hangwatch_proto.errors import HangwatchError
 
 
 def default_state_dir() -> Path:
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "hangwatch"
+    try:
+        home = Path.home()
+    except RuntimeError:  # A container's arbitrary user. Its job must start all the same.
+        home = Path("/nonexistent")
+    return Path(os.environ.get("XDG_STATE_HOME") or home / ".local/state") / "hangwatch"
 
 
 def make_private_dir(path: Path) -> Path:
@@ -45,9 +50,17 @@ def write_private(path: Path, data: bytes, *, replace: bool = True) -> None:
         draft.unlink(missing_ok=True)
 
 
+def token_is_set(*, read_only: bool = False) -> bool:
+    return bool(os.environ.get(_token_variable(read_only), "").strip())
+
+
+def _token_variable(read_only: bool) -> str:
+    return "HANGWATCH_READ_TOKEN" if read_only else "HANGWATCH_TOKEN"
+
+
 def load_token(state_dir: Path, *, read_only: bool = False, create: bool = False) -> str:
     """The token from the environment, or else from the state folder. Empty if there is none."""
-    variable = "HANGWATCH_READ_TOKEN" if read_only else "HANGWATCH_TOKEN"
+    variable = _token_variable(read_only)
     path = state_dir / ("read-token" if read_only else "token")
     origin, token = variable, os.environ.get(variable, "").strip()
     if not token:
@@ -68,6 +81,11 @@ def load_token(state_dir: Path, *, read_only: bool = False, create: bool = False
     if not (token.isascii() and token.isprintable()):
         raise HangwatchError(f"the token in {origin} is not one line of printable ASCII")
     return token
+
+
+NOTE_REFRESH_S = 3600.0
+_NOTE_KEPT_S = 48 * NOTE_REFRESH_S
+"""Whether another host's coordinator lives shows only in its note, and clocks may differ."""
 
 
 @dataclass(frozen=True)
@@ -93,13 +111,14 @@ class Note:
 
 
 def read_notes(state_dir: Path) -> list[Note]:
-    """The coordinators that may be running. Notes of dead ones on this host are removed."""
+    """The coordinators that may be running. Notes of dead ones are removed."""
     notes = []
     for path in sorted(state_dir.glob("coordinators/*.json")):
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
             fields = json.loads(path.read_bytes())
             note = Note(Address.parse(fields["address"]), fields["host"], int(fields["pid"]))
-            if note.is_local and not Path(f"/proc/{note.pid}").exists():
+            is_stale = not note.is_local and time.time() - path.stat().st_mtime > _NOTE_KEPT_S
+            if is_stale or (note.is_local and not Path(f"/proc/{note.pid}").exists()):
                 path.unlink()
             else:
                 notes.append(note)

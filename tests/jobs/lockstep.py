@@ -30,7 +30,8 @@ def take_memory(kibibytes):
 
 
 def worker(what, held):
-    Path("/proc/self/comm").write_text("pt_data_worker")
+    if what != "stuck":
+        Path("/proc/self/comm").write_text("pt_data_worker")
     while what == "leaky":
         take_memory(4096)
         time.sleep(0.05)

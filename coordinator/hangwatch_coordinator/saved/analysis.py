@@ -100,5 +100,5 @@ def _document(dumps: Sequence[DumpedProcess], notes: Sequence[str]) -> Document:
         job, diagnosis, finding, incident_id=store.new_incident_id(), opened_at=timestamp(), now=NOW
     )
     for culprit in document["culprits"]:
-        culprit["node"], culprit["pid"] = culprit["node"] or None, culprit["pid"] or None
+        culprit["pid"] = culprit["pid"] or None
     return document | {"ranks_numbered_by": numbered_by}

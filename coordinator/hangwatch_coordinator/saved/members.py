@@ -15,7 +15,6 @@ from hangwatch_proto import limits
 STILL_SINCE, NOW = 0.0, 3600.0
 """The diagnosis asks for how long a thread has not moved. Of a dump we can only assume it."""
 
-_OUTERMOST_KEPT = 32
 _ENTRY_POINTS = ("<module>", "_run_module_as_main")
 _COMPARED_STACKS = 64
 # What the innermost native frames say about a wait, as the system call that it comes down to.
@@ -89,7 +88,8 @@ class _Stacks:
     def of(self, frames: Iterable[Frame]) -> Stack | None:
         kept = tuple(frames)
         if len(kept) > limits.FRAMES_PER_STACK:
-            kept = kept[: limits.FRAMES_PER_STACK - _OUTERMOST_KEPT] + kept[-_OUTERMOST_KEPT:]
+            outermost = limits.OUTERMOST_FRAMES
+            kept = kept[: limits.FRAMES_PER_STACK - outermost] + kept[-outermost:]
         return self._known.setdefault(kept, Stack(kept)) if kept else None
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Sequence
-from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -60,8 +59,4 @@ def _version(folder: Path) -> tuple[int, int] | None:
 def _row(folder: Path, _version: object) -> Document:
     """Cached, because the front page reloads itself and a document may be megabytes."""
     document = read_document(folder)
-    try:
-        datetime.fromisoformat(document["opened_at"])
-    except ValueError:
-        raise HangwatchError(f"{folder / DOCUMENT} is damaged: `opened_at` is no time") from None
     return {name: document[name] for name in _LISTED}
