@@ -116,6 +116,11 @@ class Stack:
         return frames[:depth]
 
     @cached_property
+    def is_called_from_native_code(self) -> bool:
+        """As opposed to being on a thread that `threading` started."""
+        return bool(self.frames) and self.frames[-1].origin.package != "python"
+
+    @cached_property
     def signature(self) -> str:
         """One `path:function` line for each frame, for the patterns in our tables."""
         return signature_of(self.own_frames)

@@ -199,14 +199,8 @@ def _joined(inner: Stack, outer: Stack) -> Stack:
 
 
 def _autograd_thread(rank: Rank) -> Thread | None:
-    """On a GPU, backward runs its Python hooks on another thread, which `threading` never
-    started.
-    """
+    """On a GPU, backward runs its Python hooks on a native thread of its own."""
     for thread in rank.process.threads[1:]:
-        if (
-            thread.stack
-            and thread.stack.frames
-            and "threading.py" not in thread.stack.frames[-1].file
-        ) and thread.stack.frames[-1].origin.package != "python":
+        if thread.stack and thread.stack.is_called_from_native_code:
             return thread
     return None

@@ -16,6 +16,7 @@ def explain(
     suspects: Sequence[Assessment],
     sides: Sequence[Side],
     mismatch: Mismatch | None,
+    deaf_peers: Sequence[str],
 ) -> None:
     blamed_ids = {id(suspect) for suspect in suspects}
     blamed = [side for side in sides if id(side.members[0]) in blamed_ids]
@@ -26,18 +27,20 @@ def explain(
     finding.observed += phrases.exception_lines(suspects)
     if finding.cause == "divergent_call" and len(blamed) == 1 and others:
         finding.observed += _how_it_differs(blamed[0], others[0])
-    waiting = [member for side in sides for member in side.members]
-    peers = sorted({a.rank.process.retransmitting_to for a in waiting} - {""})
-    if peers:
-        finding.observed.append(f"TCP data sent to {listing(peers)} is not being acknowledged.")
-    in_setup = any(member.cause == "setup" for member in waiting)
-    if finding.cause == "communication" and len(sides) > 1 and not peers:
+    if deaf_peers:
+        finding.observed.append(
+            f"TCP data sent to {listing(deaf_peers)} is not being acknowledged."
+        )
+    in_setup = finding.cause == "communication" and any(
+        member.cause == "setup" for side in sides for member in side.members
+    )
+    if finding.cause == "communication" and len(sides) > 1 and not deaf_peers:
         finding.observed.append(
             "The ranks are on different lines, but nothing shows that to be unusual for them."
         )
     lead = blamed[0] if blamed and finding.cause == "divergent_call" else None
     situation = Situation(
-        cause="setup" if finding.cause == "communication" and in_setup else finding.cause,
+        cause="setup" if in_setup else finding.cause,
         stack=suspects[0].stack if suspects else sides[0].stack,
         frame=finding.culprits[0].frame if finding.culprits else None,
         other_stacks=tuple(side.stack for side in others[:8] if side.stack),

@@ -75,11 +75,13 @@ def _all_wait(job: Job, by: Sorted, since: float, lasted_s: float, limits: Thres
     sides = sides_of(waiting)
     study(sides)
     mismatch = find_mismatch(waiting)
-    all_spin = all(a.cause == "spinning" for a in waiting)
+    causes = {a.cause for a in waiting}
+    all_spin = causes == {"spinning"}
+    deaf_peers = sorted({a.rank.process.retransmitting_to for a in waiting} - {""})
     # Set-up can take minutes, a link that retransmits may come back, and unseen ranks may work.
-    may_recover = any(
-        a.cause == "setup" or a.rank.process.retransmitting_to for a in waiting
-    ) or any(part.may_be_partial for part in job.parts)
+    may_recover = (
+        "setup" in causes or bool(deaf_peers) or any(part.may_be_partial for part in job.parts)
+    )
     confidence: Confidence = "certain"
     suspects: list[Assessment] = []
     if gone:
@@ -95,7 +97,7 @@ def _all_wait(job: Job, by: Sorted, since: float, lasted_s: float, limits: Thres
     else:
         suspects = _out_of_step(waiting)
         cause, confidence = "divergent_call" if suspects else "communication", "likely"
-    if any(a.rank.process.retransmitting_to for a in waiting) and not (mismatch or gone):
+    if deaf_peers and not (mismatch or gone):
         cause, suspects, confidence = "communication", [], "likely"
     proven = bool(gone or mismatch) or (len(sides) > 1 and not all_spin)
     if not proven or may_recover:
@@ -109,7 +111,7 @@ def _all_wait(job: Job, by: Sorted, since: float, lasted_s: float, limits: Thres
         since,
         lasted_s >= (limits.confirm_after_s if is_deadlock and proven else limits.stall_after_s),
     )
-    explain_deadlock.explain(finding, suspects, sides, mismatch)
+    explain_deadlock.explain(finding, suspects, sides, mismatch, deaf_peers)
     return finding
 
 
