@@ -1,6 +1,13 @@
+import signal
+
 import pytest
 
 from support.cluster import Cluster
+
+
+def pytest_configure():
+    # A shell starts background commands with Ctrl-C ignored, and our children would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

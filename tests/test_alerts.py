@@ -92,7 +92,7 @@ def test_every_kind_of_receiver_hears_of_a_real_death_before_run_ends(cluster):
         options = ["--alert-command", keep, "--alert-url", f"json://{service.place}"]
         job = cluster.lockstep(2, under=["hangwatch", "run", *options, "--"])
         cluster.training()
-        job.order(1, "raise")
+        job.order(1, "exit 3")
         assert job.process.wait(30) == 1
     assert hook.events == ["opened", "opened", "closed"]
     assert [culprit["rank"] for culprit in hook.posts[0]["culprits"]] == [1]

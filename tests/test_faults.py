@@ -73,6 +73,7 @@ def test_restarts_and_a_freeze_around_a_hang_leave_exactly_one_incident(cluster)
     assert (last["id"], verdict(last), last["resolution"]) == (first["id"], DEADLOCK, "ended")
 
 
+@pytest.mark.heavy
 def test_with_no_coordinator_an_agent_keeps_a_death_and_writes_stacks_itself(cluster):
     dying, hanging = cluster.lockstep(), cluster.lockstep()
     agents = [cluster.agent(job.process.pid) for job in (dying, hanging)]
@@ -124,6 +125,7 @@ def test_an_agent_that_is_cut_off_raises_no_alarm_until_its_node_is_waited_for(c
     assert cluster.incident(closed=True)["resolution"] == "recovered"
 
 
+@pytest.mark.heavy
 def test_a_py_spy_that_never_answers_does_not_stop_the_heartbeats(cluster):
     stuck = cluster.folder / "py-spy"
     stuck.write_text("#!/bin/sh\nexec sleep 100\n")

@@ -67,7 +67,9 @@ def test_ctrl_c_reaches_the_job_once(cluster):
     os.close(terminal)
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.parametrize(
+    "how", [signal.SIGKILL, pytest.param(signal.SIGSTOP, marks=pytest.mark.heavy)]
+)
 def test_the_job_outlives_the_watcher(cluster, how):
     job = cluster.lockstep(under=RUN)
     cluster.training()

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from support.cluster import SECRET, free_port, marked, torchrun, verdict, wait_for
 
 
@@ -37,6 +39,7 @@ def test_a_deadlock_across_two_nodes_is_blamed_on_its_rank_and_line(cluster):
     assert SECRET.encode() not in stored_bytes(cluster)
 
 
+@pytest.mark.heavy
 def test_a_rank_that_works_alone_is_named_by_status_and_raises_no_alarm(cluster):
     job = cluster.start("hangwatch", "run", "--stall-after=4", "--", *torchrun("evaluate"))
     paused = wait_for(
@@ -54,6 +57,7 @@ def test_a_rank_that_works_alone_is_named_by_status_and_raises_no_alarm(cluster)
     assert "hangwatch" not in job.log
 
 
+@pytest.mark.heavy
 def test_a_stuck_dataloader_worker_is_followed_to_its_line(cluster):
     cluster.start("hangwatch", "run", "--stall-after=8", "--", *torchrun("worker", ranks=2))
     incident = cluster.incident()

@@ -84,6 +84,7 @@ class Engine:
                 case = Case(live.job, self._policy, self.publisher, self._owner)
                 self.cases[live.job], case.due_at = case, now
                 self._review_s[live.job] = _RANK_REVIEW_S * live.job.identity[1]
+                self._adopt(case, now)  # At once, so that no query sees it under a new id.
             live.history.add(live.part, live.ranks, case.look and case.look.diagnosis.step_key)
             live.part.history = live.history.of(live.part)
             self._heard.add(live.job)
@@ -105,6 +106,12 @@ class Engine:
             for document in self._orphans.give_up():
                 self.publisher.publish("closed", closed(document, "ended"))
         self._ticked_at = now + time.monotonic() - started
+
+    def _adopt(self, case: Case, now: float) -> None:
+        if self._orphans:
+            for document in self._orphans.claim(set(case.job.uids.values())):
+                case.job.id = document["job"]
+                case.incidents.adopt(document, age_s(document["opened_at"]), now)
 
     @contextlib.contextmanager
     def contained(self, case: Case) -> Iterator[None]:
@@ -140,11 +147,7 @@ class Engine:
             return
         started = time.thread_time()
         with self.contained(case):
-            for document in (
-                self._orphans.claim(set(case.job.uids.values())) if self._orphans else ()
-            ):
-                case.job.id = document["job"]
-                case.incidents.adopt(document, age_s(document["opened_at"]), now)
+            self._adopt(case, now)
             case.review(now)
         self._review_s[case.job] = took_s = time.thread_time() - started
         finding = case.look.diagnosis.finding if case.look else None
