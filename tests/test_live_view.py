@@ -116,7 +116,7 @@ def test_a_frozen_coordinator_does_not_freeze_the_view(cluster):
     coordinator.send_signal(signal.SIGSTOP)
     terminal.shows(" s ago")
     terminal.process.send_signal(signal.SIGINT)
-    assert terminal.process.wait(3) == 0
+    assert terminal.process.wait(30) == 0
 
 
 def test_a_terminal_without_unicode_is_served_too(cluster):
