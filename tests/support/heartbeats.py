@@ -269,10 +269,11 @@ class SimulatedAgent:
 class DrivenCoordinator:
     """The real engine, publisher and store, with no transport and no clock."""
 
-    def __init__(self, state_dir, now, *, listeners=(), kept=KEPT_INCIDENTS):
+    def __init__(self, state_dir, now, *, listeners=(), kept=KEPT_INCIDENTS, **engine_options):
         self.store = Store(state_dir, kept)
         self.publisher = Publisher(self.store, listeners)
-        self.engine = Engine(Policy(), self.publisher, UnownedIncidents(self.store, state_dir), now)
+        unowned = UnownedIncidents(self.store, state_dir)
+        self.engine = Engine(Policy(), self.publisher, unowned, now, **engine_options)
         self._streams = {}
 
     def hear(self, agent, now):

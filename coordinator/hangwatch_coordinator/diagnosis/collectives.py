@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cache
 
 from hangwatch_coordinator.model.collectives import MadeCall, MatchedCollective
 from hangwatch_coordinator.model.evidence import Collective, Job
@@ -52,23 +53,31 @@ def match(
     group: Group, sequence: int, records: Mapping[int, Record], known_members: Sequence[int] = ()
 ) -> MatchedCollective:
     calls: dict[tuple[object, ...], MadeCall] = {}
-    absent, unrecorded, finished, key = [], [], set(), group.key
+    absent: list[int] = []
+    unrecorded, finished, key = [], set(), group.key
+
+    @cache  # Thousands of ranks share one history.
+    def part_in(history: CallHistory, index: int) -> tuple[list[int], int | None]:
+        """The list that its ranks belong on, and the position of their call."""
+        position, last = history.find(index, sequence), history.find(index, _LAST)
+        if last is None or history.sequences[last] < sequence:
+            return absent, None
+        if position is None or history.sequences[position] != sequence:
+            return [], None
+        call = history[position]
+        identity = *signature(call), call.place, bool(call.thread)
+        return calls.setdefault(identity, MadeCall(call, [])).ranks, position
+
     for number in group.ranks() if group.members else known_members:
         record = records.get(number)
         index = record.index_of(key) if record else None
         if record is None or index is None:
             unrecorded += [number] if group.members else []
             continue
-        history = record.history
-        position, last = history.find(index, sequence), history.find(index, _LAST)
-        if last is None or history.sequences[last] < sequence:
-            absent.append(number)
-        elif position is not None and history.sequences[position] == sequence:
-            call = history[position]
-            identity = *signature(call), call.place, bool(call.thread)
-            calls.setdefault(identity, MadeCall(call, [])).ranks.append(number)
-            if position not in record.unfinished:
-                finished.add(number)
+        ranks, position = part_in(record.history, index)
+        ranks.append(number)
+        if position is not None and position not in record.unfinished:
+            finished.add(number)
     made = sorted(calls.values(), key=lambda each: (-len(each.ranks), each.call.place))
     known = [each.call for each in made if each.call.operation]
     operations, differs = {call.operation for call in known}, len(set(map(signature, known))) > 1

@@ -12,8 +12,9 @@ from hangwatch_proto import watch_pb2 as pb
 
 _TEXT = slice(256)
 _MOST_RUNS = 1024
+_SHARED_GROUP_BYTES = 1024
 _DANGLING = "its calls refer to things that it does not have"
-_BESIDE_THE_CALLS: Any = set(pb.Record.DESCRIPTOR.fields_by_name) - {"calls", "sequences"}
+_BESIDE_THE_CALLS: Any = set(pb.Record.DESCRIPTOR.fields_by_name) - {"kinds", "calls", "sequences"}
 
 SharedHistories = weakref.WeakValueDictionary[tuple[object, ...], CallHistory]
 
@@ -75,21 +76,38 @@ def _groups_needed(history: CallHistory) -> int:
 def _history(
     message: pb.Record, stacks: Mapping[int, Stack], shared: SharedHistories
 ) -> CallHistory:
-    """Thousands of ranks have the same one, which its bytes show sooner than its numbers."""
-    kinds = tuple([_call(kind, stacks) for kind in message.kinds[:]])
+    """Thousands of ranks have the same one, which its bytes show sooner than its numbers.
+
+    Only the ids of the call sites differ from stream to stream, so the stacks stand in for them.
+    """
+    kinds, sites = message.kinds[:], []
+    for kind in kinds:
+        sites.append(stacks.get(kind.site))
+        kind.site = 0
     for name in _BESIDE_THE_CALLS:
         message.ClearField(name)
-    content = kinds, message.SerializeToString()
+    content = tuple(sites), message.SerializeToString()
     history = shared.get(content)
     if history is None:
         calls, sequences = tuple(message.calls[:]), tuple(message.sequences[:])
         if len(sequences) != len(calls) or max(calls, default=-1) >= len(kinds):
             raise DamagedRecord(_DANGLING)
-        history = shared[content] = CallHistory(kinds, calls, sequences)
+        history = shared[content] = CallHistory(tuple(map(_call, kinds, sites)), calls, sequences)
     return history
 
 
 def _group(message: pb.Group) -> Group:
+    """Its members share one, which saves memory and time."""
+    data = message.SerializeToString()
+    return _shared_group(data) if len(data) <= _SHARED_GROUP_BYTES else _decode_group(message)
+
+
+@lru_cache(maxsize=1024)
+def _shared_group(data: bytes) -> Group:
+    return _decode_group(pb.Group.FromString(data))
+
+
+def _decode_group(message: pb.Group) -> Group:
     members = tuple(message.members[: 3 * _MOST_RUNS + 1])
     if len(members) % 3 or sum(members[1::3]) > limits.WORLD_SIZE:
         raise DamagedRecord("the members of a group make no sense")
@@ -103,13 +121,13 @@ def _group(message: pb.Group) -> Group:
     )
 
 
-def _call(message: pb.CallKind, stacks: Mapping[int, Stack]) -> Call:
+def _call(message: pb.CallKind, site: Stack | None) -> Call:
     return Call(
         message.group,
         message.operation[_TEXT],
         message.elements,
         message.dtype[_TEXT],
-        stacks.get(message.site),
+        site,
         message.thread[_TEXT],
         message.is_p2p,
         message.peer if message.HasField("peer") else None,

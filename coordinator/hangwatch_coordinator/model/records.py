@@ -145,4 +145,7 @@ class Record:
 
     def index_of(self, key: GroupKey) -> int | None:
         """None unless its calls on that group are recorded."""
-        return next((n for n, g in enumerate(self.groups) if g.key == key and g.has_calls), None)
+        for index, group in enumerate(self.groups):
+            if group.name == key[0] and group.has_calls and group.key == key:
+                return index
+        return None

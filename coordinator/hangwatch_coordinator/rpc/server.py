@@ -31,6 +31,8 @@ _MOST_QUEUED_COMMANDS = 256
 _HEARTBEATS_PER_S, _RECORDS_PER_S, _BYTES_PER_S = 20, 20_000, 2 << 20
 _BURST_S = 10.0
 """A stream may send this much ahead of those rates. Beyond that, it is read more slowly."""
+_HEARTBEATS_PER_TURN = 32
+"""Of the event loop. Thousands that arrive at once would keep ticks and queries waiting."""
 _OPTIONS = [
     ("grpc.so_reuseport", 0),  # Or a second coordinator would silently share the port.
     ("grpc.max_receive_message_length", limits.HEARTBEAT_BYTES),
@@ -88,6 +90,7 @@ class _Service:
     def __init__(self, queries: Queries, tokens: Tokens) -> None:
         self._engine, self._tokens = queries.engine, tokens
         self._last_refusal = ""
+        self._turns = asyncio.Semaphore(_HEARTBEATS_PER_TURN)
 
     async def answer(
         self,
@@ -134,8 +137,10 @@ class _Service:
         paid_until = -_BURST_S
         try:
             while isinstance(data := await context.read(), bytes):
-                now = time.monotonic()
-                self._engine.receive(stream, pb.Heartbeat.FromString(data), now)
+                async with self._turns:
+                    now = time.monotonic()
+                    self._engine.receive(stream, pb.Heartbeat.FromString(data), now)
+                    await asyncio.sleep(0)
                 paid_until = max(paid_until, now - _BURST_S) + max(
                     1 / _HEARTBEATS_PER_S,
                     stream.reader.records / _RECORDS_PER_S,

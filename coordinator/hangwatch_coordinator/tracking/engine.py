@@ -1,7 +1,7 @@
 """The coordinator without its transport: heartbeats in, commands and incidents out.
 
 The caller gives it the time, and it has no thread of its own. Call it from one thread only. The
-only clock that it reads itself is `cpu_clock`, to limit what diagnosis costs.
+only clock that it reads itself is `cpu_clock`, to limit what heartbeats and diagnosis cost.
 """
 
 import contextlib
@@ -16,6 +16,7 @@ from hangwatch_coordinator.ingest.records import SharedHistories
 from hangwatch_coordinator.model.evidence import NEVER
 from hangwatch_coordinator.model.terms import Kind, Resolution, State
 from hangwatch_coordinator.tracking.ended import EndedJobs
+from hangwatch_coordinator.tracking.heartbeat_rate import HeartbeatRate
 from hangwatch_coordinator.tracking.monitor import JobMonitor
 from hangwatch_coordinator.tracking.policy import Policy
 from hangwatch_coordinator.tracking.prompting import HeartbeatPrompter
@@ -26,11 +27,9 @@ from hangwatch_proto import watch_pb2 as pb
 log = logging.getLogger(__name__)
 
 TICK_S = 0.25
-_HEARTBEATS_PER_S = 600
-"""In all. With more agents than this, each is asked to report less often."""
 _DIAGNOSIS_SHARE, _URGENT_SHARE = 0.1, 0.4
 """Of a core, for one job; and for one whose deadlock or death is about to be confirmed, or that
-would otherwise wait longer than `_LEISURE_S`.
+would otherwise wait longer than `_LEISURE_S` and the interval of its heartbeats.
 """
 _LEISURE_S = 3.0
 _REVIEWING_S = 0.1
@@ -74,10 +73,11 @@ class Engine:
         self._started_at = self._ticked_at = self._made_room_at = now
         self._deaf_until = NEVER
         self._last_error = ""
+        self._rate, self._unmeasured, self._cpu_after_tick_s = HeartbeatRate(), 0, 0.0
 
     @property
     def interval_s(self) -> float:
-        return float(1 + len(self.streams) // _HEARTBEATS_PER_S)
+        return self._rate.interval_s(len(self.streams))
 
     @property
     def is_quiet(self) -> bool:
@@ -105,7 +105,9 @@ class Engine:
         stream.is_open = False
         self.streams.discard(stream)
         self._unacknowledged.pop(stream, None)
-        self._heard |= {live.job for live in stream.nodes.values() if live.job in self.monitors}
+        for job in {live.job for live in stream.nodes.values()} & self.monitors.keys():
+            self._heard.add(job)
+            self._hurry(self.monitors[job])
         self.on_news()
 
     def receive(self, stream: AgentStream, heartbeat: pb.Heartbeat, now: float) -> None:
@@ -115,6 +117,7 @@ class Engine:
         self._registry.take(stream, heartbeat, now)
         stream.allows_native, stream.allows_kill = heartbeat.allows_native, heartbeat.allows_kill
         stream.answered_dump = max(stream.answered_dump, heartbeat.answers_dump)
+        self._unmeasured, is_answer = self._unmeasured + 1, False
         for live in stream.nodes.values():
             monitor = self.monitors.get(live.job)
             if monitor is None:
@@ -127,11 +130,15 @@ class Engine:
             live.history.add(live.node, live.ranks, step_key)
             live.node.history = live.history.of(live.node)
             self._heard.add(live.job)
+            is_answer |= self._prompters[live.job].holds_reviews(now)
             self._prompters[live.job].hear(live)
+            if any(rank.exit or rank.failure or rank.child_exits for rank in live.ranks):
+                self._hurry(monitor)
             if live.has_ended:
                 self._unacknowledged.setdefault(stream, (heartbeat.sequence, now))
         self.on_news()
-        if stream.interval_s != self.interval_s:
+        # A new interval brings another heartbeat, which would delay the answers of the rest.
+        if stream.interval_s != self.interval_s and not is_answer:
             stream.interval_s = self.interval_s
             stream.send(pb.Command(heartbeat_interval_s=stream.interval_s))
 
@@ -140,6 +147,7 @@ class Engine:
         if now - self._ticked_at > _FROZEN_S + self.interval_s:
             self._deaf_until = now + 2 + self.interval_s
         started = self._cpu_clock()
+        self._rate.measure(self._unmeasured, started - self._cpu_after_tick_s)
         if now >= self._deaf_until:
             if self.interval_s > 1:
                 self._prompt(now)
@@ -148,7 +156,14 @@ class Engine:
         if self._unowned and now - self._started_at > _UNOWNED_KEPT_S:
             for report in self._unowned.give_up():
                 self.publisher.publish("closed", report.closed_document(Resolution.ENDED))
-        self._ticked_at = now + self._cpu_clock() - started
+        self._unmeasured, self._cpu_after_tick_s = 0, self._cpu_clock()
+        self._ticked_at = now + self._cpu_after_tick_s - started
+
+    def _hurry(self, monitor: JobMonitor) -> None:
+        """A rank or an agent is gone, so the next review should not wait for the whole interval."""
+        if self.interval_s > _LEISURE_S and monitor.diagnosis:
+            rest_s = _rest_s(self._review_s[monitor.job], _LEISURE_S)
+            monitor.due_at = min(monitor.due_at, monitor.diagnosis.now + rest_s)
 
     def _adopt(self, monitor: JobMonitor, now: float) -> None:
         if self._unowned:
@@ -207,8 +222,9 @@ class Engine:
             self._prompters[monitor.job].expect_records(monitor.diagnosis.wanted_records)
         finding = monitor.diagnosis.fault if monitor.diagnosis else None
         is_urgent = finding is not None and finding.kind is not Kind.STALL and not finding.is_due
-        at_leisure_s = 0 if is_urgent else min(_LEISURE_S, took_s / _DIAGNOSIS_SHARE)
-        monitor.due_at = now + max(at_leisure_s, took_s / _URGENT_SHARE)
+        # Where agents report rarely, the prompter says when a review would decide something.
+        leisure_s = 0 if is_urgent else max(_LEISURE_S, self.interval_s)
+        monitor.due_at = now + _rest_s(took_s, leisure_s)
 
     def _make_room(self, now: float) -> None:
         """The oldest jobs that no agent lists any more give way to new ones."""
@@ -238,3 +254,8 @@ class Engine:
             if self.publisher.is_idle and all(c is None or c.is_settled(heard_at) for c in ended):
                 del self._unacknowledged[stream]
                 stream.send(pb.Command(acknowledged=sequence))
+
+
+def _rest_s(review_s: float, leisure_s: float) -> float:
+    """From one review of a job to the next."""
+    return max(min(leisure_s, review_s / _DIAGNOSIS_SHARE), review_s / _URGENT_SHARE)

@@ -1,10 +1,11 @@
 """A coordinator whose agents report rarely asks for the heartbeats that decide a verdict."""
 
+import itertools
 from functools import partial
 
 import pytest
 
-from hangwatch_coordinator.tracking import engine
+from hangwatch_coordinator.tracking import engine, heartbeat_rate
 from hangwatch_proto import pacing
 from support.heartbeats import DrivenCoordinator, SimulatedJob
 
@@ -14,9 +15,9 @@ START, CULPRIT, NODES = 1000.0, 77, 24
 class Cluster:
     """Agents that report every 25 s, one after another, and at the next tick when asked."""
 
-    def __init__(self, folder, *, probe):
+    def __init__(self, folder, *, probe, **engine_options):
         self.job = SimulatedJob("train.py", 8 * NODES, 1.0, probe=probe)
-        self.coordinator = DrivenCoordinator(folder, START)
+        self.coordinator = DrivenCoordinator(folder, START, **engine_options)
         self.now, self.asked, self.deaf, self.due_at = START, 0, set(), {}
         self.agents, self.has_asked_for_records = self.job.agents(), False
         self._streams = {
@@ -48,7 +49,7 @@ class Cluster:
 
 @pytest.fixture(autouse=True)
 def few_heartbeats(monkeypatch):
-    monkeypatch.setattr(engine, "_HEARTBEATS_PER_S", 1)
+    monkeypatch.setattr(heartbeat_rate, "RATES", (1,))
 
 
 @pytest.mark.parametrize(("probe", "within_s", "requests"), [(False, 9, 1), (True, 6, 2)])
@@ -104,3 +105,18 @@ def test_an_agent_that_does_not_answer_holds_up_no_review(tmp_path):
     assert (
         sum(each.activity == "waiting" for each in monitor.diagnosis.assessments) == 8 * NODES - 8
     )
+
+
+def test_a_dear_job_is_reviewed_seldom_while_healthy_and_soon_after_an_exit(tmp_path):
+    cluster = Cluster(tmp_path, probe=True, cpu_clock=itertools.count().__next__)
+    (monitor,) = cluster.coordinator.engine.monitors.values()
+    reviews = set()
+    for _ in range(30):
+        cluster.run(1)
+        reviews.add(monitor.diagnosis.now)
+    assert len(reviews) <= 4
+    while monitor.diagnosis.now in reviews:
+        cluster.run(engine.TICK_S)
+    cluster.job.end(cluster.now, culprit=CULPRIT, code=1)
+    cluster.run(4)
+    assert monitor.diagnosis.fault.kind == "death"

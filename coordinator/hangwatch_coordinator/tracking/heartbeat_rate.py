@@ -1,0 +1,33 @@
+"""How many heartbeats a second the coordinator asks for, going by what they cost it."""
+
+RATES = (600, 400, 300, 200)
+"""In all. A slow processor, or agents with much to tell, get one of the lower ones."""
+_MOST_SHARE, _AMPLE_SHARE = 0.35, 0.25
+"""Of a core. The rate falls above the first, and rises again only as far as the second."""
+_MEASURED_HEARTBEATS = 4000
+"""A change makes every agent report once more, so it should rest on many."""
+
+
+class HeartbeatRate:
+    """Keeps heartbeats to about a third of a core, which leaves room for diagnosis and queries."""
+
+    def __init__(self) -> None:
+        self._per_s = RATES[0]
+        self._heartbeats, self._cpu_s = 0, 0.0
+
+    def interval_s(self, agents: int) -> float:
+        return float(1 + agents // self._per_s)
+
+    def measure(self, heartbeats: int, cpu_s: float) -> None:
+        """So many more have been taken in, for this much processor time."""
+        self._heartbeats += heartbeats
+        self._cpu_s += cpu_s if heartbeats else 0.0
+        if self._heartbeats >= _MEASURED_HEARTBEATS:
+            cost_s = self._cpu_s / self._heartbeats
+            affordable = (
+                rate
+                for rate in RATES
+                if rate * cost_s <= (_AMPLE_SHARE if rate > self._per_s else _MOST_SHARE)
+            )
+            self._per_s = next(affordable, RATES[-1])
+            self._heartbeats, self._cpu_s = 0, 0.0
