@@ -17,6 +17,7 @@ _MARGIN = 1.2
 """Standard errors, beyond what the lowest of so many equal ranks would reach by chance."""
 _MOST_NODES, _SHARE_OF_TWO_NODES = 2, 1 / 8
 """More laggards than this are a part of the job that has more to do."""
+_MANY_WAITS = 9
 _ALIKE = 2 / 3
 _BUSY_GPU = 0.7
 _MOSTLY = 0.8
@@ -29,7 +30,8 @@ def find_balance(job: Job) -> Balance:
     if len(uses) < 2:
         return throttled
     order = sorted(uses, key=lambda number: uses[number].waiting)
-    usual, needed = uses[order[len(order) // 2]], math.sqrt(2 * math.log(len(uses))) + _MARGIN
+    usual = uses[order[len(order) // 2]]
+    needed = math.sqrt(2 * math.log(max(3, len(uses)))) + _MARGIN
     widest, laggards = usual.waiting - uses[order[0]].waiting, []
     for number in order[: len(order) // 2]:
         if usual.waiting - uses[number].waiting < max(_SMALLEST_GAP, widest / 2):
@@ -124,4 +126,11 @@ def _worst_of(losses: Mapping[int, float]) -> Balance:
 def _significance(own: TimeUse, usual: TimeUse) -> float:
     """Compares square roots: a share near 0 varies less, so it is further from its peers'."""
     distance = 2 * math.sqrt(usual.waiting) * (math.sqrt(usual.waiting) - math.sqrt(own.waiting))
-    return distance / max(error_of_gap(own, usual), 1e-3)
+    error = min(error_of_gap(own, usual), math.hypot(_error_of(own), _error_of(usual)))
+    return distance / max(error, 1e-3)
+
+
+def _error_of(use: TimeUse) -> float:
+    """Of its waiting share. Among many waits, a longer one also leaves less time for the others."""
+    are_many = use.wait_error * math.sqrt(_MANY_WAITS) < use.waiting
+    return use.wait_error * (1 - use.waiting if are_many else 1)
