@@ -45,7 +45,8 @@ class RankFinder:
         self._changed = False
         self._probed_ranks: list[tuple[int, int] | None] = []
 
-    def refresh(self, now: float) -> None:
+    def refresh(self, now: float) -> bool:
+        """Tells whether any process in scope has come, gone or changed."""
         has_changed = self.table.refresh(now)
         if has_changed:
             self._list_open_entries()
@@ -58,6 +59,7 @@ class RankFinder:
             self._assign_roles()
             self._list_open_entries()
         self._changed, self._probed_ranks = has_changed, probed_ranks
+        return has_changed
 
     def _list_open_entries(self) -> None:
         entries = self.table.entries.values()

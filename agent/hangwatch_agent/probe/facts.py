@@ -3,6 +3,7 @@
 import contextlib
 import json
 from collections import deque
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from hangwatch_agent.base.frames import Place, RawFrame
@@ -85,10 +86,9 @@ class ProbeFacts:
         self.counts: Counts | None = None
         self.pauses: deque[Pause] = deque(maxlen=_KEPT_PAUSES)
         """For the reader to take away."""
-        self.places: deque[PlaceSample] = deque(maxlen=_KEPT_PLACES)
-        """Likewise."""
+        self._places: deque[Any] = deque(maxlen=_KEPT_PLACES)
         self.samples_main = True
-        """Whether those are of the main thread."""
+        """Whether its places are those of the main thread."""
         self.steps: dict[str, int] = {}
         self.uncaught: Raised | None = None
         self.handling: Raised | None = None
@@ -118,6 +118,20 @@ class ProbeFacts:
             elif "record" in message:
                 self._take_record(message["record"], now)
 
+    @property
+    def has_places(self) -> bool:
+        return bool(self._places)
+
+    def take_places(self) -> list[PlaceSample]:
+        """Those since the last call. They are checked here, since many at once cost less."""
+        samples = []
+        for _ in range(len(self._places)):
+            with contextlib.suppress(*values.JUNK):
+                seconds, place, loads, collects = self._places.popleft()
+                sample = values.seconds(seconds), _place(*place), bool(loads), bool(collects)
+                samples.append(PlaceSample(*sample))
+        return samples
+
     def refuse_record(self, reason: str, now: float) -> None:
         self.answer = RecordAnswer(None, reason, now, self.counts)
 
@@ -136,10 +150,7 @@ class ProbeFacts:
     def _take_places(self, fields: dict[str, Any]) -> None:
         self.samples_main = bool(fields["is_main"])
         if self.counts and self.counts.changes >= _START_UP_CHANGES:
-            self.places.extend(
-                PlaceSample(values.seconds(s), Place(*values.frame(p)[:3]), bool(loads), bool(gc))
-                for s, p, loads, gc in fields["samples"][:_KEPT_PLACES]
-            )
+            self._places.extend(fields["samples"][:_KEPT_PLACES])
 
     def _take_record(self, fields: Any, now: float) -> None:
         try:
@@ -148,6 +159,11 @@ class ProbeFacts:
             self.refuse_record(str(error), now)
         except values.JUNK:
             self.refuse_record("the record is damaged", now)
+
+
+@lru_cache(maxsize=256)
+def _place(*fields: Any) -> Place:
+    return Place(*values.frame(fields)[:3])
 
 
 def _raised(fields: dict[str, Any], now: float, *, uncaught: bool) -> Raised:

@@ -1,28 +1,12 @@
-"""Sorts samples of a rank's training thread by what the time goes to, and adds them up."""
+"""What the time of a rank's training thread can go to, and how samples of that add up."""
 
 import math
-import re
 from collections.abc import Iterable
-from enum import Enum, auto
-from functools import lru_cache
-from itertools import groupby
+from enum import IntEnum, auto
 from typing import NamedTuple
 
-_IN_COLLECTIVE = re.compile(
-    r"/torch/distributed/(?:distributed_c10d|_functional_collectives|utils)\.py:"
-    r"|/torch/distributed/pipelining/\w+\.py:_wait_batch_p2p$"
-    r"|/torch/nn/parallel/distributed\.py:_(?:distributed_broadcast|pre_forward|match_|check_)"
-    r"|/multiprocessing/synchronize\.py:wait$"
-)
-_IN_BACKWARD_OR_SYNC = re.compile(
-    r"/torch/autograd/(?:graph|__init__)\.py:(?:_engine_run_backward|backward|grad)$"
-    r"|/torch/cuda/(?:__init__|streams)\.py:synchronize$|/torch/_tensor\.py:__format__$"
-)
-_COLLECTIVE_LINE = re.compile(r"\.wait\(\)|\.(?i:all_?reduce|all_?gatherv?|barrier|bcast)\(")
-_SYNC_LINE = re.compile(r"\.(?:item|cpu|cuda|tolist|synchronize)\(|\.to\(.*(?:device|cuda)")
 
-
-class Use(Enum):
+class Use(IntEnum):
     """What a moment of a training thread's time goes to."""
 
     WORK = auto()
@@ -35,7 +19,10 @@ class Use(Enum):
 
     @property
     def is_wait(self) -> bool:
-        return self in (Use.COLLECTIVE, Use.SYNC)
+        return self in _WAITS
+
+
+_WAITS = frozenset([Use.COLLECTIVE, Use.SYNC])
 
 
 class TimeUse(NamedTuple):
@@ -47,15 +34,6 @@ class TimeUse(NamedTuple):
     collecting: float
     wait_error: float
     work_error: float
-
-
-@lru_cache(4096)
-def use_of(file: str, function: str, text: str) -> Use:
-    """Going by the innermost frame. Native calls leave no frame, so its line has to tell."""
-    place = f"{file}:{function}"
-    if _IN_COLLECTIVE.search(place) or _COLLECTIVE_LINE.search(text):
-        return Use.COLLECTIVE
-    return Use.SYNC if _IN_BACKWARD_OR_SYNC.search(place) or _SYNC_LINE.search(text) else Use.WORK
 
 
 def is_loader(file: str) -> bool:
@@ -70,12 +48,14 @@ def add_up(samples: Iterable[tuple[float, Use]], asleep: float = 1.0) -> TimeUse
     """
     seconds = dict.fromkeys(Use, 0.0)
     squares = {True: 0.0, False: 0.0}
-    for is_wait, spell in groupby(samples, key=lambda sample: sample[1].is_wait):
-        spell_s = 0.0
-        for sample_s, use in spell:
-            seconds[use] += sample_s
-            spell_s += sample_s
-        squares[is_wait] += spell_s**2
+    spell_s, is_wait = 0.0, False
+    for sample_s, use in samples:
+        if (use in _WAITS) is not is_wait:
+            squares[is_wait] += spell_s**2
+            spell_s, is_wait = 0.0, not is_wait
+        seconds[use] += sample_s
+        spell_s += sample_s
+    squares[is_wait] += spell_s**2
     span_s = sum(seconds.values())
     if not span_s:
         return None

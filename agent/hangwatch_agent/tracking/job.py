@@ -151,11 +151,13 @@ class LocalJob:
         self,
         refresh: Callable[[list[RankTracker]], Mapping[int, Connection]],
         reading_share: float,
+        reading_s: float,
         now: float,
     ) -> None:
         """Read its memory, and its ranks as often as this share of a core allows.
 
         `refresh` brings the children and GPUs of ranks up to date, and gives the node's sockets.
+        Unless memory is short, a reading of the ranks serves for `reading_s`.
         """
         living, readers = self.living, self._collectors.readers
         if not living:
@@ -165,7 +167,10 @@ class LocalJob:
         )
         self._connect_probes(now)
         self.reading_budget.earn(reading_share, now)
-        if self._is_reading_due(now):
+        if now - self._read_at < reading_s and not self.memory.needs_attention:
+            for rank in living:
+                rank.process.take_steps(rank.probe.link.facts.steps, now)
+        elif self._is_reading_due(now):
             self._read_at, started_cpu_s = now, time.thread_time() + readers.cpu_s
             self._read_ranks(refresh(living), now)
             cost_s = time.thread_time() + readers.cpu_s - started_cpu_s

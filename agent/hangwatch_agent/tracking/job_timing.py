@@ -9,18 +9,18 @@ from typing import NamedTuple
 from hangwatch_agent.base.frames import Place
 from hangwatch_agent.linux import procfs
 from hangwatch_agent.probe.facts import PlaceSample
+from hangwatch_agent.stacks.place_uses import PlaceUses
 from hangwatch_agent.stacks.pyspy import StackError
 from hangwatch_agent.stacks.source import SourceReader, Stack
 from hangwatch_agent.stacks.time_use import TimeUse, Use, add_up
 from hangwatch_agent.tracking.collectors import Collectors
 from hangwatch_agent.tracking.rank import RankTracker
-from hangwatch_agent.tracking.stack_study import Annotate, Plan, Study, as_frames, study, use_at
+from hangwatch_agent.tracking.recording_turns import RECORDING_S, RecordingTurns
+from hangwatch_agent.tracking.stack_study import Plan, Study, UseAt, as_frames, study
 from hangwatch_agent.tracking.timing import GpuUse
 
 _REPORT_S = 5.0
-_ROUTINE_S, _ROUTINE_RATE = 4, 20
-_ROUTINE_GAP_S = 9.0
-"""Between the recordings of ranks without a probe. It is shorter on a node with few ranks."""
+_ROUTINE_RATE = 20
 _SAMPLES = 400
 """Of a requested recording."""
 _CHEAP_THREADS = 10
@@ -69,8 +69,8 @@ class JobTiming:
         self._answers: list[RankSamples] = []
         self._recordings: list[tuple[RankTracker, _Recording]] = []
         self._clocks: dict[int, tuple[float, procfs.Schedule]] = {}
-        self._reported_at = self._routine_at = 0.0
-        self._turn = 0
+        self._reported_at = 0.0
+        self._turns, self._uses = RecordingTurns(), PlaceUses()
 
     def take_reports(self) -> tuple[list[RankTime], list[RankSamples]]:
         """What has not been sent yet."""
@@ -85,7 +85,7 @@ class JobTiming:
         for rank, recording in [each for each in self._recordings if each[1].result.done()]:
             self._recordings.remove((rank, recording))
             self._take_recording(rank, recording, now)
-        if not self._recordings and now >= self._routine_at:
+        if not self._recordings and self._turns.is_due(now):
             self._record_in_turn(ranks, now)
         if now - self._reported_at >= _REPORT_S:
             self._reported_at = now
@@ -106,6 +106,7 @@ class JobTiming:
         is_busy = any(each.is_requested for _, each in self._recordings)
         if is_busy or self._collectors.sampler.budget.level <= _REQUESTED_RESERVE:
             return
+        self._turns.watch_closely(now)
         seconds = math.ceil(max(1, min(duration_s, _LONGEST_S)))
         for rank in (each for each in ranks if each.role.rank in numbers):
             use = rank.timing.time_use(now)
@@ -120,24 +121,26 @@ class JobTiming:
             for rank in ranks
             if rank.role.world_size > 1
             and rank.is_training
-            and rank.schedule.calm_s(now) < _ROUTINE_S
+            and rank.schedule.calm_s(now) < RECORDING_S
             and not (rank.probe.progress.changed_at or rank.process.denied)
         ]
         if unprobed and self._collectors.sampler.budget.level > _ROUTINE_RESERVE:
-            self._turn += 1
-            self._routine_at = now + _ROUTINE_S + min(_ROUTINE_GAP_S, max(0, len(ranks) - 3) ** 2)
-            rank = unprobed[self._turn % len(unprobed)]
-            self._record(rank, Plan(rank.pid, _ROUTINE_S, _rate(rank, _ROUTINE_RATE)), now)
+            rank = unprobed[self._turns.begin(len(unprobed), now)]
+            self._record(rank, Plan(rank.pid, RECORDING_S, _rate(rank, _ROUTINE_RATE)), now)
 
     def _record(self, rank: RankTracker, plan: Plan, now: float) -> None:
         readers = self._collectors.readers
         on_cost = self._collectors.sampler.exempt if plan.is_detailed else lambda _: None
         annotate = partial(self._annotate, rank)
-        result = readers.start(partial(study, plan, annotate, readers, on_cost))
+        result = readers.start(partial(study, plan, annotate, self._use_at(rank), readers, on_cost))
         self._recordings.append((rank, _Recording(plan.is_detailed, now, result)))
 
     def _annotate(self, rank: RankTracker, places: Sequence[Place]) -> Stack:
         return self._sources.annotate(rank.pid, rank.process.started_at, as_frames(places))
+
+    def _use_at(self, rank: RankTracker) -> UseAt:
+        read_lines = partial(self._sources.lines, rank.pid, rank.process.started_at)
+        return partial(self._uses.of, read_lines=read_lines)
 
     def _take_recording(self, rank: RankTracker, recording: _Recording, now: float) -> None:
         try:
@@ -147,24 +150,25 @@ class JobTiming:
         asleep = 1.0 if rank.gpus.is_in_use else found.asleep
         if not rank.probe.progress.changed_at:
             rank.timing.add_from_recording(found.uses, asleep, now)
+        use = add_up(found.uses, asleep)
+        if use and not recording.is_requested:
+            self._turns.take(use, now)
         if recording.is_requested:
-            gpu = rank.timing.gpu_use(recording.began_at)
-            use, lately = add_up(found.uses, asleep), rank.timing.time_use(now)
+            gpu, lately = rank.timing.gpu_use(recording.began_at), rank.timing.time_use(now)
             if use and lately:
                 use = use._replace(collecting=lately.collecting)
             time = RankTime(rank.role.rank, use, gpu)
             self._answers = [*self._answers, RankSamples(time, found)][-_KEPT_ANSWERS:]
 
     def _take_from_probes(self, ranks: Sequence[RankTracker], now: float) -> None:
-        probed = [rank for rank in ranks if rank.probe.link.facts.places]
+        probed = [rank for rank in ranks if rank.probe.link.facts.has_places]
         if not probed:
             return
         read = partial(_read_clocks, [rank.pid for rank in probed])
         clocks = self._collectors.readers.try_read(self, read) or {}
         for rank in probed:
-            facts, annotate = rank.probe.link.facts, partial(self._annotate, rank)
-            places = [facts.places.popleft() for _ in range(len(facts.places))]
-            uses = [(each.seconds, _use_of(each, annotate)) for each in places]
+            facts, use_at = rank.probe.link.facts, self._use_at(rank)
+            uses = [(each.seconds, _use_of(each, use_at)) for each in facts.take_places()]
             asleep = 1.0
             if rank.pid in clocks and rank.pid in self._clocks and not rank.gpus.is_in_use:
                 (then, before), after = self._clocks[rank.pid], clocks[rank.pid]
@@ -174,10 +178,10 @@ class JobTiming:
         self._clocks = {pid: (now, clock) for pid, clock in clocks.items()}
 
 
-def _use_of(sample: PlaceSample, annotate: Annotate) -> Use:
+def _use_of(sample: PlaceSample, use_at: UseAt) -> Use:
     if sample.is_collecting:
         return Use.COLLECTING
-    return Use.LOADING if sample.is_loading else use_at(sample.place, annotate)
+    return Use.LOADING if sample.is_loading else use_at(sample.place)
 
 
 def _busiest_worker(rank: RankTracker) -> int:

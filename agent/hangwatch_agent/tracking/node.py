@@ -60,8 +60,10 @@ class Node:
         """One round. An error in one job, or in one collector, costs only that one's readings."""
         collectors, errors = self._collectors, self._collectors.errors
         self.discount_own_suspension()
+        reading_s = 0.0
         with errors.around("finding ranks"):
-            self.finder.refresh(now)
+            if not self.finder.refresh(now):
+                reading_s = self.steadiness.reading_s
             self._reconcile(now)
             collectors.probes.keep_only(self.finder.table.entries)
         collectors.kernel_log.poll()
@@ -73,9 +75,10 @@ class Node:
         if collectors.fabric.counters and not all(rank.schedule.is_lively for rank in ranks):
             collectors.readers.try_read("fabric", partial(collectors.fabric.read, now))
         jobs = [job for job in self.jobs if job.living]
+        refresh = partial(self._refresh, now=now)
         for job in jobs:
             with errors.around(f"reading {job.name}"):
-                job.observe(partial(self._refresh, now=now), READING_SHARE / len(jobs), now)
+                job.observe(refresh, READING_SHARE / len(jobs), reading_s, now)
         is_rare = len(ranks) >= FULL_NODE_RANKS or all(
             rank.probe.progress.advances(now) for rank in ranks
         )

@@ -143,8 +143,10 @@ class ProcessTracker:
 
     def take_steps(self, steps: Mapping[str, int], at: float) -> None:
         """The script's step-like globals, from the probe."""
-        if self.counters.update_globals(steps, self.main.stack or (), at) and self.main.stack:
-            self.main.frozen_since = at
+        if self.counters.update_globals(steps, self.main.stack or (), at):
+            self.revision += 1
+            if self.main.stack:
+                self.main.frozen_since = at
 
     def discount(self, gap_s: float, until: float) -> None:
         """Take a suspension out of how long it has stood still."""

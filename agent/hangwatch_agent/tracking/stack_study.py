@@ -13,13 +13,14 @@ from hangwatch_agent.linux.kernel_view import KernelView
 from hangwatch_agent.stacks import pyspy
 from hangwatch_agent.stacks.recording import RecordedThread, Recorder, Sample
 from hangwatch_agent.stacks.source import Stack
-from hangwatch_agent.stacks.time_use import Use, is_loader, use_of
+from hangwatch_agent.stacks.time_use import Use, is_loader
 from hangwatch_proto import limits
 
 _KERNEL_LOOKS = 200
 _MAIN_THREAD = ("MainThread", "")
 
 Annotate = Callable[[Sequence[Place]], Stack]
+UseAt = Callable[[Place], Use]
 
 
 class SampledStack(NamedTuple):
@@ -55,7 +56,11 @@ class Plan(NamedTuple):
 
 
 def study(
-    plan: Plan, annotate: Annotate, readers: ReaderPool, on_cost: Callable[[float], None]
+    plan: Plan,
+    annotate: Annotate,
+    use_at: UseAt,
+    readers: ReaderPool,
+    on_cost: Callable[[float], None],
 ) -> Study:
     """This runs on a reader thread. Raises StackError, or OSError if the rank has gone.
 
@@ -80,7 +85,7 @@ def study(
         time.sleep(plan.duration_s / _KERNEL_LOOKS)
     thread = _training_thread(recording.result())
     span_s, after = time.monotonic() - began_at, procfs.schedule(plan.pid, plan.pid)
-    uses = {sample: _use_of(sample, annotate) for sample in set(thread.samples)}
+    uses = {sample: _use_of(sample, use_at) for sample in set(thread.samples)}
     timed = [(span_s / len(thread.samples), uses[sample]) for sample in thread.samples]
     is_main = thread.name in _MAIN_THREAD
     queued = (after.queued_s - before.queued_s) / span_s if is_main else 0.0
@@ -110,15 +115,10 @@ def as_frames(places: Sequence[Place]) -> list[RawFrame]:
     return [RawFrame(*place, {}, {}, {}) for place in places]
 
 
-def use_at(place: Place, annotate: Annotate) -> Use:
-    (frame,) = annotate([place])
-    return use_of(place.file, place.function, frame.source[-1][1] if frame.source else "")
-
-
-def _use_of(sample: Sample, annotate: Annotate) -> Use:
+def _use_of(sample: Sample, use_at: UseAt) -> Use:
     if any(is_loader(place.file) for place in sample):
         return Use.LOADING
-    return use_at(sample[0], annotate) if sample else Use.WORK
+    return use_at(sample[0]) if sample else Use.WORK
 
 
 def _training_thread(threads: Sequence[RecordedThread]) -> RecordedThread:

@@ -13,7 +13,7 @@ _PAUSES_PER_WINDOW = 12
 """A job with long steps needs a longer window."""
 _RECORDINGS_WINDOW_S = 60.0
 """Without the probe, samples come in short bursts."""
-_STALE_S = 180.0
+_STALE_S = 300.0
 _FEWEST_SAMPLES = 20
 
 

@@ -10,7 +10,7 @@ from hangwatch_agent.transport.heartbeat import HeartbeatBuilder
 from hangwatch_proto import watch_pb2 as pb
 from support.nodes import ASLEEP, rank_environment
 from support.probes import NCCL_STAND_IN, probed
-from support.programs import until
+from support.programs import running, until
 
 RANK = f"""{NCCL_STAND_IN}
 import select
@@ -24,10 +24,25 @@ entry = dict(
     state="scheduled", time_created_ns=1,
 )
 dump = lambda: pickle.dumps(dict(version="2.10", entries=[entry]))
+step = 0
 print("ready")
 while not select.select([0], [], [], 0.05)[0]:
+    step += 1
     group.sequence += 1
     status[:] = group.sequence, group.sequence - 1
+time.sleep(1000)
+"""
+UNPROBED = """
+import ctypes, select, threading, time
+calls = threading.Semaphore(0)
+def backend():
+    ctypes.CDLL(None).prctl(15, b"pt_gloo_runloop")
+    while calls.acquire():
+        pass
+threading.Thread(target=backend, daemon=True).start()
+print("ready")
+while not select.select([0], [], [], 0.01)[0]:
+    calls.release()
 time.sleep(1000)
 """
 
@@ -55,7 +70,8 @@ def stop(rank):
     print(file=rank.stdin, flush=True)
 
 
-def test_a_standstill_ends_the_long_rounds_and_has_the_children_read_at_once(watched):
+def test_a_standstill_ends_the_long_rounds_and_has_the_children_read_at_once(watched, monkeypatch):
+    monkeypatch.setattr(steadiness, "_READING_S", 0.0)
     (rank,) = start_steady(watched)
     tracker = watched.tracker(rank)
     (child,) = tracker.children
@@ -70,7 +86,32 @@ def test_a_standstill_ends_the_long_rounds_and_has_the_children_read_at_once(wat
     assert child.observed_at > stopped_at
 
 
-def test_short_memory_or_a_job_without_a_probe_keeps_the_rounds_short(watched, monkeypatch):
+def test_a_steady_rank_is_left_unread_while_its_steps_are_told_until_a_process_starts(watched):
+    (rank,) = start_steady(watched)
+    tracker = watched.tracker(rank)
+
+    def has_step_since_reading():
+        (step,) = watched.sent(rank).process.counters
+        return step.changed_at > tracker.process.observed_at + 0.5
+
+    watched.until(has_step_since_reading)
+    read_at = tracker.process.observed_at
+    watched.enter_context(running(watched.folder / "other.py", ASLEEP))
+    watched.round()
+    assert tracker.process.observed_at > read_at
+
+
+def test_ranks_without_a_probe_get_longer_rounds_until_one_stands_still(watched, monkeypatch):
+    monkeypatch.setattr(steadiness, "_UNCOUNTED_AFTER_S", 0.3)
+    rank = watched.start(UNPROBED)
+    watched.until(lambda: watched.node.steadiness.round_s(1.0) == 2.0)
+    assert watched.node.steadiness.reading_s == 0
+    stop(rank)
+    watched.until(lambda: watched.node.steadiness.round_s(1.0) == 1.0)
+    assert not watched.tracker(rank).schedule.is_lively
+
+
+def test_short_memory_or_a_rank_that_does_not_train_keeps_the_rounds_short(watched, monkeypatch):
     start_steady(watched)
     monkeypatch.setattr(MemoryTracker, "needs_attention", True)
     watched.round()
