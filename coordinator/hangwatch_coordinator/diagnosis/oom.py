@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from hangwatch_coordinator.diagnosis.growth import (
     Trend,
@@ -36,6 +37,10 @@ _NOTABLE_LEAK, _NOTABLE_GAIN, _NOTABLE_HEADROOM = 0.02, 0.05, 0.1
 """Of the memory in use."""
 _LAST_SHARE = 0.1
 """A sudden rise is blamed on the ranks that took this last share of the memory in use."""
+_AFTER_WARM_UP = (1 / 4, 1 / 2, 3 / 4)
+"""Where the stretches of a training begin whose rises are compared."""
+_ONE_RISE = 0.8
+"""If one stretch has this share of the growth, memory rose once, and not again and again."""
 _AT_THE_PEAK = 0.02
 """Memory within this share of its last reading has stopped rising."""
 
@@ -69,6 +74,7 @@ def describe_oom(
         or _outsider(finding)
         or _sudden_rise(finding, history, ranks)
         or _long_rise(finding, history, ranks)
+        or _repeated_rises(finding, history, ranks)
         or _by_size(finding, history[-1], ranks)
     )
 
@@ -148,6 +154,24 @@ def _along(
         return None
     gain = MemoryGain(gained, trend.points[-1].at - trend.points[0].at, steps_per_s(trend.points))
     return _with_growers(finding, gains, gain, pattern, ranks)
+
+
+def _repeated_rises(
+    finding: OomKill, history: list[HistoryPoint], ranks: Mapping[int, Rank]
+) -> OomKill | None:
+    """Ranks that grew in a few jumps and kept it, as at each evaluation or checkpoint."""
+    node, last = finding.node, history[-1]
+    began = next((point for point in history if point.training), last)
+    moments = (began.at + (last.at - began.at) * share for share in _AFTER_WARM_UP)
+    lows = [min((p for p in history if p.at >= at), key=lambda p: p.used_bytes) for at in moments]
+    first, gains = lows[0], find_growers(node, lows[0], last, ranks)
+    rises = [b.used_bytes - a.used_bytes for a, b in pairwise([*lows, last])]
+    gained = sum(gain.total_bytes for gain in gains)
+    notable = max(_free_bytes(node, last), _NOTABLE_GAIN * last.used_bytes)
+    if gained < notable or max(rises) > _ONE_RISE * sum(rises):
+        return None
+    gain = MemoryGain(gained, last.at - first.at, None)
+    return _with_growers(finding, gains, gain, MemoryPattern.PER_STEP, ranks)
 
 
 def _sudden_rise(

@@ -52,6 +52,21 @@ KILLS = {
         [0],
         MemoryPattern.SPIKE,
     ),
+    "each evaluation keeps a little more": (
+        node(lambda t: t // 160 * 300 * MIB, room=0.05),
+        [1, 2],
+        MemoryPattern.PER_STEP,
+    ),
+    "each evaluation gives back what it took": (
+        node(lambda t: (t % 160 > 140) * 300 * MIB, room=0.15),
+        [0],
+        MemoryPattern.SPIKE,
+    ),
+    "the first evaluation filled a cache": (
+        node(lambda t: (t > 200) * 900 * MIB, room=0.05),
+        [0],
+        MemoryPattern.LIMIT_TOO_LOW,
+    ),
     "nothing grew": (node(lambda t: 0), [0], MemoryPattern.LIMIT_TOO_LOW),
 }
 
