@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from itertools import takewhile
 from typing import NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
@@ -51,6 +51,7 @@ _NO_STACK = StackMeaning(Wait.NONE, False, "")
 _meanings: WeakKeyDictionary[Stack, StackMeaning] = WeakKeyDictionary()
 
 
+@lru_cache(maxsize=256)  # Far quicker than the weak dictionary, which forgets nothing in use.
 def meaning_of(stack: Stack | None) -> StackMeaning:
     if stack is None:
         return _NO_STACK

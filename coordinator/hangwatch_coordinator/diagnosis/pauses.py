@@ -8,6 +8,7 @@ from hangwatch_coordinator.catalog.counter_names import is_named_step
 from hangwatch_coordinator.catalog.meaning import meaning_of
 from hangwatch_coordinator.catalog.phases import Phase, phase_of
 from hangwatch_coordinator.diagnosis.progress import present_steps
+from hangwatch_coordinator.model.evidence import SURVEYED_RANKS
 from hangwatch_coordinator.model.findings import Diagnosis
 from hangwatch_coordinator.model.stacks import Stack
 from hangwatch_coordinator.model.terms import Wait
@@ -18,7 +19,6 @@ _PAUSE_S, _PAUSE_STEPS = 1.0, 5
 _ASSUMED_STEPS_PER_S = 2.0
 """Of a job whose steps are not counted."""
 _STANDING_S = 5.0
-_SURVEYED_RANKS = 64
 _OF_WORK, _OF_WAITS = 1 / 4, 1 / 2
 """How much of the peers' samples must be in an evaluation. A teacher model needs no gradients
 either, and an optimizer may exchange without them, so it takes both.
@@ -81,7 +81,7 @@ def _evaluates_or_saves(stack: Stack) -> bool:
 
 def _is_between_steps(diagnosis: Diagnosis, steps_per_second: float | None) -> bool:
     """The step counter has been read at one value for far longer than a step takes."""
-    surveyed, key = diagnosis.assessments[:_SURVEYED_RANKS], diagnosis.step_key
+    surveyed, key = diagnosis.assessments[:SURVEYED_RANKS], diagnosis.step_key
     newest = max(present_steps(surveyed).values(), key=lambda each: each.at, default=None)
     if key is None or newest is None or not (steps_per_second or is_named_step(key[1])):
         return False

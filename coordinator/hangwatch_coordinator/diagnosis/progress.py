@@ -8,6 +8,7 @@ from hangwatch_coordinator.catalog.counter_names import SCRIPT, TRAINER, Merit, 
 from hangwatch_coordinator.model.assessment import Assessment, StepKey
 from hangwatch_coordinator.model.evidence import (
     NEVER,
+    SURVEYED_RANKS,
     GpuActivity,
     LoopCounter,
     Process,
@@ -15,7 +16,6 @@ from hangwatch_coordinator.model.evidence import (
     Thread,
 )
 
-_SURVEYED_RANKS = 64
 _LAG_S = 10.0
 """A counter that changed this long after the last sign of training does not count steps."""
 _READING_LAG_S = 1.0
@@ -81,7 +81,7 @@ def choose_step(ranks: Sequence[Rank]) -> StepKey | None:
 
     A trainer's own step comes before any variable.
     """
-    surveyed = ranks if len(ranks) <= _SURVEYED_RANKS else ranks[:: len(ranks) // _SURVEYED_RANKS]
+    surveyed = ranks if len(ranks) <= SURVEYED_RANKS else ranks[:: len(ranks) // SURVEYED_RANKS]
     counted = [rank.process.counters for rank in surveyed if rank.process.counters]
     found: dict[StepKey, list[LoopCounter]] = defaultdict(list)
     for counters in counted:

@@ -8,6 +8,7 @@ import graphlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum, auto
+from functools import lru_cache
 
 from hangwatch_coordinator.catalog.meaning import meaning_of
 from hangwatch_coordinator.diagnosis.collectives import match, match_collectives
@@ -15,7 +16,7 @@ from hangwatch_coordinator.diagnosis.stack_groups import are_alternatives
 from hangwatch_coordinator.model.assessment import Assessment
 from hangwatch_coordinator.model.collectives import MatchedCollective
 from hangwatch_coordinator.model.records import Call, GroupKey, Record
-from hangwatch_coordinator.model.stacks import Frame, user_frame_of
+from hangwatch_coordinator.model.stacks import Frame, Stack, user_frame_of
 from hangwatch_coordinator.model.terms import Activity
 
 _OPPOSITE = {"send": "recv", "recv": "send"}
@@ -95,9 +96,10 @@ def build_wait_graph(assessments: Sequence[Assessment], records: Mapping[int, Re
         record = records.get(each.rank.rank)
         position, is_sure = _awaited_call(each, record) if record else (None, False)
         if record is None or position is None or record.history[position].is_p2p:
-            node = _point_to_point(each, by_number, records)
-            graph.nodes += [node] if node else []
-            unknown.members += [] if node else [each]
+            if node := _point_to_point(each, by_number, records):
+                graph.nodes.append(node)
+            else:
+                unknown.members.append(each)
             continue
         call, sequence = record.history[position], record.history.sequences[position]
         group, graph.calls[each.rank.rank] = record.groups[call.group], call
@@ -192,9 +194,15 @@ def _transfers(
 ) -> list[tuple[str, int | None]]:
     """Its unfinished sends and receives, each with its peer."""
     record = records.get(assessment.rank.rank)
-    calls = [record.history[position] for position in record.unfinished] if record else []
-    if recorded := [(call.operation, call.peer) for call in calls if call.is_p2p]:
-        return recorded
-    call = meaning_of(assessment.stack).call
-    operation = next((name for name in _OPPOSITE if name in call), None)
+    if record:
+        calls = [record.history[position] for position in record.unfinished]
+        if recorded := [(call.operation, call.peer) for call in calls if call.is_p2p]:
+            return recorded
+    operation = _transfer_in(assessment.stack)
     return [(operation, assessment.thread.peer)] if operation else []
+
+
+@lru_cache(maxsize=64)
+def _transfer_in(stack: Stack | None) -> str | None:
+    call = meaning_of(stack).call
+    return next((name for name in _OPPOSITE if name in call), None)

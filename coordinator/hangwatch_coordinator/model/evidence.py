@@ -15,6 +15,8 @@ from hangwatch_coordinator.model.terms import Term
 from hangwatch_coordinator.model.timing import Timing
 
 NEVER = -1e12
+SURVEYED_RANKS = 64
+"""Where ranks are expected to be alike, as in their step, so many stand for all."""
 
 
 class GpuActivity(Term):

@@ -7,15 +7,13 @@ from hangwatch_coordinator.diagnosis.progress import present_steps
 from hangwatch_coordinator.explain.findings import explain
 from hangwatch_coordinator.explain.wording import job_title
 from hangwatch_coordinator.model.documents import Document
-from hangwatch_coordinator.model.evidence import Node
+from hangwatch_coordinator.model.evidence import SURVEYED_RANKS, Node
 from hangwatch_coordinator.model.findings import Diagnosis
 from hangwatch_coordinator.model.run_summary import RunSummary
 from hangwatch_coordinator.model.terms import Activity, State
 from hangwatch_coordinator.model.timing import Pace
 from hangwatch_coordinator.tracking.monitor import JobMonitor
 from hangwatch_coordinator.tracking.registry import Identity
-
-_SURVEYED_RANKS = 256
 
 
 class JobView(NamedTuple):
@@ -77,7 +75,7 @@ class JobDigest(NamedTuple):
         counts[Activity.UNKNOWN] += job.world_size - len(diagnosis.assessments)
         exits = [rank.exit for rank in job.ranks if rank.exit] if diagnosis.is_over else []
         nodes = len({node.name for node in job.nodes})
-        steps = present_steps(diagnosis.assessments[:_SURVEYED_RANKS]).values()
+        steps = present_steps(diagnosis.assessments[:SURVEYED_RANKS]).values()
         return cls(
             id=job.id,
             name=job.name,

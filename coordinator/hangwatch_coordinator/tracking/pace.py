@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 from hangwatch_coordinator.catalog.counter_names import Merit, is_named_step, merit_of
 from hangwatch_coordinator.model.assessment import Assessment, StepKey
-from hangwatch_coordinator.model.evidence import NEVER, LoopCounter
+from hangwatch_coordinator.model.evidence import NEVER, SURVEYED_RANKS, LoopCounter
 from hangwatch_coordinator.model.findings import Diagnosis
 from hangwatch_coordinator.model.terms import State
 from hangwatch_coordinator.model.timing import Balance, Pace
 
-_SURVEYED_RANKS = 64
 _WINDOW_S = 30.0
 _SHORTEST_SPAN_S = 2.0
 _UNREAD_S = 15.0
@@ -63,7 +62,7 @@ class PaceMeter:
 
     def _count_steps(self, diagnosis: Diagnosis) -> None:
         """A counter that starts again with each epoch goes on from where it was."""
-        readings = (_reading(each) for each in diagnosis.assessments[:_SURVEYED_RANKS])
+        readings = (_reading(each) for each in diagnosis.assessments[:SURVEYED_RANKS])
         new, last = max(filter(None, readings), key=lambda r: r.at, default=None), self._last
         if new is None:
             return
@@ -110,7 +109,7 @@ class PaceMeter:
         if balance.lost is not None:
             self._measured_s += elapsed_s
             self._lost_s += balance.lost * elapsed_s
-            for number in balance.laggards[:_SURVEYED_RANKS]:
+            for number in balance.laggards[:SURVEYED_RANKS]:
                 self._lost_to_s[number] += balance.lost * elapsed_s
 
     def _whole_run(self) -> Balance:

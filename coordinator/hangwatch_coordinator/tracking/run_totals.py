@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from hangwatch_coordinator.diagnosis.progress import trained_at
 from hangwatch_coordinator.export.run_summary import run_summary_document
 from hangwatch_coordinator.model.documents import Document
-from hangwatch_coordinator.model.evidence import NEVER, Job, Rank
+from hangwatch_coordinator.model.evidence import NEVER, SURVEYED_RANKS, Job, Rank
 from hangwatch_coordinator.model.findings import Diagnosis
 from hangwatch_coordinator.model.run_summary import IncidentOutline, PeakMemory, RunSummary
 from hangwatch_coordinator.model.terms import Cause, Kind, Resolution, State
@@ -14,7 +14,6 @@ from hangwatch_coordinator.model.timing import Pace
 from hangwatch_coordinator.tracking.registry import LiveJob
 from hangwatch_proto import watch_pb2 as pb
 
-_SURVEYED_RANKS = 64
 _KEPT_INCIDENTS = 100
 _NAMED_RANKS = 64
 _SEEN_STILL_S = 0.3
@@ -100,7 +99,7 @@ class LongestPause:
         ranks, fault = diagnosis.job.ranks, diagnosis.fault
         if fault and fault.is_due and diagnosis.state.is_paused:
             self._note(diagnosis.now - fault.since)
-        surveyed = ranks[:: 1 + len(ranks) // _SURVEYED_RANKS]
+        surveyed = ranks[:: 1 + len(ranks) // SURVEYED_RANKS]
         spans = [_last_call(rank) for rank in surveyed if not rank.silent]
         if not spans or diagnosis.state is State.SUSPENDED or any(r.exit for r in surveyed):
             self._moved_at, self._still_s = NEVER, 0.0

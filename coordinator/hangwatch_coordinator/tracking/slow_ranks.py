@@ -42,7 +42,8 @@ _BALANCE_S = 2.0
 _BALANCED_PER_S = 2000
 """Ranks. A larger job is balanced less often, as its agents report less often."""
 _STALE_S = 60.0
-_SURVEYED_RANKS = 16
+_HABIT_RANKS = 16
+"""Whose dumps show what training looks like. Among more, a rare place would pass for usual."""
 
 
 class SampleRequest(NamedTuple):
@@ -105,7 +106,7 @@ class SlowRankWatch:
         return SampleRequest(self._sampled, duration_s)
 
     def _note_habits(self, diagnosis: Diagnosis) -> None:
-        surveyed = diagnosis.assessments[:_SURVEYED_RANKS]
+        surveyed = diagnosis.assessments[:_HABIT_RANKS]
         self._signs |= signs_of_training(each.stack for each in surveyed)
         counts = surveyed[0].rank.call_counts if surveyed else None
         if counts and NEVER < counts.changed_at < counts.read_at - _START_UP_PAUSE_S:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+from hangwatch_coordinator.model.evidence import SURVEYED_RANKS
 from hangwatch_coordinator.model.findings import Diagnosis, Hang
 from hangwatch_coordinator.model.terms import Cause, State
 from hangwatch_coordinator.model.thresholds import Threshold, Thresholds
@@ -11,7 +12,6 @@ _MARGIN = 1.5
 """Times the longest healthy pause."""
 _MOST = 10.0
 """Times the configured threshold: one outage must not blind us for the rest of the job."""
-_SURVEYED_RANKS = 16
 _NOT_THE_JOBS_OWN = (Cause.NODE_LOST, Cause.UNKNOWN, Cause.STOPPED)
 _INTERRUPTED = (State.UNKNOWN, State.FAILED, State.FINISHED, State.SUSPENDED)
 
@@ -42,6 +42,6 @@ class AdaptiveThresholds:
                 if wanted > self.current[which]:
                     self.current = replace(self.current, **{which.value: wanted})
         # A start-up happens once, and says nothing of the job's rhythm.
-        has_trained = any(rank.healthy_samples for rank in diagnosis.job.ranks[:_SURVEYED_RANKS])
+        has_trained = any(rank.healthy_samples for rank in diagnosis.job.ranks[:SURVEYED_RANKS])
         if isinstance(hang, Hang) and has_trained and hang.cause not in _NOT_THE_JOBS_OWN:
             self._pauses[hang.threshold] = _Pause(hang.since, diagnosis.now - hang.since)
