@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 from hangwatch_coordinator.diagnosis.growth import (
     Trend,
@@ -37,10 +37,10 @@ _NOTABLE_LEAK, _NOTABLE_GAIN, _NOTABLE_HEADROOM = 0.02, 0.05, 0.1
 """Of the memory in use."""
 _LAST_SHARE = 0.1
 """A sudden rise is blamed on the ranks that took this last share of the memory in use."""
-_AFTER_WARM_UP = (1 / 4, 1 / 2, 3 / 4)
+_AFTER_WARM_UP = [eighths / 8 for eighths in range(2, 8)]
 """Where the stretches of a training begin whose rises are compared."""
-_ONE_RISE = 0.8
-"""If one stretch has this share of the growth, memory rose once, and not again and again."""
+_LEAST_RISE = 0.08
+"""Of the growth. A stretch with less is level."""
 _AT_THE_PEAK = 0.02
 """Memory within this share of its last reading has stopped rising."""
 
@@ -166,9 +166,12 @@ def _repeated_rises(
     lows = [min((p for p in history if p.at >= at), key=lambda p: p.used_bytes) for at in moments]
     first, gains = lows[0], find_growers(node, lows[0], last, ranks)
     rises = [b.used_bytes - a.used_bytes for a, b in pairwise([*lows, last])]
+    is_rising = [rise > _LEAST_RISE * sum(rises) for rise in rises]
+    spells = sum(rising for rising, _ in groupby(is_rising))
     gained = sum(gain.total_bytes for gain in gains)
-    notable = max(_free_bytes(node, last), _NOTABLE_GAIN * last.used_bytes)
-    if gained < notable or max(rises) > _ONE_RISE * sum(rises):
+    would_fit_again = max(rises) < _free_bytes(node, last)
+    is_repeated = spells > 1 or is_rising.count(False) <= 1
+    if gained < _NOTABLE_GAIN * last.used_bytes or would_fit_again or not is_repeated:
         return None
     gain = MemoryGain(gained, last.at - first.at, None)
     return _with_growers(finding, gains, gain, MemoryPattern.PER_STEP, ranks)

@@ -62,10 +62,15 @@ KILLS = {
         [0],
         MemoryPattern.SPIKE,
     ),
-    "the first evaluation filled a cache": (
-        node(lambda t: (t > 200) * 900 * MIB, room=0.05),
+    "a cache took a while to fill, once": (
+        node(lambda t: min(max(0, t - 280), 40) * 40 * MIB, room=0.12),
         [0],
-        MemoryPattern.LIMIT_TOO_LOW,
+        MemoryPattern.SPIKE,
+    ),
+    "small jumps left room for more of them": (
+        node(lambda t: t // 160 * 200 * MIB, room=0.12),
+        [0],
+        MemoryPattern.SPIKE,
     ),
     "nothing grew": (node(lambda t: 0), [0], MemoryPattern.LIMIT_TOO_LOW),
 }
