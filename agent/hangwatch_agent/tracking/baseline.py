@@ -10,7 +10,7 @@ _SETTLE_S = 2.5
 CPU readings lag by up to this much.
 """
 _MAX_PLACES = 256
-_FIRST_SAMPLES, _FEWEST_FIRST_SAMPLES = 6, 1
+_FIRST_SAMPLES, _FEWEST_FIRST_SAMPLES = 6, 3
 """How many samples are taken in quick succession once training has begun."""
 _MAX_REPEATS = 3
 """With this many samples unconfirmed, one more of the same stack is taken for a pause."""
@@ -24,7 +24,7 @@ class StackBaseline:
     def __init__(self) -> None:
         self.samples = 0
         self.is_brief = False
-        """One sample will do: it has many peers, and its record shows where it has been."""
+        """Few samples will do: it has many peers, and its record shows where it has been."""
         self._visits: Counter[int] = Counter()
         self._pending: deque[tuple[int, float]] = deque(maxlen=8)
 

@@ -152,7 +152,7 @@ class JobTiming:
             rank.timing.add_from_recording(found.uses, asleep, now)
         use = add_up(found.uses, asleep)
         if use and not recording.is_requested:
-            self._turns.take(use, now)
+            self._turns.take(use.waiting, now)
         if recording.is_requested:
             gpu, lately = rank.timing.gpu_use(recording.began_at), rank.timing.time_use(now)
             if use and lately:
