@@ -93,13 +93,14 @@ def _with_agent(
             or (failed and exit_of(failed[0]).at < node.heard_at)
         ):
             continue
-        went_on = collective_at > node.heard_at + _SILENCE_S
+        lost_by = node.heard_at + node.unheard_s
+        went_on = collective_at > lost_by + _SILENCE_S
         finding = None if went_on else infer_oom(node, ranks)
         if finding is not None:
             has_witness = len(lost) < len(job.ranks) and not failed
             is_due = now - node.heard_at >= _SILENCE_S * (2 if has_witness else 1)
             return replace(finding, is_due=is_due)
-        if failed and not went_on and exit_of(failed[0]).at - node.heard_at < KNOCK_ON_S:
+        if failed and not went_on and exit_of(failed[0]).at - lost_by < KNOCK_ON_S:
             return NodeLoss(
                 kind=Kind.DEATH,
                 cause=Cause.NODE_LOST,

@@ -268,6 +268,8 @@ class Node:
     killed: bool = False
     may_be_partial: bool = False
     silent: bool = False
+    unheard_s: float = 0.0
+    """How long a silent node may have lived on unheard, where agents report rarely."""
 
 
 @dataclass(slots=True)

@@ -73,7 +73,7 @@ class Engine:
         self._started_at = self._ticked_at = self._made_room_at = now
         self._deaf_until = NEVER
         self._last_error = ""
-        self._rate, self._unmeasured, self._cpu_after_tick_s = HeartbeatRate(), 0, 0.0
+        self._rate = HeartbeatRate()
 
     @property
     def interval_s(self) -> float:
@@ -114,10 +114,12 @@ class Engine:
         """Raises HeartbeatRefused."""
         if len(self.monitors) > limits.JOBS - limits.PARTS_PER_AGENT:
             self._make_room(now)
+        started = self._cpu_clock()
         self._registry.take(stream, heartbeat, now)
+        self._rate.measure(self._cpu_clock() - started)
         stream.allows_native, stream.allows_kill = heartbeat.allows_native, heartbeat.allows_kill
         stream.answered_dump = max(stream.answered_dump, heartbeat.answers_dump)
-        self._unmeasured, is_answer = self._unmeasured + 1, False
+        is_answer = False
         for live in stream.nodes.values():
             monitor = self.monitors.get(live.job)
             if monitor is None:
@@ -130,7 +132,7 @@ class Engine:
             live.history.add(live.node, live.ranks, step_key)
             live.node.history = live.history.of(live.node)
             self._heard.add(live.job)
-            is_answer |= self._prompters[live.job].holds_reviews(now)
+            is_answer |= self._awaits_answers(live.job, now)
             self._prompters[live.job].hear(live)
             if any(rank.exit or rank.failure or rank.child_exits for rank in live.ranks):
                 self._hurry(monitor)
@@ -147,7 +149,6 @@ class Engine:
         if now - self._ticked_at > _FROZEN_S + self.interval_s:
             self._deaf_until = now + 2 + self.interval_s
         started = self._cpu_clock()
-        self._rate.measure(self._unmeasured, started - self._cpu_after_tick_s)
         if now >= self._deaf_until:
             if self.interval_s > 1:
                 self._prompt(now)
@@ -156,8 +157,7 @@ class Engine:
         if self._unowned and now - self._started_at > _UNOWNED_KEPT_S:
             for report in self._unowned.give_up():
                 self.publisher.publish("closed", report.closed_document(Resolution.ENDED))
-        self._unmeasured, self._cpu_after_tick_s = 0, self._cpu_clock()
-        self._ticked_at = now + self._cpu_after_tick_s - started
+        self._ticked_at = now + self._cpu_clock() - started
 
     def _hurry(self, monitor: JobMonitor) -> None:
         """A rank or an agent is gone, so the next review should not wait for the whole interval."""
@@ -199,9 +199,12 @@ class Engine:
             if self._cpu_clock() > deadline:
                 return
 
+    def _awaits_answers(self, job: LiveJob, now: float) -> bool:
+        return self.interval_s > 1 and self._prompters[job].holds_reviews(now)
+
     def _is_due(self, monitor: JobMonitor, now: float) -> bool:
         last = monitor.diagnosis
-        if self.interval_s > 1 and self._prompters[monitor.job].holds_reviews(now):
+        if self._awaits_answers(monitor.job, now):
             return False
         if now < monitor.due_at or last is None or monitor.job in self._heard:
             return now >= monitor.due_at

@@ -2,14 +2,14 @@
 
 RATES = (600, 400, 300, 200)
 """In all. A slow processor, or agents with much to tell, get one of the lower ones."""
-_MOST_SHARE, _AMPLE_SHARE = 0.35, 0.25
-"""Of a core. The rate falls above the first, and rises again only as far as the second."""
+_MOST_SHARE, _AMPLE_SHARE = 0.25, 0.18
+"""Of a core, for decoding. The rate falls above the first, and rises only as far as the second."""
 _MEASURED_HEARTBEATS = 4000
 """A change makes every agent report once more, so it should rest on many."""
 
 
 class HeartbeatRate:
-    """Keeps heartbeats to about a third of a core, which leaves room for diagnosis and queries."""
+    """Keeps heartbeats, with gRPC's part, to under half a core. Diagnosis and queries need room."""
 
     def __init__(self) -> None:
         self._per_s = RATES[0]
@@ -18,10 +18,10 @@ class HeartbeatRate:
     def interval_s(self, agents: int) -> float:
         return float(1 + agents // self._per_s)
 
-    def measure(self, heartbeats: int, cpu_s: float) -> None:
-        """So many more have been taken in, for this much processor time."""
-        self._heartbeats += heartbeats
-        self._cpu_s += cpu_s if heartbeats else 0.0
+    def measure(self, cpu_s: float) -> None:
+        """One more has been decoded, for this much processor time."""
+        self._heartbeats += 1
+        self._cpu_s += cpu_s
         if self._heartbeats >= _MEASURED_HEARTBEATS:
             cost_s = self._cpu_s / self._heartbeats
             affordable = (

@@ -52,7 +52,7 @@ class LiveNode:
         return all(rank.exit for rank in self.ranks)
 
     def fall_silent(self) -> None:
-        self.node = replace(self.node, silent=True)
+        self.node = replace(self.node, silent=True, unheard_s=self.stream.interval_s - 1)
         self.ranks = [rank if rank.exit else replace(rank, silent=True) for rank in self.ranks]
 
 

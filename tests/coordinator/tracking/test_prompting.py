@@ -20,12 +20,12 @@ class Cluster:
         self.coordinator = DrivenCoordinator(folder, START, **engine_options)
         self.now, self.asked, self.deaf, self.due_at = START, 0, set(), {}
         self.agents, self.has_asked_for_records = self.job.agents(), False
-        self._streams = {
+        self.streams = {
             agent: self.coordinator.engine.connect(partial(self._obey, agent))
             for agent in self.agents
         }
         self.run(1)
-        self.due_at = {agent: self.now + n for n, agent in enumerate(self._streams)}
+        self.due_at = {agent: self.now + n for n, agent in enumerate(self.streams)}
         self.asked = 0
 
     def _obey(self, agent, command):
@@ -39,7 +39,7 @@ class Cluster:
         real = self.coordinator.engine
         for _ in range(int(seconds / engine.TICK_S)):
             self.now += engine.TICK_S
-            for agent, stream in self._streams.items():
+            for agent, stream in self.streams.items():
                 if self.due_at[agent] <= self.now:
                     self.due_at[agent] = self.now + real.interval_s
                     real.receive(stream, agent.heartbeat(self.now), self.now)
@@ -120,3 +120,27 @@ def test_a_dear_job_is_reviewed_seldom_while_healthy_and_soon_after_an_exit(tmp_
     cluster.job.end(cluster.now, culprit=CULPRIT, code=1)
     cluster.run(4)
     assert monitor.diagnosis.fault.kind == "death"
+
+
+def test_agents_learn_of_a_short_interval_although_answers_were_still_awaited(tmp_path):
+    cluster = Cluster(tmp_path, probe=True)
+    real = cluster.coordinator.engine
+    cluster.deaf.update(agent.node for agent in cluster.agents)
+    cluster.job.deadlock(cluster.now, CULPRIT)
+    while not cluster.has_asked_for_records:
+        cluster.run(engine.TICK_S)
+    real._rate._per_s = 600
+    cluster.run(26)
+    assert {stream.interval_s for stream in real.streams} == {1}
+
+
+def test_a_node_that_is_lost_long_after_its_last_heartbeat_is_blamed_for_the_failure(tmp_path):
+    cluster = Cluster(tmp_path, probe=False)
+    lost, real = cluster.agents[0], cluster.coordinator.engine
+    cluster.run(24)
+    cluster.due_at[lost] = float("inf")
+    real.disconnect(cluster.streams[lost])
+    cluster.run(10)
+    cluster.job.end(cluster.now, culprit=CULPRIT, code=1)
+    incident = cluster.run(30)[-1]
+    assert (incident["kind"], incident["cause"]) == ("death", "node_lost")
