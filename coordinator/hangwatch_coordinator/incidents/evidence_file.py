@@ -5,6 +5,7 @@ import json
 import math
 import operator
 import signal
+from collections.abc import Iterator
 from contextvars import ContextVar
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -29,6 +30,7 @@ _STORED_NAMES: dict[type, dict[str, str]] = {
 _WHOLE_RANKS = 1024
 """A larger job is abridged."""
 _HISTORIES = 64
+_RANKS_PER_PIECE = 128
 
 _Lines = tuple[tuple[int, str], ...]
 _STORED_FRAME: Any = tuple[str, int, str, _Lines, tuple[str, ...], bool, bool, str, _Lines]
@@ -48,26 +50,38 @@ class SavedEvidence(NamedTuple):
     now: float
 
 
-def encode(evidence: SavedEvidence) -> bytes:
-    """Stacks and histories of calls are shared by many ranks, so each is written once."""
-    tables: dict[type, dict[Any, int]] = {Stack: {}, CallHistory: {}}
+def encode(evidence: SavedEvidence) -> Iterator[bytes]:
+    """The file in pieces: all at once, a large job's would double the coordinator's memory.
 
-    def dump(value: object) -> str:
+    Stacks and histories of calls are shared by many ranks, so each is written once.
+    """
+    tables: dict[type, dict[Any, int]] = {Stack: {}, CallHistory: {}}
+    unstructure, job = _converter().unstructure, _abridged(evidence.job)
+
+    def dump(value: object) -> bytes:
         return json.dumps(
             value,
             default=lambda each: tables[type(each)].setdefault(each, len(tables[type(each)])),
             check_circular=False,
             separators=(",", ":"),
-        )
+        ).encode()
 
-    unstructure = _converter().unstructure
-    job, thresholds = unstructure(_abridged(evidence.job)), unstructure(evidence.thresholds)
-    body = dump({"format": FORMAT, "job": job, "thresholds": thresholds, "now": evidence.now})[:-1]
+    yield b'{"format":%d,"job":{"ranks":[' % FORMAT
+    for start in range(0, len(job.ranks), _RANKS_PER_PIECE):
+        ranks = job.ranks[start : start + _RANKS_PER_PIECE]
+        yield b"," * bool(start) + dump(list(map(unstructure, ranks)))[1:-1]
+    rest = unstructure(dataclasses.replace(job, ranks=()))
+    del rest["ranks"]
+    yield b"]," + dump(rest)[1:]
+    yield b',"thresholds":%b,"now":%b' % (
+        dump(unstructure(evidence.thresholds)),
+        dump(evidence.now),
+    )
     if histories := tables[CallHistory]:
         stored = [(list(map(unstructure, h.kinds)), h.calls, h.sequences) for h in histories]
-        body += f',"histories":{dump(stored)}'
+        yield b',"histories":' + dump(stored)
     frames = [list(map(_stored_frame, stack.frames)) for stack in tables[Stack]]
-    return f'{body},"stacks":{dump(frames)}}}'.encode()
+    yield b',"stacks":%b}' % dump(frames)
 
 
 def decode(data: bytes) -> SavedEvidence:

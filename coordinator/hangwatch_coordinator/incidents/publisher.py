@@ -1,6 +1,7 @@
 """Saves incidents and tells listeners of them, off the thread that detects."""
 
 import gzip
+import io
 import json
 import logging
 import queue
@@ -173,5 +174,8 @@ def incident_files(document: Document, evidence: SavedEvidence | None) -> dict[s
         "report.html": incident_html(document).encode(errors="replace"),
     }
     if evidence is not None:
-        files[EVIDENCE] = gzip.compress(encode(evidence), compresslevel=3)
+        packed = io.BytesIO()
+        with gzip.open(packed, "wb", compresslevel=3) as file:
+            file.writelines(encode(evidence))
+        files[EVIDENCE] = packed.getvalue()
     return files

@@ -39,7 +39,7 @@ def test_a_library_in_a_folder_of_its_own_is_not_blamed_live_in_the_report_or_in
     where = stack(GUARDED.frames[0], trainer, own(24, "trainer.fit()"))
     diagnosis = judge(job(rank(BACKWARD), rank(BACKWARD), rank(where)))
     document = incident_document(diagnosis, diagnosis.fault, incident_id="id", opened_at="")
-    replayed = diagnose(*decode(encode(SavedEvidence(diagnosis.job, Thresholds(), NOW))))
+    replayed = diagnose(*decode(b"".join(encode(SavedEvidence(diagnosis.job, Thresholds(), NOW)))))
     assert document["culprits"][0]["line"] == 24
     assert stack_of(document["groups"][0]["frames"]).user_frame.line == 24
     assert replayed.fault.culprits[0].frame.line == 24

@@ -44,7 +44,7 @@ def test_every_released_format_opens_whole_and_replays(cluster, sample):
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: f"{path.parent.name}-{path.name}")
 def test_evidence_is_written_under_the_names_that_it_was_released_with(sample):
     stored = json.loads(gzip.decompress((sample / EVIDENCE).read_bytes()))
-    assert json.loads(encode(read_evidence(sample))) == stored
+    assert json.loads(b"".join(encode(read_evidence(sample)))) == stored
 
 
 def test_an_incident_is_private(tmp_path):
