@@ -19,7 +19,7 @@ from tests.support.heartbeats import SimulatedAgent, SimulatedJob
 from hangwatch_agent.transport.heartbeat import next_heartbeat_s
 from hangwatch_proto import watch_pb2 as pb
 from hangwatch_proto.address import Address
-from hangwatch_proto.channel import OPTIONS, SERVICE, Endpoint
+from hangwatch_proto.channel import HEARTBEAT_COMPRESSION, OPTIONS, SERVICE, Endpoint
 
 _RECORDS_S = 0.6
 """How long an agent takes to read its ranks' records and to confirm that they still stand."""
@@ -76,7 +76,7 @@ async def generate(world_size: int, workers: int, has_probe: int = 0) -> None:
             await channels.enter_async_context(channel)
             call: Any = channel.stream_stream(
                 f"/{SERVICE}/Watch", pb.Heartbeat.SerializeToString, pb.Command.FromString
-            )(metadata=metadata)
+            )(metadata=metadata, compression=HEARTBEAT_COMPRESSION)
             return Stream(agent, call), await call.read()
 
     async with contextlib.AsyncExitStack() as channels:

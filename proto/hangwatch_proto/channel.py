@@ -22,6 +22,8 @@ OPTIONS = [
     ("grpc.http2.ping_timeout_ms", 10_000),
     ("grpc.http2.max_pings_without_data", 0),
 ]
+HEARTBEAT_COMPRESSION = grpc.Compression.Gzip
+"""The coordinator's gRPC keeps a buffer of 64 kB for each connection that sends large messages."""
 
 
 def read_pem(path: Path) -> bytes:

@@ -16,7 +16,7 @@ from hangwatch_agent.transport.commands import Command, decode_command
 from hangwatch_agent.transport.heartbeat import HeartbeatBuilder
 from hangwatch_agent.transport.profile_delivery import ProfileDelivery
 from hangwatch_proto import watch_pb2 as pb
-from hangwatch_proto.channel import SERVICE, Endpoint
+from hangwatch_proto.channel import HEARTBEAT_COMPRESSION, SERVICE, Endpoint
 from hangwatch_proto.errors import HangwatchError
 
 log = logging.getLogger(__name__)
@@ -107,9 +107,12 @@ class CoordinatorConnection:
             watch: grpc.StreamStreamMultiCallable[pb.Heartbeat, pb.Command] = channel.stream_stream(
                 f"/{SERVICE}/Watch", pb.Heartbeat.SerializeToString, pb.Command.FromString
             )
+            heartbeats = iter(stream.outbox.get, None)
             try:
                 # The coordinator speaks first, once it has accepted the token.
-                for command in watch(iter(stream.outbox.get, None), metadata=stream.metadata):
+                for command in watch(
+                    heartbeats, metadata=stream.metadata, compression=HEARTBEAT_COMPRESSION
+                ):
                     stream.builder.adapt_to(command)
                     if self._stream is None and self._complaint:
                         log.warning("connected to the coordinator at %s", self._endpoint.address)
