@@ -41,7 +41,7 @@ def main() -> None:
     parser.add_argument("--streams", type=int, default=8192)
     parser.add_argument("--probe", action="store_true", help="ranks have counts and records")
     parser.add_argument("--workers", type=int, default=4, help="DataLoader workers of each rank")
-    parser.add_argument("--seconds", type=float, default=16, help="length of each measurement")
+    parser.add_argument("--seconds", type=float, default=28, help="of each measurement and rest")
     parser.add_argument("--status-runs", type=int, default=5)
     options = parser.parse_args()
     measuring.describe_machine()
@@ -61,9 +61,10 @@ def main() -> None:
                 f"simulated: {options.streams} streams, {world_size} ranks with "
                 f"{options.workers} workers each, connected in {time.monotonic() - began:.0f} s"
             )
-            time.sleep(options.seconds / 4)
-            share = share_of_core(served, options.seconds)
+            time.sleep(options.seconds)
             status = time_status(served, "RUNNING", options.status_runs)
+            time.sleep(options.seconds)  # `status` has asked agents for fresh stacks.
+            share = share_of_core(served, options.seconds)
             print(f"healthy: {share:.0%} of a core, {status}, {peak_rss_mb(served.pid):.0f} MB")
             if reported.is_set():
                 raise SystemExit("the healthy job was reported")

@@ -174,7 +174,8 @@ class SimulatedJob:
         )
         if self.has_probe:
             rank.has_probe, counts = True, rank.call_counts
-            counts.issued, counts.finished = _CALLS + step, _CALLS + step - is_stuck
+            counts.issued = _CALLS + step
+            counts.finished = counts.issued - (now >= self._stuck_at)
             counts.read_at, counts.changed_at = seen, min(seen, self._stuck_at + skew_s)
         if is_stuck:
             self._add_bystanders(rank, {"state": "S", "ran_at": worked, "slept_at": seen, **still})
