@@ -7,7 +7,8 @@ from hangwatch_coordinator.model.evidence import NEVER
 MOST_S = 1e10
 _DRIFT = 1e-3
 _JUMP_S = 2.0
-_STEADY_S = 10.0
+_STEADY_S, _STEADY_HEARTBEATS = 10.0, 4
+"""Where heartbeats are rare, two in a row may well be held up alike by a busy coordinator."""
 
 
 class Times(dict[float, float]):
@@ -33,7 +34,7 @@ class AgentClock:
     def __init__(self) -> None:
         self._offset, self._clock, self._heard_at = math.inf, math.inf, 0.0
         self._jumped_at, self._jump_s = -math.inf, 0.0
-        self._lagging_since, self._lag_offset = 0.0, math.inf
+        self._lagging_since, self._lag_offset, self._lagging_heartbeats = 0.0, math.inf, 0
 
     def read(self, clock: float, now: float) -> Times:
         """`clock` is what the agent's showed in a heartbeat that has arrived `now`."""
@@ -52,5 +53,10 @@ class AgentClock:
     def _has_fallen_behind(self, offset: float, now: float) -> bool:
         """Delays come and go. A lag that stays means that it stood still, as in a paused VM."""
         if abs(offset - self._lag_offset) > _JUMP_S:
-            self._lagging_since, self._lag_offset = now, offset
-        return offset > self._offset + _JUMP_S and now - self._lagging_since >= _STEADY_S
+            self._lagging_since, self._lag_offset, self._lagging_heartbeats = now, offset, 0
+        self._lagging_heartbeats += 1
+        return (
+            offset > self._offset + _JUMP_S
+            and now - self._lagging_since >= _STEADY_S
+            and self._lagging_heartbeats >= _STEADY_HEARTBEATS
+        )
