@@ -31,6 +31,8 @@ class Stream:
         self._agent, self._call = agent, call
         self._interval_s, self._answers_dump = 1.0, 0
         self._has_news = asyncio.Event()
+        self._phase, self._sent_at, self._due_at = random.random(), 0.0, 0.0
+        self._timer: asyncio.TimerHandle | None = None
 
     async def obey(self, command: pb.Command) -> None:
         while isinstance(command, pb.Command):
@@ -38,7 +40,10 @@ class Stream:
                 asyncio.get_running_loop().call_later(_RECORDS_S, self._has_news.set)
             if command.heartbeat_interval_s:
                 self._interval_s = command.heartbeat_interval_s
-                self._has_news.set()
+                if command.needs_no_heartbeat:
+                    self._schedule(was_due=False)
+                else:
+                    self._has_news.set()
             if command.dump.id:
                 self._answers_dump = command.dump.id
                 self._has_news.set()
@@ -47,18 +52,21 @@ class Stream:
 
     async def report(self) -> None:
         """Like an agent: on a round of its own each second, when due, and at once on news."""
-        phase, due_at = random.random(), 0.0
         while True:
             self._has_news.clear()
-            now = time.monotonic()
-            heartbeat = self._agent.heartbeat(now)
+            self._sent_at = time.monotonic()
+            heartbeat = self._agent.heartbeat(self._sent_at)
             heartbeat.answers_dump, self._answers_dump = self._answers_dump, 0
+            self._schedule(was_due=0 < self._due_at <= self._sent_at)
             await self._call.write(heartbeat)
-            wait_s = next_heartbeat_s(self._interval_s, was_due=0 < due_at <= now)
-            due_at = round(now + wait_s - phase) + phase
-            timer = asyncio.get_running_loop().call_at(due_at, self._has_news.set)
             await self._has_news.wait()
-            timer.cancel()
+
+    def _schedule(self, *, was_due: bool) -> None:
+        wait_s = next_heartbeat_s(self._interval_s, was_due=was_due)
+        self._due_at = round(self._sent_at + wait_s - self._phase) + self._phase
+        if self._timer:
+            self._timer.cancel()
+        self._timer = asyncio.get_running_loop().call_at(self._due_at, self._has_news.set)
 
 
 async def generate(world_size: int, workers: int, has_probe: int = 0) -> None:

@@ -178,7 +178,9 @@ class Agent:
     def _obey(self, command: Command) -> None:
         self._acknowledged = max(self._acknowledged, command.acknowledged)
         if command.heartbeat_interval_s:
-            self._interval_s, self._has_news = command.heartbeat_interval_s, True
+            self._interval_s = command.heartbeat_interval_s
+            self._due_at = self._sent_at + next_heartbeat_s(self._interval_s, was_due=False)
+            self._has_news |= not command.needs_no_heartbeat
         if command.notice:
             log.warning("the coordinator says: %s", command.notice)
         if command.report and self._settings.on_report:

@@ -23,9 +23,10 @@ class Answer(_message.Message):
     def __init__(self, json: _Optional[str] = ...) -> None: ...
 
 class Command(_message.Message):
-    __slots__ = ("acknowledged", "heartbeat_interval_s", "dump", "kill", "notice", "report", "records", "profile", "run_summary", "takes_shared_calls", "samples")
+    __slots__ = ("acknowledged", "heartbeat_interval_s", "needs_no_heartbeat", "dump", "kill", "notice", "report", "records", "profile", "run_summary", "takes_shared_calls", "samples")
     ACKNOWLEDGED_FIELD_NUMBER: _ClassVar[int]
     HEARTBEAT_INTERVAL_S_FIELD_NUMBER: _ClassVar[int]
+    NEEDS_NO_HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
     DUMP_FIELD_NUMBER: _ClassVar[int]
     KILL_FIELD_NUMBER: _ClassVar[int]
     NOTICE_FIELD_NUMBER: _ClassVar[int]
@@ -37,6 +38,7 @@ class Command(_message.Message):
     SAMPLES_FIELD_NUMBER: _ClassVar[int]
     acknowledged: int
     heartbeat_interval_s: float
+    needs_no_heartbeat: bool
     dump: DumpRequest
     kill: KillRequest
     notice: str
@@ -46,7 +48,7 @@ class Command(_message.Message):
     run_summary: str
     takes_shared_calls: bool
     samples: SampleRequest
-    def __init__(self, acknowledged: _Optional[int] = ..., heartbeat_interval_s: _Optional[float] = ..., dump: _Optional[_Union[DumpRequest, _Mapping]] = ..., kill: _Optional[_Union[KillRequest, _Mapping]] = ..., notice: _Optional[str] = ..., report: _Optional[str] = ..., records: _Optional[_Iterable[_Union[RecordRequest, _Mapping]]] = ..., profile: _Optional[_Union[ProfileRequest, _Mapping]] = ..., run_summary: _Optional[str] = ..., takes_shared_calls: bool = ..., samples: _Optional[_Union[SampleRequest, _Mapping]] = ...) -> None: ...
+    def __init__(self, acknowledged: _Optional[int] = ..., heartbeat_interval_s: _Optional[float] = ..., needs_no_heartbeat: bool = ..., dump: _Optional[_Union[DumpRequest, _Mapping]] = ..., kill: _Optional[_Union[KillRequest, _Mapping]] = ..., notice: _Optional[str] = ..., report: _Optional[str] = ..., records: _Optional[_Iterable[_Union[RecordRequest, _Mapping]]] = ..., profile: _Optional[_Union[ProfileRequest, _Mapping]] = ..., run_summary: _Optional[str] = ..., takes_shared_calls: bool = ..., samples: _Optional[_Union[SampleRequest, _Mapping]] = ...) -> None: ...
 
 class SampleRequest(_message.Message):
     __slots__ = ("part", "ranks", "duration_s")

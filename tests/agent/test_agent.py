@@ -96,6 +96,15 @@ def test_heartbeats_go_on_during_a_native_dump_and_one_answers_it(watching, tmp_
     assert (answer.answers_dump, bool(answer.parts[0].ranks[0].native_stack)) == (7, True)
 
 
+def test_a_shorter_interval_holds_although_it_asks_for_no_heartbeat(watching):
+    key = watching.next(lambda heartbeat: still_s(heartbeat) > 2).parts[0].key
+    dump = pb.DumpRequest(id=7, parts=[key])
+    watching.commands.put(pb.Command(heartbeat_interval_s=3600, dump=dump))
+    last = watching.next(lambda heartbeat: heartbeat.answers_dump)
+    watching.commands.put(pb.Command(heartbeat_interval_s=1, needs_no_heartbeat=True))
+    assert watching.next(lambda heartbeat: heartbeat.sequence > last.sequence + 1)
+
+
 def test_an_agent_finds_the_probe_of_a_running_job_and_answers_a_record_request(watching):
     part = watching.next(still_s).parts[0]
     assert part.ranks[0].has_probe

@@ -49,6 +49,7 @@ class Command(NamedTuple):
 
     acknowledged: int
     heartbeat_interval_s: float
+    needs_no_heartbeat: bool
     notice: str
     report: str
     run_summary: str
@@ -64,6 +65,7 @@ def decode_command(message: pb.Command) -> Command:
     return Command(
         message.acknowledged,
         message.heartbeat_interval_s,
+        message.needs_no_heartbeat,
         message.notice,
         message.report,
         message.run_summary,

@@ -139,10 +139,10 @@ class Engine:
             if live.has_ended:
                 self._unacknowledged.setdefault(stream, (heartbeat.sequence, now))
         self.on_news()
-        # A new interval brings another heartbeat, which would delay the answers of the rest.
+        # Sending new intervals would delay the answers of the rest.
         if stream.interval_s != self.interval_s and not is_answer:
             stream.interval_s = self.interval_s
-            stream.send(pb.Command(heartbeat_interval_s=stream.interval_s))
+            stream.send(pb.Command(heartbeat_interval_s=stream.interval_s, needs_no_heartbeat=True))
 
     def tick(self, now: float) -> None:
         # After we ourselves were frozen, every agent looks silent until it has been heard again.

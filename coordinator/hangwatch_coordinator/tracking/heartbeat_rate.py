@@ -5,7 +5,7 @@ RATES = (600, 400, 300, 200)
 _MOST_SHARE, _AMPLE_SHARE = 0.25, 0.18
 """Of a core, for decoding. The rate falls above the first, and rises only as far as the second."""
 _MEASURED_HEARTBEATS = 4000
-"""A change makes every agent report once more, so it should rest on many."""
+"""A change has to be sent to every agent, so it should rest on many."""
 
 
 class HeartbeatRate:

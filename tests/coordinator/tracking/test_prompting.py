@@ -30,7 +30,11 @@ class Cluster:
 
     def _obey(self, agent, command):
         self.has_asked_for_records |= bool(command.records)
-        if agent.node not in self.deaf and (agent.obey(command) or command.heartbeat_interval_s):
+        if agent.node in self.deaf:
+            return
+        if command.needs_no_heartbeat:
+            self.due_at[agent] = self.now + command.heartbeat_interval_s
+        elif agent.obey(command) or command.heartbeat_interval_s:
             self.due_at[agent] = self.now
             self.asked += 1
 
@@ -132,6 +136,15 @@ def test_agents_learn_of_a_short_interval_although_answers_were_still_awaited(tm
     real._rate._per_s = 600
     cluster.run(26)
     assert {stream.interval_s for stream in real.streams} == {1}
+
+
+def test_a_new_interval_brings_no_heartbeats_out_of_turn(tmp_path):
+    cluster = Cluster(tmp_path, probe=True)
+    real = cluster.coordinator.engine
+    before_s, real._rate._per_s = real.interval_s, 2
+    cluster.run(before_s + 1)
+    assert {stream.interval_s for stream in real.streams} == {real.interval_s} != {before_s}
+    assert cluster.asked == 0
 
 
 def test_a_node_that_is_lost_long_after_its_last_heartbeat_is_blamed_for_the_failure(tmp_path):
