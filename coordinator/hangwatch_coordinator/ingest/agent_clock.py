@@ -52,11 +52,11 @@ class AgentClock:
 
     def _has_fallen_behind(self, offset: float, now: float) -> bool:
         """Delays come and go. A lag that stays means that it stood still, as in a paused VM."""
+        if offset <= self._offset + _JUMP_S:
+            self._lag_offset = math.inf
+            return False
         if abs(offset - self._lag_offset) > _JUMP_S:
             self._lagging_since, self._lag_offset, self._lagging_heartbeats = now, offset, 0
         self._lagging_heartbeats += 1
-        return (
-            offset > self._offset + _JUMP_S
-            and now - self._lagging_since >= _STEADY_S
-            and self._lagging_heartbeats >= _STEADY_HEARTBEATS
-        )
+        lagged_s = now - self._lagging_since
+        return lagged_s >= _STEADY_S and self._lagging_heartbeats >= _STEADY_HEARTBEATS

@@ -18,5 +18,9 @@ def test_a_few_rare_heartbeats_that_are_equally_late_do_not_move_the_clock():
     assert moved_s([6, 7, 6]) < 0.1
 
 
+def test_slight_delays_do_not_count_towards_a_lag():
+    assert moved_s([3, 1.5, 1.5, 1.5, 3]) < 0.1
+
+
 def test_a_lag_that_stays_moves_the_clock():
     assert moved_s([6] * 4) == pytest.approx(6)
