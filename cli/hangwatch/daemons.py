@@ -4,6 +4,7 @@ import gc
 import logging
 import signal
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from hangwatch_proto.address import DEFAULT_PORT, Address
 log = logging.getLogger(__name__)
 
 _COLLECT_EVERY_S = 120.0
+_BUSY_SHARE, _LONGEST_BUSY_S = 0.75, 60
 
 
 @click.command()
@@ -60,7 +62,16 @@ def _coordinator(listen: Address, state_dir: Path, **values: Any) -> None:
     with host(CoordinatorOptions.take(values), listen, state_dir) as coordinator:
         log.info("listening on %s, with state in %s", coordinator.address, state_dir)
         while not stopping.wait(_COLLECT_EVERY_S):
+            _wait_while_busy(stopping)
             gc.collect()
+
+
+def _wait_while_busy(stopping: threading.Event) -> None:
+    """With a large job a collection takes seconds, which should not delay a report."""
+    for _ in range(_LONGEST_BUSY_S):
+        before_s = time.process_time()
+        if stopping.wait(1) or time.process_time() - before_s < _BUSY_SHARE:
+            return
 
 
 def _on_request_to_stop(action: Callable[[], None]) -> None:
