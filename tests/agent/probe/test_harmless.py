@@ -70,6 +70,20 @@ def test_a_job_ends_as_usual_though_its_agent_reads_nothing(python, start):
         assert (*child.communicate("\n"), child.returncode) == ("", "", 7)
 
 
+def test_a_job_never_finds_its_garbage_collector_switched_off(python):
+    source = """
+        import gc, sys, threading
+        from hangwatch_probe.support import stacks
+        sys.setswitchinterval(1e-6)
+        reader = threading.Thread(target=lambda: all(stacks() for _ in range(50_000)))
+        reader.start()
+        seen = {gc.isenabled()}
+        while reader.is_alive(): seen.add(gc.isenabled())
+        print(seen)
+    """
+    assert outcome(python, source, probed()) == (0, "{True}\n", "")
+
+
 def test_a_closed_standard_stream_stays_closed(python):
     closing = ("sh", "-c", 'exec "$@" <&-', "sh")
     source = "import os; print(os.path.exists('/proc/self/fd/0'))"

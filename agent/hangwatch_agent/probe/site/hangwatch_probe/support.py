@@ -5,6 +5,7 @@ from __future__ import annotations
 import _json
 import gc
 import sys
+from _operator import methodcaller
 from _thread import get_ident
 
 TYPE_CHECKING = False
@@ -57,14 +58,20 @@ def is_a(value: object, class_name: str) -> bool:
 
 
 def innermost_frames() -> dict[int, FrameType]:
-    """Early releases of Python 3.11 deadlock if the garbage collector runs inside this call."""
+    """Early releases of Python 3.11 deadlock if the garbage collector runs inside this call.
+
+    `map` makes its three calls with no bytecode between them. So no thread of the job runs, or
+    forks, while the collector is off.
+    """
     if not ((3, 11) <= sys.version_info < (3, 11, 8) and gc.isenabled()):
         return sys._current_frames()
-    gc.disable()
+    frames: dict[int, FrameType]
     try:
-        return sys._current_frames()
-    finally:
+        _, frames, _ = map(methodcaller("__call__"), (gc.disable, sys._current_frames, gc.enable))
+    except BaseException:
         gc.enable()
+        raise
+    return frames
 
 
 def stacks() -> dict[int, list[FrameType]]:
