@@ -65,9 +65,9 @@ def innermost_frames() -> dict[int, FrameType]:
     """
     if not ((3, 11) <= sys.version_info < (3, 11, 8) and gc.isenabled()):
         return sys._current_frames()
-    frames: dict[int, FrameType]
+    calls = (gc.disable, sys._current_frames, gc.enable)
     try:
-        _, frames, _ = map(methodcaller("__call__"), (gc.disable, sys._current_frames, gc.enable))
+        frames: dict[int, FrameType] = list(map(methodcaller("__call__"), calls))[1]
     except BaseException:
         gc.enable()
         raise
