@@ -9,7 +9,16 @@ import pytest
 from hangwatch_agent.linux import procfs
 from hangwatch_agent.probe import descriptors
 from hangwatch_agent.probe.client import Question
-from support.probes import answer, find_python, heavy, link_to, outcome, probed, resume
+from support.probes import (
+    NCCL_STAND_IN,
+    answer,
+    find_python,
+    heavy,
+    link_to,
+    outcome,
+    probed,
+    resume,
+)
 from support.programs import until
 
 JOBS = {
@@ -82,6 +91,31 @@ def test_a_job_never_finds_its_garbage_collector_switched_off(python):
         print(seen)
     """
     assert outcome(python, source, probed()) == (0, "{True}\n", "")
+
+
+HOLDS_A_BATCH = """
+import gc, select, weakref
+gc.set_threshold(0)
+dump = lambda: pickle.dumps({})
+def step():
+    batch = set()
+    print("ready")
+    while not select.select([0], [], [], 0.01)[0]: group.sequence += 1
+    return weakref.ref(batch)
+batch = step()
+deadline = time.monotonic() + 5
+while batch() is not None and time.monotonic() < deadline: time.sleep(0.01)
+print("freed" if batch() is None else "kept")
+"""
+
+
+def test_the_values_of_a_function_that_was_sampled_are_freed_without_a_collection(python, start):
+    child = start(NCCL_STAND_IN + HOLDS_A_BATCH, python=python, env=probed())
+    link = link_to(child.pid)
+    link.follow()
+    until(lambda: link.facts.counts and link.facts.counts.changes > 3)
+    answer(link)
+    assert child.communicate("\n")[0] == "freed\n"
 
 
 def test_a_closed_standard_stream_stays_closed(python):

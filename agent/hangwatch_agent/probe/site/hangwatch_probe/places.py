@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-from _thread import get_ident
 from time import monotonic
 
 from .support import innermost_frames, place
@@ -48,7 +47,7 @@ class PlaceSampler:
         self._unseen_readings += 1
         is_open = self._unseen_readings > _FOLLOWED_READINGS or self._thread not in frames
         for thread in (self._main_thread, *(frames if is_open else [self._thread])):
-            if thread != get_ident() and thread in frames and _is_in_torch(frames[thread]):
+            if thread in frames and _is_in_torch(frames[thread]):
                 self._thread, self._unseen_readings = thread, 0
                 break
         return frames.get(self._thread)

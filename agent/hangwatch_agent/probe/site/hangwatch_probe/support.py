@@ -58,6 +58,17 @@ def is_a(value: object, class_name: str) -> bool:
 
 
 def innermost_frames() -> dict[int, FrameType]:
+    """Of every other thread.
+
+    This thread's frames would make a reference cycle with any variable that holds the result. The
+    job's frames, and all their values, would then stay alive until the next garbage collection.
+    """
+    frames = _current_frames()
+    del frames[get_ident()]
+    return frames
+
+
+def _current_frames() -> dict[int, FrameType]:
     """Early releases of Python 3.11 deadlock if the garbage collector runs inside this call.
 
     `map` makes its three calls with no bytecode between them. So no thread of the job runs, or
@@ -80,11 +91,7 @@ def stacks() -> dict[int, list[FrameType]]:
     Before Python 3.13, reading `f_locals` keeps a frame's present values alive until it returns,
     so callers read it only where the frame's code shows that it matters.
     """
-    return {
-        thread: job_frames(innermost)
-        for thread, innermost in innermost_frames().items()
-        if thread != get_ident()
-    }
+    return {thread: job_frames(innermost) for thread, innermost in innermost_frames().items()}
 
 
 def job_frames(frame: FrameType | None) -> list[FrameType]:
