@@ -25,6 +25,8 @@ class Mark(Enum):
     DEBUGGER = auto()
     DATA_WORKER = auto()
     IDLE_DATA_WORKER = auto()
+    FORKS_DATA_WORKER = auto()
+    """A child that shows this is a worker that has not yet returned from the fork."""
     PIN_MEMORY = auto()
     POOL_THREAD = auto()
     POOL_PROCESS = auto()

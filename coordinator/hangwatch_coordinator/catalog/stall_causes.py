@@ -10,6 +10,7 @@ DUMP_AGAIN = (
     "Append a second dump to the same files in a minute, or run the job under `hangwatch run`."
 )
 _FORKED = r"^multiprocessing/popen_fork\.py:"
+_INSIDE_FORK = r"\Amultiprocessing/popen_fork\.py:_launch$"
 _AWAITS_WORKERS = r"(?:^vllm/.*|multiproc_executor\.py):get_response$"
 
 GPU = StallCause(
@@ -68,6 +69,15 @@ _DATALOADER = StallCause(
             likely="One of its workers is stuck, often on a lock that was held at the fork.",
             next="Dump its workers too, with `py-spy dump --subprocesses --pid {pid}`, and pass "
             "that.",
+        ),
+        Advice(
+            wait=Wait.FUTEX,
+            end=_INSIDE_FORK,
+            likely="The worker never returned from `fork()`: another thread held a native lock "
+            "just then. Python has such a bug before 3.9.20, 3.10.15 and 3.11.10 (CPython issue "
+            "112275).",
+            next='Update Python, or pass `multiprocessing_context="spawn"`. '
+            "`persistent_workers=True` makes it rarer.",
         ),
         Advice(
             wait=Wait.LOCK,

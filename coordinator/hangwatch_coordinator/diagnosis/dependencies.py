@@ -13,6 +13,7 @@ from hangwatch_coordinator.model.terms import Wait
 
 _JUST_BEFORE_S = 5.0
 """A child that was started this soon before a wait was probably started for it."""
+_DATA_WORKER_MARKS = (Mark.DATA_WORKER, Mark.FORKS_DATA_WORKER)
 
 
 class Dependency(NamedTuple):
@@ -56,7 +57,8 @@ def engine_of(rank: Rank) -> Process | None:
 
 
 def is_data_worker(process: Process) -> bool:
-    return process.name == DATA_WORKER_NAME or has_mark(process.main_thread.stack, Mark.DATA_WORKER)
+    marks = meaning_of(process.main_thread.stack).marks
+    return process.name == DATA_WORKER_NAME or not marks.isdisjoint(_DATA_WORKER_MARKS)
 
 
 def _of_data_loader(

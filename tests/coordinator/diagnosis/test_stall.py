@@ -83,6 +83,28 @@ def test_the_wait_is_followed_into_the_worker_that_is_not_idle():
 
 
 @pytest.mark.parametrize(
+    ("inner", "advice"),
+    [
+        ((), "Update Python"),
+        ((own(5, "client.reconnect()", function="after_fork"),), "Pass `multiprocessing_context"),
+    ],
+    ids=["in the interpreter", "in a handler"],
+)
+def test_a_worker_that_is_stuck_inside_its_fork_is_named(inner, advice):
+    forking = stack(
+        *inner,
+        library("multiprocessing/popen_fork.py", "_launch"),
+        library("multiprocessing/process.py", "start"),
+        library("torch/utils/data/dataloader.py", "__init__"),
+        own(28, "for batch in loader:"),
+    )
+    workers = child(IDLE_WORKER, 40, pid=70), child(forking, 40, pid=71, system_call="futex")
+    said = words(waited_for(rank(LOADER, 40, children=workers)))
+    assert "its DataLoader worker (pid 71) is waiting on a lock in native code" in said.summary
+    assert said.next[0].startswith(advice)
+
+
+@pytest.mark.parametrize(
     "suspect",
     [
         rank(PLAIN, 400, main={"busy": True}),

@@ -9,7 +9,8 @@ PYTHON = Library(
         Wait.EXITING: r"^threading\.py:_shutdown$|^multiprocessing/util\.py:_exit_function$",
         Wait.STDIN: r"^(?:pdb|bdb|cmd|code|getpass)\.py:",
         Wait.BARRIER: r"(?<=^multiprocessing/synchronize\.py:wait_for\n)threading\.py:_wait$",
-        Wait.CHILD: r"^subprocess\.py:|^multiprocessing/(?:popen_\w+|managers)\.py:"
+        Wait.CHILD: r"^subprocess\.py:|^multiprocessing/managers\.py:"
+        r"|^multiprocessing/popen_(?:spawn_posix\.py:|forkserver\.py:|fork\.py:(?:wait|poll)$)"
         r"|^multiprocessing/pool\.py:(?:get|wait|next|join|terminate)$"
         r"|^multiprocessing/process\.py:join$",
         Wait.JOIN: r"^threading\.py:(?:join|_wait_for_tstate_lock)$",

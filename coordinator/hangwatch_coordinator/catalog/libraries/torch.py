@@ -1,6 +1,6 @@
 """PyTorch, with DDP, FSDP, the DataLoader and torchrun."""
 
-from hangwatch_coordinator.catalog.library import ON_EVERY_RANK, Library, Mark
+from hangwatch_coordinator.catalog.library import FURTHER_OUT, ON_EVERY_RANK, Library, Mark
 from hangwatch_coordinator.model.advice import Advice
 from hangwatch_coordinator.model.terms import Cause, Wait
 
@@ -114,6 +114,9 @@ TORCH = Library(
         r"|^\w+/.*:\w*(?:state_dict|save_checkpoint)$",
         Mark.DATA_WORKER: "^" + _WORKER_LOOP,
         Mark.IDLE_DATA_WORKER: r"queues\.py:get\n" + _WORKER_LOOP,
+        Mark.FORKS_DATA_WORKER: r"^multiprocessing/popen_fork\.py:_launch$"
+        + FURTHER_OUT
+        + r"^torch/utils/data/dataloader\.py:__init__$",
         Mark.PIN_MEMORY: r"^torch/utils/data/_utils/pin_memory\.py:",
         Mark.LAUNCHER: r"^torch/distributed/(?:run|launch)\.py:|^torch/distributed/elastic/agent/"
         r"|^torch/multiprocessing/spawn\.py:join$",
