@@ -10,7 +10,6 @@ DUMP_AGAIN = (
     "Append a second dump to the same files in a minute, or run the job under `hangwatch run`."
 )
 _FORKED = r"^multiprocessing/popen_fork\.py:"
-_INSIDE_FORK = r"\Amultiprocessing/popen_fork\.py:_launch$"
 _AWAITS_WORKERS = r"(?:^vllm/.*|multiproc_executor\.py):get_response$"
 
 GPU = StallCause(
@@ -71,8 +70,8 @@ _DATALOADER = StallCause(
             "that.",
         ),
         Advice(
+            facts=(Fact.INSIDE_FORK,),
             wait=Wait.FUTEX,
-            end=_INSIDE_FORK,
             likely="The worker never returned from `fork()`: another thread held a native lock "
             "just then. Python has such a bug before 3.9.20, 3.10.15 and 3.11.10 (CPython issue "
             "112275).",

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hangwatch_coordinator.catalog.kernel import DATA_WORKER_NAME
+from hangwatch_coordinator.catalog.kernel import DATA_WORKER_NAME, kernel_wait
 from hangwatch_coordinator.catalog.library import Mark
 from hangwatch_coordinator.catalog.meaning import has_mark, meaning_of
 from hangwatch_coordinator.model.assessment import Role, WaitLink
@@ -39,7 +39,7 @@ def dependencies_of(rank: Rank, link: WaitLink) -> list[Dependency]:
     if thread.stack is None:
         return [_child(child, is_awaited=wait is Wait.CHILD) for child in children]
     if wait is Wait.DATALOADER:
-        return _of_data_loader(process, others, children)
+        return _of_data_loader(link, others, children)
     children = [child for child in children if not is_data_worker(child)]
     if wait in (Wait.JOIN, Wait.EXITING):
         return _of_join(link, thread.stack, others, children)
@@ -62,15 +62,25 @@ def is_data_worker(process: Process) -> bool:
 
 
 def _of_data_loader(
-    process: Process, others: list[Thread], children: list[Process]
+    link: WaitLink, others: list[Thread], children: list[Process]
 ) -> list[Dependency]:
+    def is_awaited(child: Process) -> bool:
+        return not _is_idle_worker(child) if is_data_worker(child) else _never_started(link, child)
+
     workers = [c for c in children if is_data_worker(c) or c.main_thread.stack is None]
-    return [
-        Dependency(w, w.main_thread, Role.DATA_WORKER, is_data_worker(w) and not _is_idle_worker(w))
-        for w in workers
-    ] + [
-        _thread(process, t, is_awaited=False) for t in others if has_mark(t.stack, Mark.PIN_MEMORY)
+    pinners = [other for other in others if has_mark(other.stack, Mark.PIN_MEMORY)]
+    return [Dependency(w, w.main_thread, Role.DATA_WORKER, is_awaited(w)) for w in workers] + [
+        _thread(link.process, pinner, is_awaited=False) for pinner in pinners
     ]
+
+
+def _never_started(link: WaitLink, child: Process) -> bool:
+    """py-spy may find no interpreter in a child that is stuck inside its fork."""
+    return (
+        child.name == link.process.name
+        and child.started_at > link.since - _JUST_BEFORE_S
+        and kernel_wait(child.main_thread) is Wait.FUTEX
+    )
 
 
 def _of_join(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from hangwatch_coordinator.catalog.kernel import DATA_WORKER_NAME
 from hangwatch_coordinator.catalog.stall_causes import NO_TASK, stall_cause_of
 from hangwatch_coordinator.catalog.xids import meaning_of_xid
 from hangwatch_coordinator.diagnosis.stack_groups import group_by_stack
@@ -11,8 +12,8 @@ from hangwatch_coordinator.explain.calls import missing_record_lines
 from hangwatch_coordinator.explain.explanation import Explanation
 from hangwatch_coordinator.explain.wording import agree, listing, ranks_phrase, sentence
 from hangwatch_coordinator.model.advice import Fact
-from hangwatch_coordinator.model.assessment import Assessment, Detail, WaitLink
-from hangwatch_coordinator.model.evidence import GpuActivity, Job
+from hangwatch_coordinator.model.assessment import Assessment, Detail, Role, WaitLink
+from hangwatch_coordinator.model.evidence import GpuActivity, Job, Process
 from hangwatch_coordinator.model.findings import Finding, HeldUp
 from hangwatch_coordinator.model.stacks import user_frame_of
 from hangwatch_coordinator.model.terms import Activity, Cause, Wait
@@ -46,7 +47,9 @@ def explain_held_up(finding: HeldUp, job: Job) -> Explanation:
     suspects, waiting = finding.suspects, finding.waiting
     missing = job.missing_ranks()
     lead = suspects[0] if suspects else None
+    end = lead.link.chain[-1] if lead and lead.link else None
     truths = {
+        Fact.INSIDE_FORK: end and end.role is Role.DATA_WORKER and _is_inside_fork(end.process),
         Fact.RAISED: any(suspect.rank.failure for suspect in suspects),
         Fact.RANKS_MISSING: missing and not suspects,
         Fact.SNAPSHOT: job.is_snapshot,
@@ -59,11 +62,19 @@ def explain_held_up(finding: HeldUp, job: Job) -> Explanation:
         frame=finding.culprits[0].frame if finding.culprits else None,
         facts=facts_that_hold(truths),
         other_stacks=tuple(group.stack for group in others if group.stack),
-        end=lead.link.chain[-1] if lead and lead.link else None,
+        end=end,
         pid=finding.culprits[0].pid if finding.culprits else 0,
     )
     advice = advise(situation, finding.stall_cause.advice)
     return Explanation(_summary(finding, missing), _observed(finding, missing), *advice)
+
+
+def _is_inside_fork(worker: Process) -> bool:
+    """torch renames a worker as soon as it runs."""
+    stack = worker.main_thread.stack
+    if stack is None:
+        return worker.name != DATA_WORKER_NAME
+    return stack.signature.startswith("multiprocessing/popen_fork.py:_launch")
 
 
 def _summary(finding: HeldUp, missing: Sequence[int]) -> str:

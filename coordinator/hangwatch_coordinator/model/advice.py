@@ -39,6 +39,8 @@ class Fact(Enum):
     """One rank's main thread and another rank's second thread made the same collective."""
     WORKERS_UNSEEN = auto()
     """The evidence is a dump without the culprit's workers."""
+    INSIDE_FORK = auto()
+    """The wait ends in a DataLoader worker that has not yet run any code of its own."""
     SNAPSHOT = auto()
     """The evidence is saved dumps."""
 

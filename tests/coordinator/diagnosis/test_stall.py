@@ -82,26 +82,48 @@ def test_the_wait_is_followed_into_the_worker_that_is_not_idle():
     assert "its DataLoader worker (pid 71) is waiting on a lock at train.py:14" in said.summary
 
 
-@pytest.mark.parametrize(
-    ("inner", "advice"),
-    [
-        ((), "Update Python"),
-        ((own(5, "client.reconnect()", function="after_fork"),), "Pass `multiprocessing_context"),
-    ],
-    ids=["in the interpreter", "in a handler"],
-)
-def test_a_worker_that_is_stuck_inside_its_fork_is_named(inner, advice):
-    forking = stack(
+def forking(*inner):
+    return stack(
         *inner,
         library("multiprocessing/popen_fork.py", "_launch"),
         library("multiprocessing/process.py", "start"),
         library("torch/utils/data/dataloader.py", "__init__"),
         own(28, "for batch in loader:"),
     )
-    workers = child(IDLE_WORKER, 40, pid=70), child(forking, 40, pid=71, system_call="futex")
-    said = words(waited_for(rank(LOADER, 40, children=workers)))
+
+
+def words_on_loader_with(other):
+    workers = child(IDLE_WORKER, 40, pid=70), other
+    return words(waited_for(rank(LOADER, 40, children=workers, process={"name": "python"})))
+
+
+@pytest.mark.parametrize(
+    ("where", "name", "advice"),
+    [
+        (forking(), "python", "Update Python"),
+        (None, "python", "Update Python"),
+        (forking(own(5, "client.reconnect()")), "python", "Pass `multiprocessing_context"),
+        (None, "pt_data_worker", "Look at"),
+    ],
+    ids=["in the interpreter", "unreadable", "in a handler", "unreadable, but started"],
+)
+def test_a_worker_that_is_stuck_inside_its_fork_is_named(where, name, advice):
+    said = words_on_loader_with(child(where, 40, pid=71, name=name, system_call="futex"))
     assert "its DataLoader worker (pid 71) is waiting on a lock in native code" in said.summary
     assert said.next[0].startswith(advice)
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        child(None, 400, system_call="futex"),
+        child(None, 40, name="wandb-core", system_call="futex"),
+        child(None, 40, system_call="read"),
+    ],
+    ids=["older", "another program", "on no lock"],
+)
+def test_another_unreadable_child_is_not_taken_for_such_a_worker(other):
+    assert "DataLoader worker" not in words_on_loader_with(other).summary
 
 
 @pytest.mark.parametrize(
