@@ -14,6 +14,10 @@ _COMPARED = 8
 
 
 def find_group_conflict(job: Job, records: Mapping[int, Record]) -> GroupConflict | None:
+    return _among_new_groups(job, records) or _among_finished_groups(records)
+
+
+def _among_new_groups(job: Job, records: Mapping[int, Record]) -> GroupConflict | None:
     joining = {number: r.joining for number, r in sorted(records.items()) if r.joining}
     distinct = dict.fromkeys(_plain(group) for group in joining.values())
     for group in itertools.islice(distinct, _COMPARED):
@@ -22,11 +26,10 @@ def find_group_conflict(job: Job, records: Mapping[int, Record]) -> GroupConflic
         for number in records if is_default else filter(records.__contains__, group.ranks()):
             if version := _version_of(group, records[number]):
                 versions[_plain(version)].append(number)
-        ordered = sorted(versions.items(), key=lambda each: -len(each[1]))
         # Fewer may be right: a job can be several worlds, each of which numbers its own ranks.
         is_too_large = is_default and group.size > job.world_size == len(joining)
         if len(versions) > 1 or is_too_large:
-            return GroupConflict(ordered, is_default)
+            return GroupConflict(_by_support(versions), is_default)
         if is_default and group.size == job.world_size:
             claims: dict[int | None, list[int]] = defaultdict(list)
             for number, each in joining.items():
@@ -35,6 +38,31 @@ def find_group_conflict(job: Job, records: Mapping[int, Record]) -> GroupConflic
                 if claimed is not None and len(ranks) > 1:
                     return GroupConflict([(group, ranks)], is_default, claimed)
     return None
+
+
+def _among_finished_groups(records: Mapping[int, Record]) -> GroupConflict | None:
+    """A group that one of its members has under the same name, with other members.
+
+    A wrong `new_group` can return: NCCL connects only at the first call, and gloo may connect to
+    the addresses that its peers left under that name.
+    """
+    by_name: dict[str, dict[int, Group]] = defaultdict(dict)
+    for number, record in records.items():
+        for group in record.groups:
+            if group.members and group.name != _DEFAULT_GROUP:
+                by_name[group.name][number] = _plain(group)
+    for held in by_name.values():
+        for group in dict.fromkeys(held.values()):
+            versions: dict[Group, list[int]] = defaultdict(list)
+            for number in filter(held.__contains__, group.ranks()):
+                versions[held[number]].append(number)
+            if len(versions) > 1:
+                return GroupConflict(_by_support(versions), is_default_group=False)
+    return None
+
+
+def _by_support(versions: Mapping[Group, list[int]]) -> list[tuple[Group, list[int]]]:
+    return sorted(versions.items(), key=lambda each: -len(each[1]))
 
 
 def _version_of(group: Group, record: Record) -> Group | None:

@@ -113,7 +113,7 @@ def judge_mutual_wait(
         cause, verdict, is_clear = Cause.RANK_EXITED, _plainly(gone, confidence), True
     elif conflict:
         cause = Cause.MISMATCHED_CALL if conflict.is_default_group else Cause.DIVERGENT_CALL
-        verdict, may_recover = _blame_for(conflict), True
+        verdict, may_recover = _blame_for(conflict, records), True
     elif graph.may_complete():
         verdict = _plainly((), Confidence.LIKELY)
     elif (alike := _cycle_on_one_line(graph)) and not deaf_peers:
@@ -205,12 +205,16 @@ def _plainly(suspects: Iterable[Assessment], confidence: Confidence) -> Blame:
     return Blame(frozenset(each.rank.rank for each in suspects), confidence, ())
 
 
-def _blame_for(conflict: GroupConflict) -> Blame:
+def _blame_for(conflict: GroupConflict, records: Mapping[int, Record]) -> Blame:
     counts = [len(ranks) for _, ranks in conflict.versions]
     has_majority = len(counts) > 1 and counts[0] > counts[1]
     blamed = {n for _, ranks in conflict.versions[has_majority:] for n in ranks}
     if conflict.shared_rank in blamed:  # That one has a right to the number.
         blamed, has_majority = blamed - {conflict.shared_rank}, True
+    joining = {n for _, ranks in conflict.versions for n in ranks if records[n].joining}
+    if joining and joining.isdisjoint(blamed):
+        # The odd ranks got through by connecting to a group that these made without them.
+        blamed = joining
     return Blame(frozenset(blamed), Confidence.LIKELY if has_majority else Confidence.UNDECIDED, ())
 
 

@@ -223,11 +223,37 @@ def joining(name, members, *existing, own_rank=None):
     )
 
 
+def past_set_up(*existing, **fields):
+    groups = tuple(Group(each, runs) for each, runs in existing)
+    return rank(BARRIER, 40, record=Record(groups, CallHistory((), (), ())), **fields)
+
+
+def connecting(*existing):
+    """As NCCL does at a group's first call."""
+    return past_set_up(*existing, on="idle", main={"busy": True})
+
+
 @pytest.mark.parametrize(
     ("ranks", "blamed", "said"),
     [
         (
             [*(joining("2", (0, 3, 1), ("1", (0, 2, 1))) for _ in TWO), joining("1", (0, 3, 1))],
+            [2],
+            "calls of new_group do not match",
+        ),
+        (
+            [
+                *(joining("2", (0, 3, 1), ("1", (0, 2, 1))) for _ in TWO),
+                past_set_up(("1", (0, 3, 1))),
+            ],
+            [0, 1],
+            "group 1 is ranks 0-1 on ranks 0-1 and group 1 is ranks 0-2 on rank 2",
+        ),
+        (
+            [
+                *(connecting(("1", (0, 2, 1)), ("2", (0, 3, 1))) for _ in TWO),
+                connecting(("1", (0, 3, 1))),
+            ],
             [2],
             "calls of new_group do not match",
         ),
@@ -237,6 +263,8 @@ def joining(name, members, *existing, own_rank=None):
     ],
     ids=[
         "new_group on some ranks",
+        "the same, and the other rank got through",
+        "the same, and all got through",
         "two world sizes",
         "one rank number twice",
         "too large a world",
@@ -247,6 +275,18 @@ def test_a_mistake_in_setting_up_a_group_is_not_put_down_to_the_network(ranks, b
     assert alarm(evidence)[::2] == ("stall", blamed)
     assert said in words(evidence).summary
     assert "SOCKET" not in words(evidence).next[0]
+
+
+@pytest.mark.parametrize(
+    "ranks",
+    [
+        [connecting(("1", (first, 2, 1))) for first in (0, 0, 2, 2)],
+        [*(joining("2", (0, 3, 1), ("1", (0, 3, 1))) for _ in TWO), past_set_up(("1", (0, 3, 1)))],
+    ],
+    ids=["separate groups of one name", "a rank has yet to come"],
+)
+def test_groups_that_fit_together_are_no_mistake(ranks):
+    assert "do not match" not in words(job(*ranks)).summary
 
 
 @pytest.mark.parametrize(
