@@ -2,6 +2,7 @@
 
 To record them again: `benchmarks/gauntlet/run --record tests/replay/recordings`. Those in
 `released/` are of the first released agent, and stay as they are: its protocol must keep working.
+Those in `recordings/other_outcomes/` are of runs in which a race in the job went the rarer way.
 
 A recording from `hangwatch selftest --record` carries its own expectation, and is a test once it
 lies anywhere in this folder.
