@@ -72,9 +72,9 @@ _DATALOADER = StallCause(
         Advice(
             facts=(Fact.INSIDE_FORK,),
             wait=Wait.FUTEX,
-            likely="The worker never returned from `fork()`: another thread held a native lock "
-            "just then. Python has such a bug before 3.9.20, 3.10.15 and 3.11.10 (CPython issue "
-            "112275).",
+            likely="The worker has not started. If it was forked, another thread held a native "
+            "lock just then. Python has such a bug before 3.9.20, 3.10.15 and 3.11.10 (CPython "
+            "issue 112275).",
             next='Update Python, or pass `multiprocessing_context="spawn"`. '
             "`persistent_workers=True` makes it rarer.",
         ),

@@ -46,18 +46,28 @@ def _among_finished_groups(records: Mapping[int, Record]) -> GroupConflict | Non
     A wrong `new_group` can return: NCCL connects only at the first call, and gloo may connect to
     the addresses that its peers left under that name.
     """
-    by_name: dict[str, dict[int, Group]] = defaultdict(dict)
+    by_name: dict[str, dict[int, tuple[int, ...]]] = defaultdict(dict)
     for number, record in records.items():
+        if record.joining and record.joining.name == _DEFAULT_GROUP:
+            continue  # Its groups are destroyed ones, whose names are being used again.
         for group in record.groups:
-            if group.members and group.name != _DEFAULT_GROUP:
-                by_name[group.name][number] = _plain(group)
-    for held in by_name.values():
-        for group in dict.fromkeys(held.values()):
-            versions: dict[Group, list[int]] = defaultdict(list)
-            for number in filter(held.__contains__, group.ranks()):
-                versions[held[number]].append(number)
-            if len(versions) > 1:
-                return GroupConflict(_by_support(versions), is_default_group=False)
+            # Other names are hashes, which unrelated groups can share.
+            if group.members and group.name.isdigit() and group.name != _DEFAULT_GROUP:
+                by_name[group.name].setdefault(number, group.members)
+    for name, held in by_name.items():
+        holders: dict[tuple[int, ...], list[int]] = defaultdict(list)
+        for number, members in held.items():
+            holders[members].append(number)
+        clashing = {
+            version
+            for members in holders
+            for number in Group(name, members).ranks()
+            if held.get(number, members) != members
+            for version in (members, held[number])
+        }
+        if clashing:
+            versions = {Group(name, members): holders[members] for members in sorted(clashing)}
+            return GroupConflict(_by_support(versions), is_default_group=False)
     return None
 
 

@@ -211,10 +211,11 @@ def _blame_for(conflict: GroupConflict, records: Mapping[int, Record]) -> Blame:
     blamed = {n for _, ranks in conflict.versions[has_majority:] for n in ranks}
     if conflict.shared_rank in blamed:  # That one has a right to the number.
         blamed, has_majority = blamed - {conflict.shared_rank}, True
-    joining = {n for _, ranks in conflict.versions for n in ranks if records[n].joining}
-    if joining and joining.isdisjoint(blamed):
-        # The odd ranks got through by connecting to a group that these made without them.
-        blamed = joining
+    usual, most = conflict.versions[0]
+    got_through = not any(records[n].joining for n in blamed)
+    if got_through and blamed.isdisjoint(usual.ranks()) and all(records[n].joining for n in most):
+        # The odd ranks connected to a group that the rest had made without them.
+        blamed = set(most)
     return Blame(frozenset(blamed), Confidence.LIKELY if has_majority else Confidence.UNDECIDED, ())
 
 

@@ -257,6 +257,8 @@ def connecting(*existing):
             [2],
             "calls of new_group do not match",
         ),
+        ([*(joining("1", (0, 3, 1)) for _ in TWO), past_set_up(("1", (2, 1, 1)))], [2], "match"),
+        ([connecting(("1", (0, 3 if n < 2 else 8, 1))) for n in range(8)], [0, 1], "ranks 2-7"),
         ([joining("0", (0, size, 1)) for size in (3, 2, 3)], [1], "world_size of 3 on ranks 0,2"),
         ([joining("0", (0, 3, 1), own_rank=n) for n in (0, 1, 1)], [2], "all passed rank=1"),
         ([joining("0", (0, 8, 1), own_rank=n) for n in TWO], [0, 1], "more than the job has"),
@@ -265,6 +267,8 @@ def connecting(*existing):
         "new_group on some ranks",
         "the same, and the other rank got through",
         "the same, and all got through",
+        "one rank made a group of its own",
+        "few ranks gave too few members",
         "two world sizes",
         "one rank number twice",
         "too large a world",
@@ -282,8 +286,10 @@ def test_a_mistake_in_setting_up_a_group_is_not_put_down_to_the_network(ranks, b
     [
         [connecting(("1", (first, 2, 1))) for first in (0, 0, 2, 2)],
         [*(joining("2", (0, 3, 1), ("1", (0, 3, 1))) for _ in TWO), past_set_up(("1", (0, 3, 1)))],
+        [*(connecting(("1", (0, 3, 1))) for _ in TWO), joining("0", (0, 3, 1), ("1", (1, 2, 1)))],
+        [connecting(("3fa9", (first, 2, 1))) for first in (0, 1, 1)],
     ],
-    ids=["separate groups of one name", "a rank has yet to come"],
+    ids=["separate groups of one name", "a rank has yet to come", "destroyed", "hashed names"],
 )
 def test_groups_that_fit_together_are_no_mistake(ranks):
     assert "do not match" not in words(job(*ranks)).summary
