@@ -41,10 +41,15 @@ def add_records(job: Job, culprit: int) -> None:
     sequences = tuple(1 + position // 2 for position in range(2000))
     usual = CallHistory(kinds, (0, 1) * 1000, sequences)
     wrong = CallHistory((*kinds, Call(0, "barrier", site=odd)), (*usual.calls[:-1], 2), sequences)
-    everyone = Group("0", (0, job.world_size, 1), backend="nccl")
+    everyone = Group("0", (0, job.world_size, 1), backend="nccl", on_stream=True)
     for rank in job.ranks:
         first = rank.rank - rank.rank % 8
-        node = Group(str(1 + first), (first, min(8, job.world_size - first), 1), backend="nccl")
+        node = Group(
+            str(1 + first),
+            (first, min(8, job.world_size - first), 1),
+            backend="nccl",
+            on_stream=True,
+        )
         rank.record = Record((everyone, node), wrong if rank.rank == culprit else usual, [1999])
 
 

@@ -18,8 +18,8 @@ from tests.support.heartbeats import SimulatedAgent, SimulatedJob
 
 from hangwatch_agent.transport.heartbeat import next_heartbeat_s
 from hangwatch_proto import watch_pb2 as pb
-from hangwatch_proto.address import Address
-from hangwatch_proto.channel import HEARTBEAT_COMPRESSION, OPTIONS, SERVICE, Endpoint
+from hangwatch_proto.channel import HEARTBEAT_COMPRESSION, OPTIONS, SERVICE
+from hangwatch_proto.tokens import load_token
 
 _RECORDS_S = 0.6
 """How long an agent takes to read its ranks' records and to confirm that they still stand."""
@@ -73,7 +73,8 @@ async def generate(world_size: int, workers: int, has_probe: int = 0) -> None:
     import grpc  # After hangwatch_proto, which sets it up.
 
     address = os.environ["HANGWATCH_COORDINATOR"]
-    metadata = Endpoint(Address.parse(address), Path(os.environ["HANGWATCH_STATE_DIR"])).metadata()
+    token = load_token(Path(os.environ["HANGWATCH_STATE_DIR"]))
+    metadata = [("authorization", f"Bearer {token}")]
     job = SimulatedJob("train.py", world_size, time.monotonic(), workers=workers, probe=has_probe)
     tasks: list[asyncio.Task[None]] = []
     turns = asyncio.Semaphore(_CONNECTING_AT_ONCE)

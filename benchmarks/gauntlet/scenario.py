@@ -30,7 +30,6 @@ class Scenario:
     nodes: int = 1
     launch: str = "torchrun"
     gpu: bool = False
-    nccl: bool = False
     late: bool = False
     wrapped: bool = False
     recovers: bool = False
@@ -61,6 +60,16 @@ class Scenario:
     @property
     def origins(self):
         return self.marked("<~")
+
+
+def recording_path(scenario, torch_version):
+    """Return the place of a scenario's recording within a folder of recordings.
+
+    NCCL's backend differs between releases of torch, so a GPU scenario has a recording for each.
+    """
+    name = Path(f"{scenario.path.stem}.xz")
+    release = ".".join(torch_version.split(".")[:2])
+    return f"nccl/torch-{release}" / name if scenario.gpu else name
 
 
 def check_place(scenario, verb, place, lines):

@@ -1,9 +1,9 @@
 """Starts and ends the processes of one scenario: its job, a coordinator and agents."""
 
 import contextlib
+import importlib.metadata
 import json
 import os
-import shutil
 import socket
 import subprocess
 import sys
@@ -19,7 +19,19 @@ from hangwatch_proto.address import Address
 from hangwatch_proto.environment import apply_grpc_defaults, user_environment
 
 HERE = Path(__file__).resolve().parent
+ROOT = HERE.parents[1]
+FAKECUDA = ROOT / "tests/fakecuda"
 JOB_LIMIT = 240
+
+
+def torch_version():
+    return importlib.metadata.version("torch")
+
+
+def has_cuda_torch():
+    """Return whether this Python's torch is a CUDA build, which the fake GPUs need."""
+    check = "import torch; raise SystemExit(not torch.version.cuda)"
+    return subprocess.run([sys.executable, "-c", check], capture_output=True).returncode == 0
 
 
 def free_port():
@@ -69,36 +81,28 @@ class Trial:
         cleanup.callback(self.stop)
         self.attached_at = None
         self.launchers, self.daemons = [], []
-        self.agent_env = {}
         self.env = user_environment() | {
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
             "HANGWATCH_STATE_DIR": str(scratch / "state"),
             "PYTHONDONTWRITEBYTECODE": "1",
         }
+        self.gpu_prefix = []  # Put before a command, this lets it see the fake GPUs.
         if scenario.gpu:
-            self.build_gpu()
-        if scenario.nccl:
-            self.start_nccl()
+            self.start_fake_gpus()
 
-    def build_gpu(self):
-        (self.scratch / "nvml").mkdir()
-        driver, nvml = self.scratch / "libcuda.so.1", self.scratch / "nvml/libnvidia-ml.so.1"
-        subprocess.run(["cc", "-shared", "-fPIC", "-o", driver, HERE / "kit/simgpu.c"], check=True)
-        shutil.copy(driver, nvml)
-        self.agent_env = {"LD_LIBRARY_PATH": str(nvml.parent)}
+    def start_fake_gpus(self):
+        self.gpu_prefix = [FAKECUDA / "run"]
         self.env |= {
-            "SIMGPU_FILE": str(self.scratch / "gpus"),
-            "SIMGPU_COUNT": str(self.scenario.ranks),
-            "SIMGPU_DRIVER": str(driver),
+            "FAKECUDA_NODE": str(self.scratch / "gpus"),
+            "FAKECUDA_GPUS": str(self.scenario.ranks),
         }
+        # The first use compiles the fake, which must not count against any deadline.
+        subprocess.run([*self.gpu_prefix, "true"], env=self.env, check=True)
 
-    def start_nccl(self):
-        driver, gpus = self.scratch / "libnccl.so.2", self.scratch / "run-gpus"
-        build = ["cc", "-O1", "-pthread", HERE / "kit/simnccl.c", "-o"]
-        subprocess.run([*build, driver, "-shared", "-fPIC"], check=True)
-        subprocess.run([*build, gpus], check=True)
-        self.env |= {"SIMNCCL_FILE": str(self.scratch / "queues"), "SIMNCCL_DRIVER": str(driver)}
-        self.daemons.append(self.spawn("gpus", [gpus]))
+    def read_gpus(self):
+        """Return what NVML says of each GPU, in words."""
+        command = [*self.gpu_prefix, sys.executable, FAKECUDA / "show_gpus.py"]
+        return subprocess.check_output(command, env=self.env, text=True).splitlines()
 
     def spawn(self, name, command, **env):
         with open(self.scratch / f"{name}.log", "w") as log:
@@ -129,6 +133,7 @@ class Trial:
             command += ["--api-key", SECRET]
             if wrapped:
                 command = ["hangwatch", "run", "--coordinator", self.agent_address, "--", *command]
+            command = [*self.gpu_prefix, *command]
             if self.group:
                 enter = 'echo $$ >"$0" && exec "$@"'
                 command = ["sh", "-c", enter, self.group / "cgroup.procs", *command]
@@ -141,7 +146,6 @@ class Trial:
                     GAUNTLET_DIR=str(self.scratch),
                     GLOO_SOCKET_IFNAME="lo",
                     HF_TOKEN=SECRET,
-                    **(self.agent_env if wrapped else {}),
                 )
             )
 
@@ -151,10 +155,10 @@ class Trial:
 
     def start_agents(self):
         for node, launcher in enumerate(self.launchers):
-            command = ["hangwatch-agent", "--coordinator", self.agent_address]
+            command = [*self.gpu_prefix, "hangwatch-agent", "--coordinator", self.agent_address]
             command += ["--node", f"node{node}"]
             scope = [] if self.scenario.late else ["--pid", launcher.pid]
-            self.daemons.append(self.spawn(f"agent{node}", command + scope, **self.agent_env))
+            self.daemons.append(self.spawn(f"agent{node}", command + scope))
 
     def ask(self, verb):
         """A query's JSON, or None while the coordinator does not answer."""
@@ -165,8 +169,11 @@ class Trial:
         return json.loads(reply.stdout) if reply.stdout.strip() else None
 
     def save_recording(self, path):
-        run = Recording(list(self.relay.events), self.fault_time(), self.attached_at, time.time())
-        save(run, path, Scrubber({self.scratch: "/scratch", HERE.parents[1]: "/hangwatch"}))
+        events = list(self.relay.events)
+        platform = f"torch {torch_version()} on {'fake GPUs' if self.scenario.gpu else 'the CPU'}"
+        run = Recording(events, self.fault_time(), self.attached_at, time.time(), platform=platform)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        save(run, path, Scrubber({self.scratch: "/scratch", ROOT: "/hangwatch"}))
 
     def running(self):
         return any(launcher.poll() is None for launcher in self.launchers)

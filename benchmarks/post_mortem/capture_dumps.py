@@ -1,4 +1,4 @@
-"""Runs gauntlet scenarios without hangwatch, and saves the Flight Recorder dumps of their hangs.
+"""Runs the gauntlet's gloo scenarios without hangwatch, and saves their Flight Recorder dumps.
 
 usage: capture_dumps.py FOLDER [NAME_PREFIX...]
 """
@@ -18,7 +18,7 @@ sys.path.append(str(HERE.parent / "gauntlet"))
 from scenario import SCENARIOS, Failed, Scenario  # noqa: E402
 from trial import Trial  # noqa: E402
 
-PREFIXES = ("deadlock_", "origin_", "nccl_")
+PREFIXES = ("deadlock_", "origin_")
 FORMS = ("pickle", "json")
 _DUMPING_S = 20
 

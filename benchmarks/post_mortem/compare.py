@@ -28,8 +28,8 @@ def rewrite(folder, target, change):
 
 
 def in_nccl_form(dump, size):
-    """As kit/nccl_recorder.py writes it. Every group of these scenarios has all ranks."""
-    if "" not in dump["pg_config"]:
+    """As ProcessGroupNCCL writes it. Every group of these scenarios has all ranks."""
+    if "" not in dump["pg_config"]:  # Only gloo's own recorder leaves the groups unnamed.
         return dump
     ranks, names = str(list(range(size))), {"0": "default_pg", "1": "undefined"}
     dump["pg_config"] = {n: {"name": n, "desc": d, "ranks": ranks} for n, d in names.items()}
@@ -101,8 +101,7 @@ def main(captures, *options):
             bare = rewrite(saved, Path(scratch, "bare"), without_source)
             cells = [hangwatch(scenario, each) for each in (saved, bare, folder / "json", nccl)]
             if "--only-hangwatch" not in options:
-                cells += [torchfrtrace(scenario, saved)]
-                cells += [cells[-1] if scenario.nccl else torchfrtrace(scenario, nccl)]
+                cells += [torchfrtrace(scenario, each) for each in (saved, nccl)]
         print(folder.name, *cells, sep=" | ", flush=True)
 
 

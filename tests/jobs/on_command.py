@@ -86,10 +86,6 @@ def has_imported_inductor(rank):
     os.write(1, b"%r\n" % ("torch._inductor" in sys.modules))
 
 
-def list_buffer_variables(rank):
-    print(*(name for name in os.environ if name.endswith("_BUFFER_SIZE")), flush=True)
-
-
 class Crashing(torch.utils.data.Dataset):
     def __len__(self):
         return 1

@@ -1,7 +1,9 @@
-"""Builds and drives the simulated NVML library, which the real pynvml then loads."""
+"""Builds the NVML of the fake GPU, which the real pynvml then loads, and dictates its readings."""
 
 import subprocess
 from pathlib import Path
+
+_SOURCE = Path(__file__).parents[1] / "fakecuda/nvml.cpp"
 
 # An A100 with a limit of 400 W.
 IDLE = {"utilization": (0, 0), "watts": 68}
@@ -11,21 +13,31 @@ LOST = {"error": 15}
 
 
 def build(folder):
-    source, library = Path(__file__).with_suffix(".c"), folder / "libnvidia-ml.so.1"
-    subprocess.run(["cc", "-shared", "-fPIC", "-Wall", "-o", library, source], check=True)
+    compiler = ["c++", "-std=c++17", "-shared", "-fPIC", "-Wall"]
+    subprocess.run([*compiler, "-o", folder / "libnvidia-ml.so.1", _SOURCE], check=True)
     return folder
+
+
+def _line(key, numbers):
+    words = ["none"] if numbers is None else [str(int(number)) for number in numbers]
+    return f"{key} {' '.join(words)}\n"
 
 
 class SimulatedNvml:
     """Give `environment` to a process, then change what it reads with `set`."""
 
     def __init__(self, library_folder, file, count=1):
-        self.environment = {"LD_LIBRARY_PATH": str(library_folder), "SIMULATED_NVML": str(file)}
+        self.environment = {
+            "LD_LIBRARY_PATH": str(library_folder),
+            "FAKECUDA_NODE": str(file.parent),
+            "FAKECUDA_GPUS": str(count),
+            "FAKECUDA_READINGS": str(file),
+        }
         self._file, self._lines = file, {}
-        self.set(None, count=count, xids=())
+        self.set(None, xids=())
         for gpu in range(count):
             memory = (1 << 30, 40 << 30)
-            self.set(gpu, bus=0x3B + gpu, limit_watts=400, memory=memory, processes=(), **IDLE)
+            self.set(gpu, limit_watts=400, memory=memory, processes=(), **IDLE)
 
     def set(self, gpu, **readings):
         """A reading of None becomes unsupported. `error`, `hang`, `crash` and `babble` are faults.
@@ -36,13 +48,7 @@ class SimulatedNvml:
         for name, value in readings.items():
             self._lines[prefix + name] = (value,) if isinstance(value, int) else value
         draft = self._file.with_suffix(".draft")
-        draft.write_text(
-            "".join(
-                f"{key} {' '.join(str(int(number)) for number in numbers)}\n"
-                for key, numbers in self._lines.items()
-                if numbers is not None
-            )
-        )
+        draft.write_text("".join(_line(*each) for each in self._lines.items()))
         draft.replace(self._file)
 
     def raise_xid(self, gpu, code):

@@ -6,18 +6,18 @@
 # culprits = [2]
 # gpu = true
 # ///
-import kit
+import cudakit as kit
+import torch.distributed as dist
 
 
 def main():
-    rank, loss = kit.start(), kit.gpu()
+    rank, loss = kit.start(), kit.ones(1)
     for step in range(10_000):
-        loss.launch(50)
+        kit.kernel(0.1)
         if step == kit.WARM and rank == 2:
             kit.fault()
-            loss.fall_off_bus()
-        else:
-            loss.all_reduce()
+            kit.lose_gpu()
+        dist.all_reduce(loss)
         loss.item()  # <-
 
 

@@ -4,16 +4,17 @@
 # kind = "none"
 # gpu = true
 # ///
-import kit
+import cudakit as kit
+import torch.distributed as dist
 
 
 def main():
-    rank, loss = kit.start(), kit.gpu()
+    rank, loss = kit.start(), kit.ones(1)
     for step in range(kit.WARM * 2):
         if step == kit.WARM and rank == 0:
-            loss.flap_link(20)
-        loss.launch(50)
-        loss.all_reduce()
+            kit.flap_link(20)
+        kit.kernel(0.1)
+        dist.all_reduce(loss)
         if rank == 2:
             loss.item()
         else:

@@ -4,14 +4,15 @@
 # kind = "none"
 # gpu = true
 # ///
-import kit
+import cudakit as kit
+import torch.distributed as dist
 
 
 def main():
-    rank, loss = kit.start(), kit.gpu()
+    rank, loss = kit.start(), kit.ones(1)
     for step in range(kit.WARM + 20):
-        loss.launch(45_000 if step == kit.WARM and rank == 0 else 50)
-        loss.all_reduce()
+        kit.kernel(45 if step == kit.WARM and rank == 0 else 0.1)
+        dist.all_reduce(loss)
         loss.item()
     kit.finish()
 

@@ -5,11 +5,12 @@
 # gpu = true
 # flags = ["--busy-after", "20"]
 # ///
-import kit
+import cudakit as kit
+import torch.distributed as dist
 
-rank, loss = kit.start(), kit.gpu()
+rank, loss = kit.start(), kit.ones(1)
 for _ in range(150):
-    loss.launch(300)
-    loss.all_reduce()
+    kit.kernel(0.3)
+    dist.all_reduce(loss)
     loss.item()
 kit.finish()

@@ -5,17 +5,18 @@
 # causes = ["communication"]
 # gpu = true
 # ///
-import kit
+import cudakit as kit
+import torch.distributed as dist
 
 
 def main():
-    rank, loss = kit.start(), kit.gpu()
+    rank, loss = kit.start(), kit.ones(1)
     for step in range(10_000):
         if step == kit.WARM and rank == 0:
             kit.fault()
-            loss.cut_link()
-        loss.launch(50)
-        loss.all_reduce()
+            kit.cut_link()
+        kit.kernel(0.1)
+        dist.all_reduce(loss)
         loss.item()
 
 

@@ -6,21 +6,22 @@
 # culprits = [0]
 # gpu = true
 # ///
-import kit
+import cudakit as kit
 import torch.distributed as dist
 
 
 def main():
-    rank, loss = kit.start(), kit.gpu()
+    rank, loss = kit.start(), kit.ones(1)
+    on_cpu = dist.new_group(backend="gloo")
     for step in range(kit.WARM):
-        loss.launch(50)
-        loss.all_reduce()
+        kit.kernel(0.1)
+        dist.all_reduce(loss)
         loss.item()
     kit.fault()
     if rank == 0:
-        loss.all_reduce()
+        dist.all_reduce(loss)
         print("accuracy", loss.item())  # <-
-    dist.barrier()
+    dist.barrier(on_cpu)
 
 
 main()

@@ -6,14 +6,15 @@
 # culprits = [2]
 # gpu = true
 # ///
-import kit
+import cudakit as kit
+import torch.distributed as dist
 
 
 def main():
-    rank, loss = kit.start(), kit.gpu()
+    rank, loss = kit.start(), kit.ones(1)
     for step in range(kit.WARM if rank == 2 else 10_000):
-        loss.launch(50)
-        loss.all_reduce()
+        kit.kernel(0.1)
+        dist.all_reduce(loss)
         loss.item()
     kit.fault()
 

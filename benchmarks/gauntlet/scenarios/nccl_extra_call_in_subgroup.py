@@ -7,12 +7,9 @@
 # within = 5
 # ranks = 4
 # gpu = true
-# nccl = true
 # wrapped = true
 # ///
-import kit
-import nccl
-import torch
+import cudakit as kit
 import torch.distributed as dist
 
 
@@ -21,17 +18,17 @@ def share_scale(scale, pair):
 
 
 def main():
-    (rank, gpu), activations, gradient = nccl.start(), torch.ones(32), torch.ones(64)
+    rank, activations, gradient = kit.start(), kit.ones(32), kit.ones(64)
     pair = [dist.new_group([0, 1]), dist.new_group([2, 3])][rank // 2]
     for step in range(10_000):
-        overflowed = step == nccl.WARM and rank == 3
-        gpu.launch(50)
+        overflowed = step == kit.WARM and rank == 3
+        kit.kernel(0.1)
         if overflowed:  # <~
             kit.fault()
-            share_scale(torch.ones(1), pair)  # <~
+            share_scale(kit.ones(1), pair)  # <~
         dist.all_reduce(activations, group=pair)
         dist.all_reduce(gradient)
-        gpu.item()
+        gradient[0].item()
 
 
 main()

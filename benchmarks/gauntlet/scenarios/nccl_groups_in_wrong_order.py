@@ -6,26 +6,23 @@
 # culprits = [1]
 # within = 5
 # gpu = true
-# nccl = true
 # wrapped = true
 # ///
-import kit
-import nccl
-import torch
+import cudakit as kit
 import torch.distributed as dist
 
 
 def main():
-    (rank, gpu), gradient = nccl.start(), torch.ones(64)
+    rank, gradient = kit.start(), kit.ones(64)
     groups = [dist.new_group(), dist.new_group()]
     for step in range(10_000):
-        if step == nccl.WARM and rank == 1:
+        if step == kit.WARM and rank == 1:
             kit.fault()
             groups.reverse()
-        gpu.launch(50)
+        kit.kernel(0.1)
         for group in groups:
             dist.all_reduce(gradient, group=group)  # <~
-        gpu.item()
+        gradient[0].item()
 
 
 main()

@@ -3,27 +3,24 @@
 # /// expect
 # kind = "none"
 # gpu = true
-# nccl = true
 # wrapped = true
 # ///
-import kit
-import nccl
-import torch
+import cudakit as kit
 import torch.distributed as dist
 
 
 def main():
-    (rank, gpu), gradient, loss = nccl.start(), torch.ones(64), torch.ones(1)
-    for step in range(nccl.WARM + 20):
-        if step == nccl.WARM and rank == 0:
-            gpu.flap_link(25)
-        gpu.launch(50)
+    rank, gradient, loss = kit.start(), kit.ones(64), kit.ones(1)
+    for step in range(kit.WARM + 20):
+        if step == kit.WARM and rank == 0:
+            kit.flap_link(25)
+        kit.kernel(0.1)
         dist.all_reduce(gradient)
         if rank == 0:
-            gpu.item()
+            gradient[0].item()
         dist.all_reduce(loss)
         if step % 4 == 3:
-            gpu.item()
+            gradient[0].item()
     kit.finish()
 
 

@@ -1,23 +1,19 @@
-"""Rank 0 runs a 60 s kernel. Every rank has issued the next call, and no counter moves."""
+"""One rank's kernel runs for 45 s. All ranks have enqueued the same call."""
 
 # /// expect
 # kind = "none"
-# gpu = true
-# nccl = true
 # wrapped = true
+# gpu = true
 # ///
-import kit
-import nccl
-import torch
-import torch.distributed as dist
+import cudakit as kit
 
 
 def main():
-    (rank, gpu), gradient = nccl.start(), torch.ones(64)
-    for step in range(nccl.WARM + 10):
-        gpu.launch(60_000 if step == nccl.WARM and rank == 0 else 50)
-        dist.all_reduce(gradient)
-        gpu.item()
+    rank, train_step = kit.start(), kit.trainer()
+    for step in range(kit.WARM + 20):
+        if step == kit.WARM and rank == 1:
+            kit.kernel(45)
+        train_step()
     kit.finish()
 
 

@@ -3,24 +3,21 @@
 # /// expect
 # kind = "none"
 # gpu = true
-# nccl = true
 # wrapped = true
 # ///
-import kit
-import nccl
-import torch
+import cudakit as kit
 import torch.distributed as dist
 
 
 def main():
-    (rank, gpu), gradient, loss = nccl.start(), torch.ones(64), torch.ones(1)
-    for step in range(nccl.WARM + 200):
-        gpu.launch(50)
+    rank, gradient, loss = kit.start(), kit.ones(64), kit.ones(1)
+    for step in range(kit.WARM + 200):
+        kit.kernel(0.05)
         reduction = dist.all_reduce(gradient, async_op=True)
         dist.all_reduce(loss)
         reduction.wait()
-        if step < nccl.WARM or rank == 0:
-            gpu.item()
+        if step < kit.WARM or rank == 0:
+            gradient[0].item()
     kit.finish()
 
 

@@ -6,25 +6,22 @@
 # culprits = [0]
 # within = 5
 # gpu = true
-# nccl = true
 # wrapped = true
 # ///
-import kit
-import nccl
-import torch
+import cudakit as kit
 import torch.distributed as dist
 
 
 def main():
-    (rank, gpu), gradient, accuracy = nccl.start(), torch.ones(64), torch.ones(10)
-    for step in range(nccl.WARM):
-        gpu.launch(50)
+    rank, gradient, accuracy = kit.start(), kit.ones(64), kit.ones(10)
+    for step in range(kit.WARM):
+        kit.kernel(0.1)
         dist.all_reduce(gradient)
-        gpu.item()
+        gradient[0].item()
     kit.fault()
     if rank == 0:  # <~
         dist.all_reduce(accuracy)  # <~
-        print("accuracy", gpu.item())
+        print("accuracy", accuracy[0].item())
     dist.barrier()
 
 

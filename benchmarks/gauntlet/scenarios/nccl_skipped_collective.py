@@ -6,32 +6,30 @@
 # culprits = [1]
 # within = 5
 # gpu = true
-# nccl = true
 # wrapped = true
 # ///
-import kit
-import nccl
+import cudakit as kit
 import torch
 import torch.distributed as dist
 
 
 def count_labels(labels):
-    total = torch.tensor(len(labels))
+    total = torch.full((), len(labels), device="cuda")
     if len(labels):  # <~
         dist.all_reduce(total)  # <~
 
 
 def main():
-    (rank, gpu), gradient = nccl.start(), torch.ones(64)
+    rank, gradient = kit.start(), kit.ones(64)
     for step in range(10_000):
         labels = range(8)
-        if step == nccl.WARM and rank == 1:
+        if step == kit.WARM and rank == 1:
             kit.fault()
             labels = []
-        gpu.launch(50)
+        kit.kernel(0.1)
         dist.all_reduce(gradient)
         count_labels(labels)
-        gpu.item()
+        gradient[0].item()
 
 
 main()

@@ -1,4 +1,4 @@
-"""As under NCCL: the wrong call returns at once, so every rank spins on one line, GPUs alike."""
+"""The wrong call returns at once, so every rank spins on one line, GPUs alike."""
 
 # /// expect
 # kind = "deadlock"
@@ -7,9 +7,7 @@
 # gpu = true
 # wrapped = true
 # ///
-import kit
-import torch
-import torch._inductor
+import cudakit as kit
 import torch.distributed as dist
 
 
@@ -18,17 +16,15 @@ def share_overflow(flag):
 
 
 def main():
-    rank, loss, gradient = kit.start(), kit.gpu(), torch.ones(64)
+    rank, loss, gradient = kit.start(), kit.ones(1), kit.ones(64)
     for step in range(10_000):
-        loss.launch(50)
+        kit.kernel(0.1)
         if step == kit.WARM and rank == 1:
             kit.fault()
             share_overflow(True)  # <~
         else:
             dist.all_reduce(gradient, dist.ReduceOp.MAX, async_op=True)
-        if step == kit.WARM:
-            loss.cut_link()  # Kernels of different collectives never finish.
-        loss.all_reduce()
+        dist.all_reduce(loss)
         loss.item()  # <-
 
 

@@ -8,17 +8,18 @@
 # lost_percent = [30, 50]
 # mentions = ["1200 MHz"]
 # ///
-import kit
+import cudakit as kit
+import torch.distributed as dist
 
 
 def main():
-    rank, loss = kit.start(), kit.gpu()
+    rank, loss = kit.start(), kit.ones(1)
     for step in range(10_000):
         if step == kit.WARM and rank == 1:
             kit.fault()
-            loss.overheat()
-        loss.launch(50)
-        loss.all_reduce()
+            kit.overheat_gpu()
+        kit.kernel(0.1)
+        dist.all_reduce(loss)
         loss.item()
 
 

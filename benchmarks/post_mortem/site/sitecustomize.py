@@ -20,14 +20,13 @@ def save_when_hung():
     dist = sys.modules.get("torch.distributed")
     if dist is None or not dist.is_initialized():
         return
-    name = "_dump_nccl_trace" if "SIMNCCL_DRIVER" in os.environ else "_dump_fr_trace"
     bindings = vars(sys.modules["torch._C"]._distributed_c10d)
     last = None
-    while last != (last := bindings[name + "_json"](False, False)):
+    while last != (last := bindings["_dump_fr_trace_json"](False, False)):
         _sleep(_STILL_S)
     for folder, suffix in (("json", "_json"), ("pickle", "")):
         part = _SCRATCH / f"part{dist.get_rank()}"
-        part.write_bytes(bindings[name + suffix]())
+        part.write_bytes(bindings["_dump_fr_trace" + suffix]())
         part.rename(_SCRATCH / folder / f"comm_lib_trace_rank_{dist.get_rank()}")
 
 
