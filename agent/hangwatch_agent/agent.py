@@ -164,7 +164,7 @@ class Agent:
         for job in self._node.jobs:
             job.was_told_to_stop |= now < self._interrupted_until and job.has_failure
             job.launcher_exit_code = self._exit_code
-        due = is_round and now > self._due_at - _ROUND_S / 2
+        due = is_round and (self._interval_s <= _ROUND_S or now > self._due_at - _ROUND_S / 2)
         due |= self._connection.has_backlog and now - self._sent_at >= _BACKLOG_S
         if (due or self._has_news) and self._connection.send(self._node, self._answers_dump):
             self._sent_at, self._has_news, self._answers_dump = now, False, 0

@@ -1,6 +1,7 @@
 """Tries each of the agent's readings for real, for `hangwatch doctor`."""
 
 import contextlib
+import importlib.util
 import os
 import queue
 import re
@@ -22,9 +23,11 @@ from hangwatch_agent.linux.kernel_log import KernelLog
 from hangwatch_agent.linux.permissions import remedy
 from hangwatch_agent.probe.client import ProbeClient
 from hangwatch_agent.probe.launch import SITE, probe_variables, probed_environment
+from hangwatch_agent.probe.torch_check import TrialFailed, try_torch
 from hangwatch_agent.stacks import pyspy
 from hangwatch_proto.errors import HangwatchError
-from hangwatch_proto.state import load_token, make_private_dir, write_private
+from hangwatch_proto.state import make_private_dir, write_private
+from hangwatch_proto.tokens import load_token
 
 Outcome = Literal["ok", "skipped", "limited", "failed"]
 """Only `failed` keeps hangwatch from doing its job."""
@@ -49,6 +52,7 @@ class Check(NamedTuple):
 def check_node() -> Iterator[Check]:
     yield from _stacks()
     yield _probe()
+    yield _torch()
     yield _gpus()
     yield from _memory()
     yield _kernel_log()
@@ -137,6 +141,25 @@ def _probe() -> Check:
         return Check("probe", "ok", "it answers, and jobs started from this shell carry it")
     how = 'under `hangwatch run`, or after `eval "$(hangwatch env)"`'
     return Check("probe", "ok", f"it answers; a job carries it {how}")
+
+
+def _torch() -> Check:
+    if importlib.util.find_spec("torch") is None:
+        detail = "none is installed beside hangwatch; `run` and `status` tell of a job's own"
+        return Check("torch", "skipped", detail)
+    try:
+        release, problems = try_torch()
+    except (TrialFailed, OSError) as error:
+        return Check("torch", "limited", f"a trial of torch.distributed failed: {error}")
+    if unread := [backend for backend, problem in problems.items() if problem]:
+        reasons = "; ".join(dict.fromkeys(problems[backend] for backend in unread))
+        detail = f"{reasons}, so hangs on {' and '.join(unread)} would be judged by stacks alone"
+        fix = "Unset any variable that is named here. Otherwise upgrade torch, or hangwatch."
+        return Check("torch", "limited", detail, fix)
+    detail = f"the probe counts and records the calls of torch {release} on gloo"
+    if "NCCL" in problems:
+        detail += ". NCCL has a recorder too, which `hangwatch selftest` tries on a GPU"
+    return Check("torch", "ok", detail)
 
 
 def _gpus() -> Check:

@@ -25,10 +25,11 @@ class Note:
     pid: int
     pid_namespace: int | None
     """None in the note of a release that did not record it."""
+    is_plaintext: bool
 
     @classmethod
-    def of_this_process(cls, address: Address) -> "Note":
-        return cls(address, socket.gethostname(), os.getpid(), _own_pid_namespace())
+    def of_this_process(cls, address: Address, *, is_plaintext: bool = False) -> "Note":
+        return cls(address, socket.gethostname(), os.getpid(), _own_pid_namespace(), is_plaintext)
 
     def path(self, state_dir: Path) -> Path:
         return state_dir / "coordinators" / f"{self.host}-{self.pid}-{self.address.port}.json"
@@ -65,7 +66,9 @@ def _parse(data: bytes) -> Note:
     match json.loads(data):
         case {"address": str(address), "host": str(host), "pid": int(pid), **rest}:
             namespace: Any = rest.get("pid_namespace")
-            return Note(Address.parse(address), host, pid, namespace)
+            parsed = Address.parse(address)
+            is_plaintext = rest.get("is_plaintext", parsed.is_loopback) is True
+            return Note(parsed, host, pid, namespace, is_plaintext)
     raise ValueError("not a note")
 
 

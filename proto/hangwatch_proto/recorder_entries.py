@@ -21,6 +21,9 @@ _DTYPES = {
 }  # fmt: skip
 _MOST_ELEMENTS = (1 << 63) - 1
 
+BACKWARD_FRAME = ("/torch/autograd/__init__.py", 0, "backward")
+"""The file, line and function that stand for `backward()` in the site of a call that it made."""
+
 
 class Entry(NamedTuple):
     """One entry, in the order in which the probe sends its fields."""
@@ -47,8 +50,13 @@ class Entry(NamedTuple):
         return self.operation in ("send", "recv")
 
     @property
+    def is_from_backward(self) -> bool:
+        """Whether it was made on one of autograd's threads, which act for `backward()`."""
+        return self.thread.startswith("pt_autograd")
+
+    @property
     def peer_in_group(self) -> int | None:
-        """From NCCL's "send 0->1" and "recv 1<-0"."""
+        """The rank at the other end, from a name such as "send 0->1" or "recv 1<-0"."""
         found = _POINT_TO_POINT.match(self.name.rpartition(":")[2])
         return int(found[2]) if found and found[2] else None
 
@@ -67,15 +75,19 @@ def dtype_name(dtype: str) -> str:
     return _DTYPES.get(name, name)
 
 
-def settle_nccl(entries: list[Entry], completed: Mapping[str, int]) -> list[Entry]:
-    """One group's entries, with one for each collective, and truly finished or not.
+def settle_stream_entries(entries: list[Entry], completed: Mapping[str, int]) -> list[Entry]:
+    """Return one group's entries with one for each call, and with finished calls marked so.
 
-    The parts of a coalesced call never retire. An entry without inputs follows them, and does.
+    This is for a backend that queues its calls on a stream. It may note their ends late and out of
+    order. The parts of a coalesced call may never retire: an entry without inputs follows them, and
+    does.
     """
     settled: list[Entry] = []
     for entry in entries:
         if entry.name.endswith("coalesced") and not entry.dtype:
-            settled += _close_batch(_pop_batch(settled, entry), entry)
+            batch = _pop_batch(settled, entry)
+            # A coalesced collective may have no parts. The oldest entry may have lost its parts.
+            settled += _close_batch(batch, entry) if batch or not settled else [entry]
         else:
             settled.append(entry)
     # Collectives finish in order. The count of completed work also takes numbers of send and recv.

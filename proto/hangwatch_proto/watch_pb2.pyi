@@ -161,7 +161,7 @@ class Launcher(_message.Message):
     def __init__(self, stack: _Optional[int] = ..., interrupted: bool = ..., exit_code: _Optional[int] = ...) -> None: ...
 
 class Rank(_message.Message):
-    __slots__ = ("rank", "uid", "observed_at", "process", "children", "gpus", "collective_at", "workers_bytes", "workers", "healthy_samples", "visits", "exit", "child_exits", "failure", "collectives", "native_stack", "started_at", "call_counts", "record", "record_error", "has_probe", "gpu_error")
+    __slots__ = ("rank", "uid", "observed_at", "process", "children", "gpus", "collective_at", "workers_bytes", "workers", "healthy_samples", "visits", "exit", "child_exits", "failure", "collectives", "native_stack", "started_at", "call_counts", "record", "record_error", "has_probe", "gpu_error", "calls_error")
     RANK_FIELD_NUMBER: _ClassVar[int]
     UID_FIELD_NUMBER: _ClassVar[int]
     OBSERVED_AT_FIELD_NUMBER: _ClassVar[int]
@@ -184,6 +184,7 @@ class Rank(_message.Message):
     RECORD_ERROR_FIELD_NUMBER: _ClassVar[int]
     HAS_PROBE_FIELD_NUMBER: _ClassVar[int]
     GPU_ERROR_FIELD_NUMBER: _ClassVar[int]
+    CALLS_ERROR_FIELD_NUMBER: _ClassVar[int]
     rank: int
     uid: str
     observed_at: float
@@ -206,7 +207,8 @@ class Rank(_message.Message):
     record_error: str
     has_probe: bool
     gpu_error: str
-    def __init__(self, rank: _Optional[int] = ..., uid: _Optional[str] = ..., observed_at: _Optional[float] = ..., process: _Optional[_Union[Process, _Mapping]] = ..., children: _Optional[_Iterable[_Union[Process, _Mapping]]] = ..., gpus: _Optional[_Iterable[_Union[Gpu, _Mapping]]] = ..., collective_at: _Optional[float] = ..., workers_bytes: _Optional[int] = ..., workers: _Optional[int] = ..., healthy_samples: _Optional[int] = ..., visits: _Optional[int] = ..., exit: _Optional[_Union[Exit, _Mapping]] = ..., child_exits: _Optional[_Iterable[_Union[Exit, _Mapping]]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., collectives: _Optional[_Iterable[_Union[Collective, _Mapping]]] = ..., native_stack: _Optional[int] = ..., started_at: _Optional[float] = ..., call_counts: _Optional[_Union[CallCounts, _Mapping]] = ..., record: _Optional[int] = ..., record_error: _Optional[str] = ..., has_probe: bool = ..., gpu_error: _Optional[str] = ...) -> None: ...
+    calls_error: str
+    def __init__(self, rank: _Optional[int] = ..., uid: _Optional[str] = ..., observed_at: _Optional[float] = ..., process: _Optional[_Union[Process, _Mapping]] = ..., children: _Optional[_Iterable[_Union[Process, _Mapping]]] = ..., gpus: _Optional[_Iterable[_Union[Gpu, _Mapping]]] = ..., collective_at: _Optional[float] = ..., workers_bytes: _Optional[int] = ..., workers: _Optional[int] = ..., healthy_samples: _Optional[int] = ..., visits: _Optional[int] = ..., exit: _Optional[_Union[Exit, _Mapping]] = ..., child_exits: _Optional[_Iterable[_Union[Exit, _Mapping]]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., collectives: _Optional[_Iterable[_Union[Collective, _Mapping]]] = ..., native_stack: _Optional[int] = ..., started_at: _Optional[float] = ..., call_counts: _Optional[_Union[CallCounts, _Mapping]] = ..., record: _Optional[int] = ..., record_error: _Optional[str] = ..., has_probe: bool = ..., gpu_error: _Optional[str] = ..., calls_error: _Optional[str] = ...) -> None: ...
 
 class Process(_message.Message):
     __slots__ = ("pid", "parent_pid", "name", "started_at", "rss_bytes", "own_bytes", "threads", "counters", "busy_at", "native_busy_at", "io_at", "traffic_at", "retransmitting_to", "stack_error")
@@ -285,7 +287,7 @@ class Stack(_message.Message):
     def __init__(self, id: _Optional[int] = ..., frames: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ...) -> None: ...
 
 class Frame(_message.Message):
-    __slots__ = ("file", "line", "function", "source", "hands_to", "polls", "edited", "package_path", "installed", "loop_exits")
+    __slots__ = ("file", "line", "function", "source", "hands_to", "polls", "edited", "package_path", "installed", "loop_exits", "is_one_sided")
     FILE_FIELD_NUMBER: _ClassVar[int]
     LINE_FIELD_NUMBER: _ClassVar[int]
     FUNCTION_FIELD_NUMBER: _ClassVar[int]
@@ -296,6 +298,7 @@ class Frame(_message.Message):
     PACKAGE_PATH_FIELD_NUMBER: _ClassVar[int]
     INSTALLED_FIELD_NUMBER: _ClassVar[int]
     LOOP_EXITS_FIELD_NUMBER: _ClassVar[int]
+    IS_ONE_SIDED_FIELD_NUMBER: _ClassVar[int]
     file: str
     line: int
     function: str
@@ -306,7 +309,8 @@ class Frame(_message.Message):
     package_path: str
     installed: bool
     loop_exits: _containers.RepeatedCompositeFieldContainer[SourceLine]
-    def __init__(self, file: _Optional[str] = ..., line: _Optional[int] = ..., function: _Optional[str] = ..., source: _Optional[_Iterable[_Union[SourceLine, _Mapping]]] = ..., hands_to: _Optional[_Iterable[str]] = ..., polls: bool = ..., edited: bool = ..., package_path: _Optional[str] = ..., installed: bool = ..., loop_exits: _Optional[_Iterable[_Union[SourceLine, _Mapping]]] = ...) -> None: ...
+    is_one_sided: bool
+    def __init__(self, file: _Optional[str] = ..., line: _Optional[int] = ..., function: _Optional[str] = ..., source: _Optional[_Iterable[_Union[SourceLine, _Mapping]]] = ..., hands_to: _Optional[_Iterable[str]] = ..., polls: bool = ..., edited: bool = ..., package_path: _Optional[str] = ..., installed: bool = ..., loop_exits: _Optional[_Iterable[_Union[SourceLine, _Mapping]]] = ..., is_one_sided: bool = ...) -> None: ...
 
 class SourceLine(_message.Message):
     __slots__ = ("line", "text")
@@ -445,7 +449,7 @@ class CallCounts(_message.Message):
     def __init__(self, issued: _Optional[int] = ..., finished: _Optional[int] = ..., read_at: _Optional[float] = ..., changed_at: _Optional[float] = ..., usual_pause_s: _Optional[float] = ...) -> None: ...
 
 class Record(_message.Message):
-    __slots__ = ("id", "taken_at", "groups", "kinds", "calls", "sequences", "unfinished", "synced", "joining", "has_calls", "same_calls_as")
+    __slots__ = ("id", "taken_at", "groups", "kinds", "calls", "sequences", "unfinished", "synced", "joining", "has_calls", "same_calls_as", "creation_count")
     ID_FIELD_NUMBER: _ClassVar[int]
     TAKEN_AT_FIELD_NUMBER: _ClassVar[int]
     GROUPS_FIELD_NUMBER: _ClassVar[int]
@@ -457,6 +461,7 @@ class Record(_message.Message):
     JOINING_FIELD_NUMBER: _ClassVar[int]
     HAS_CALLS_FIELD_NUMBER: _ClassVar[int]
     SAME_CALLS_AS_FIELD_NUMBER: _ClassVar[int]
+    CREATION_COUNT_FIELD_NUMBER: _ClassVar[int]
     id: int
     taken_at: float
     groups: _containers.RepeatedCompositeFieldContainer[Group]
@@ -468,26 +473,31 @@ class Record(_message.Message):
     joining: Group
     has_calls: bool
     same_calls_as: int
-    def __init__(self, id: _Optional[int] = ..., taken_at: _Optional[float] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., kinds: _Optional[_Iterable[_Union[CallKind, _Mapping]]] = ..., calls: _Optional[_Iterable[int]] = ..., sequences: _Optional[_Iterable[int]] = ..., unfinished: _Optional[_Iterable[int]] = ..., synced: _Optional[_Iterable[_Union[SyncedValue, _Mapping]]] = ..., joining: _Optional[_Union[Group, _Mapping]] = ..., has_calls: bool = ..., same_calls_as: _Optional[int] = ...) -> None: ...
+    creation_count: int
+    def __init__(self, id: _Optional[int] = ..., taken_at: _Optional[float] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., kinds: _Optional[_Iterable[_Union[CallKind, _Mapping]]] = ..., calls: _Optional[_Iterable[int]] = ..., sequences: _Optional[_Iterable[int]] = ..., unfinished: _Optional[_Iterable[int]] = ..., synced: _Optional[_Iterable[_Union[SyncedValue, _Mapping]]] = ..., joining: _Optional[_Union[Group, _Mapping]] = ..., has_calls: bool = ..., same_calls_as: _Optional[int] = ..., creation_count: _Optional[int] = ...) -> None: ...
 
 class Group(_message.Message):
-    __slots__ = ("name", "description", "members", "backend", "own_rank", "has_calls")
+    __slots__ = ("name", "description", "members", "backend", "own_rank", "has_calls", "on_stream", "needs_all_ranks")
     NAME_FIELD_NUMBER: _ClassVar[int]
     DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
     MEMBERS_FIELD_NUMBER: _ClassVar[int]
     BACKEND_FIELD_NUMBER: _ClassVar[int]
     OWN_RANK_FIELD_NUMBER: _ClassVar[int]
     HAS_CALLS_FIELD_NUMBER: _ClassVar[int]
+    ON_STREAM_FIELD_NUMBER: _ClassVar[int]
+    NEEDS_ALL_RANKS_FIELD_NUMBER: _ClassVar[int]
     name: str
     description: str
     members: _containers.RepeatedScalarFieldContainer[int]
     backend: str
     own_rank: int
     has_calls: bool
-    def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., members: _Optional[_Iterable[int]] = ..., backend: _Optional[str] = ..., own_rank: _Optional[int] = ..., has_calls: bool = ...) -> None: ...
+    on_stream: bool
+    needs_all_ranks: bool
+    def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., members: _Optional[_Iterable[int]] = ..., backend: _Optional[str] = ..., own_rank: _Optional[int] = ..., has_calls: bool = ..., on_stream: bool = ..., needs_all_ranks: bool = ...) -> None: ...
 
 class CallKind(_message.Message):
-    __slots__ = ("group", "operation", "elements", "dtype", "site", "thread", "is_p2p", "peer")
+    __slots__ = ("group", "operation", "elements", "dtype", "site", "thread", "is_p2p", "peer", "is_connecting")
     GROUP_FIELD_NUMBER: _ClassVar[int]
     OPERATION_FIELD_NUMBER: _ClassVar[int]
     ELEMENTS_FIELD_NUMBER: _ClassVar[int]
@@ -496,6 +506,7 @@ class CallKind(_message.Message):
     THREAD_FIELD_NUMBER: _ClassVar[int]
     IS_P2P_FIELD_NUMBER: _ClassVar[int]
     PEER_FIELD_NUMBER: _ClassVar[int]
+    IS_CONNECTING_FIELD_NUMBER: _ClassVar[int]
     group: int
     operation: str
     elements: int
@@ -504,7 +515,8 @@ class CallKind(_message.Message):
     thread: str
     is_p2p: bool
     peer: int
-    def __init__(self, group: _Optional[int] = ..., operation: _Optional[str] = ..., elements: _Optional[int] = ..., dtype: _Optional[str] = ..., site: _Optional[int] = ..., thread: _Optional[str] = ..., is_p2p: bool = ..., peer: _Optional[int] = ...) -> None: ...
+    is_connecting: bool
+    def __init__(self, group: _Optional[int] = ..., operation: _Optional[str] = ..., elements: _Optional[int] = ..., dtype: _Optional[str] = ..., site: _Optional[int] = ..., thread: _Optional[str] = ..., is_p2p: bool = ..., peer: _Optional[int] = ..., is_connecting: bool = ...) -> None: ...
 
 class SyncedValue(_message.Message):
     __slots__ = ("library", "key", "hook", "site", "is_current", "was_reset")

@@ -1,8 +1,14 @@
-"""Masks secrets in the little text that leaves a node: source lines, exceptions and paths."""
+"""Masks secrets in the text of a running job: its exceptions, names and paths.
+
+Source code is masked the other way round, by `code_masking`.
+"""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from urllib.parse import quote, unquote
+
+from hangwatch_agent.base.code_masking import mask_excerpt
+from hangwatch_agent.base.secret_signs import has_token_prefix, is_secret, looks_random
 
 MASK = "***"
 
@@ -11,34 +17,12 @@ _DISTINCT_CHARS = 6
 _SHORTEST_SECRET_CHARS = 3
 """From this length on, a secret is masked where it stands as a whole word."""
 
-_NAME_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_SECRET_NAME = re.compile(
-    r"(?:token|secret|passw(?:or)?d|passphrase|pwd|credentials?|auth|authorization|signature|cookie"
-    r"|dsn|webhook|(?:api|access|private|license|signing|encryption)_?key)(?:_|$)"
-    r"|pass$|(?:^|_)(?:pw|passcode|creds?|pat|psk|jwt|sas|bearer)$"
-)
-_HARMLESS_NAME = re.compile(
-    r"(?:^|_)(?:pad|eos|bos|unk|sep|cls|mask|next|start|end|stop|special|image|per|max)_token"
-    r"|_(?:ids?|idx|index|path|file|dir|sock|name|type|count|len|length|size|loss|acc|error)$"
-    r"|_(?:mode|method|enabled|required|timeout)$"
-    r"|(?:(?:^|_)(?:by|com|n|num|per|one|two)|ward|first|second|last|single|multi|low|high)_?pass$"
-)
-"""Names that hold a secret-like word and mean something else, such as pad_token."""
-_PLAUSIBLE_KEY = re.compile(r"(?=\D*\d)[A-Za-z0-9+=-]{8,}")
 _NOT_A_SECRET = re.compile(
     r"[~.]*/[a-z0-9_./-]*$|.*\.py$|(?i:true|false|yes|off|none|null|auto|(?:en|dis)abled)$"
 )
 """Values that are a path, a script or a switch, whatever their name."""
 _SHELL_FOLDERS = ("PWD", "OLDPWD")
 
-_LITERAL = re.compile(r"""(\"{3}|'{3}|["'])((?:\\.|\\$|(?!\1)[^\\])*)(\1|$)""")
-_NAME_BEFORE = re.compile(
-    r"""(?<![\w-])([\w-]+)(?:["'],|["']?\]?\s*(?::\s*\w+\s*=|[=!]=|[=:]|(?=\()))"""
-    r"\s*(?:([(\[])\s*)?[rbfu]{0,2}$",
-    re.I,
-)
-"""The name that a string literal is assigned or passed to."""
-_NEXT_ITEM = re.compile(r"\s*(?:,\s*)?[rbfu]{0,2}", re.I)
 _SCHEME = r"(?i:(?:Bearer|Basic|Token|Digest|Negotiate|NTLM|OAuth|(?:Api-?)?Key|AWS4[\w-]*) +)?"
 _PARAMETER = r"""[\w-]+=(?:"[^"]*"|[^\s"',;]*)"""
 _HEADER = re.compile(
@@ -62,10 +46,19 @@ _BEARER = re.compile(r"\b(?:Bearer |Basic (?![a-z]+\b))(?P<secret>[\w.~+/=-]{6,}
 _CREDENTIALS = (_USERINFO, _QUERY, _HEADER, _BEARER)
 """Places that hold a secret whatever it looks like, in the group `secret`."""
 _WORD = re.compile(r"[A-Za-z0-9_+=-]{16,}")
-_KNOWN_FORM = re.compile(
-    r"\b(?:(?:hf|gh[pousr])_[A-Za-z0-9]{16}|sk-|github_pat_|glpat-|xox[a-z]-|A[KS]IA[A-Z0-9]{12}|eyJ)"
+_OPTION = re.compile(r"""(?<![\w-])(--[\w-]+)(?: |["'], ["'])(?!-)""")
+"""A command-line option whose value is the next word, in a line or in a printed list."""
+_COMMAND = re.compile(
+    r"""(?<=Command ')(?P<program>[\[(]'[^\s']*'|[^\s'=]*(?=[\s'])|)(?P<arguments>.*?)"""
+    r"(?=' (?:returned non-zero|died with|timed out)|\Z)",
+    re.S,
 )
-"""The prefixes of well-known kinds of token."""
+"""How the errors of `subprocess` quote a whole command line."""
+_QUOTED_SOURCE = re.compile(
+    r"""(?P<frame>File "[^"\n]{1,500}", line \d+(?:, in [^\s\\]+)?)"""
+    r"""(?P<code>(?:\n[ |]{4}(?![ |]*File ").*)+|\\n {4}(?:(?!\\n {2}File |\\n\w).)*)"""
+)
+"""The source under a frame of a traceback, which a DataLoader's or Ray's error has in its text."""
 
 
 class Masker:
@@ -97,7 +90,7 @@ class Masker:
             if equals or (name.startswith("-") and not following.startswith("-")):
                 given.append((name, value if equals else following))
         # Masking a path, or whatever follows a switch like --use-auth-token, would ruin the stacks.
-        named = [v for name, v in given if _is_secret(name, v) and not _NOT_A_SECRET.match(v)]
+        named = [v for name, v in given if is_secret(name, v) and not _NOT_A_SECRET.match(v)]
         in_urls = [
             unquote(url["secret"].partition(":")[2])
             for _, value in given
@@ -105,68 +98,70 @@ class Masker:
         ]
         return cls(named + in_urls)
 
-    def name(self, text: str) -> str:
-        """For paths and names, which often look random and are useless once masked."""
+    def path(self, text: str) -> str:
+        """Masks only the secrets that it was given, for text that must otherwise stay exact."""
         for value in self._known:
             text = text.replace(value, MASK)
         return text
 
-    def prose(self, text: str) -> str:
-        """For exception text, string literals and comments."""
-        text = self.name(text)
+    def name(self, text: str) -> str:
+        """Masks the name of a thread, a file or a key. These often look random, and are not."""
+        text = _mask_credentials(self.path(text))
+        return _WORD.sub(lambda word: MASK if _is_token(word[0]) else word[0], text)
+
+    def prose(self, text: str, from_source: Iterable[str] = ()) -> str:
+        """Masks the text of an exception. `from_source` are secrets that the code spells out."""
+        spelled_out = set(from_source)
+
+        def mask_source(quoted: re.Match[str]) -> str:
+            line_break = "\\n" if quoted["code"].startswith("\\") else ""
+            code, found = mask_excerpt(quoted["code"].removeprefix(line_break))
+            spelled_out.update(found)
+            return quoted["frame"] + line_break + code
+
+        text = _QUOTED_SOURCE.sub(mask_source, self._mask_known(text))
+        if secrets := {secret for secret in spelled_out if not _NOT_A_SECRET.match(secret)}:
+            text = Masker(secrets)._mask_known(text)
+        text = _mask_credentials(_COMMAND.sub(_without_arguments, text))
+        return _WORD.sub(lambda word: MASK if looks_random(word[0]) else word[0], text)
+
+    def _mask_known(self, text: str) -> str:
+        text = self.path(text)
         for word in self._known_words:
             text = word.sub(MASK, text)
-        for place in _CREDENTIALS:
-            text = place.sub(lambda found: found[0].removesuffix(found["secret"]) + MASK, text)
-        text = _mask_assigned(text)
-        return _WORD.sub(lambda word: MASK if _looks_random(word[0]) else word[0], text)
-
-    def code(self, line: str) -> str:
-        """Mask inside the string literals and the comment of a line, and leave the code alone."""
-        pieces, position, in_secret_tuple = [], 0, False
-        for literal in _LITERAL.finditer(line):
-            before = line[position : literal.start()]
-            if "#" in before:
-                break
-            opening, content, closing = literal.groups()
-            secret = in_secret_tuple = in_secret_tuple and bool(_NEXT_ITEM.fullmatch(before))
-            named = _NAME_BEFORE.search(line[max(0, literal.start() - 80) : literal.start()])
-            if named and _is_secret(named[1], content):
-                secret, in_secret_tuple = True, bool(named[2])
-            masked = MASK if secret and content else self.prose(content)
-            pieces += [before, opening, masked, closing]
-            position = literal.end()
-        code, hash_sign, comment = line[position:].partition("#")
-        return self.name("".join([*pieces, code, hash_sign, self.prose(comment)]))
+        return text
 
 
 def _url_quoted(value: str) -> str:
     return quote(value, safe="", errors="replace")
 
 
-def _is_secret(name: str, value: str) -> bool:
-    words = "_".join(_NAME_WORD.findall(name)).lower()
-    if _HARMLESS_NAME.search(words):
-        return False
-    if _SECRET_NAME.search(words) or name.endswith("_KEY"):
-        return True
-    # Most keys in training code name a metric or a tensor, and may be what explains the hang.
-    return words.rpartition("_")[2] == "key" and bool(_PLAUSIBLE_KEY.fullmatch(value))
+def _without_arguments(command: re.Match[str]) -> str:
+    program, arguments = command["program"], command["arguments"]
+    if arguments in ("", "]", ",)"):
+        return command[0]
+    if program.startswith(("[", "(")):
+        return f"{program}, {MASK}{']' if program[0] == '[' else ')'}"
+    return f"{program} {MASK}".lstrip()
 
 
-def _mask_assigned(text: str) -> str:
+def _mask_credentials(text: str) -> str:
+    for place in _CREDENTIALS:
+        text = place.sub(lambda found: found[0].removesuffix(found["secret"]) + MASK, text)
+    return _mask_named_values(_mask_named_values(text, _ASSIGNMENT), _OPTION)
+
+
+def _mask_named_values(text: str, naming: re.Pattern[str]) -> str:
     pieces, position = [], 0
-    for assignment in _ASSIGNMENT.finditer(text):
+    for assignment in naming.finditer(text):
         value = _VALUE.match(text, assignment.end()) if assignment.start() >= position else None
         is_a_phrase = assignment[0].lower().startswith("pass:")  # As in "the forward pass: ...".
-        if value and not is_a_phrase and _is_secret(assignment[1], value[0]):
+        if value and not is_a_phrase and is_secret(assignment[1], value[0]):
             pieces += [text[position : value.start()], MASK]
             position = value.end()
     return "".join([*pieces, text[position:]])
 
 
-def _looks_random(word: str) -> bool:
-    if _KNOWN_FORM.search(word):
-        return True
-    switches = len(re.findall(r"[A-Za-z](?=\d)|\d(?=[A-Za-z])", word))
-    return switches >= 5 and any(len(piece) >= 8 for piece in re.split("[_-]", word))
+def _is_token(word: str) -> bool:
+    """A folder's name may begin like a token, but has no long run of letters and digits."""
+    return has_token_prefix(word) and any(len(piece) >= 16 for piece in re.split("[_-]", word))

@@ -1,6 +1,8 @@
 """Looks at processes as often as they deserve, and keeps the list of ranks."""
 
 import time
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from hangwatch_agent.base.deadline import Overdue, ReaderPool
@@ -33,7 +35,15 @@ _REASSIGN_S = 30.0
 class RankFinder:
     """Keeps the list of this node's ranks current."""
 
-    def __init__(self, readers: ReaderPool, root_pid: int | None, probed: Probed) -> None:
+    def __init__(
+        self,
+        readers: ReaderPool,
+        root_pid: int | None,
+        probed: Probed,
+        ask_probe: Callable[[ProcessEntry], None] = lambda entry: None,
+    ) -> None:
+        """`probed` gives the rank that a process's probe has told, which `ask_probe` asks for."""
+        self._ask_probe = ask_probe
         self.table = ProcessTable(readers, root_pid)
         self.roles: dict[int, RankRole] = {}
         self.closed_to_us = 0
@@ -160,6 +170,10 @@ class RankFinder:
         if stat.start_ticks != entry.stat.start_ticks:
             self.table.remove(entry.pid)
             return
+        if facts and facts.has_torch and not facts.has_backend and is_candidate(entry):
+            # Not every backend names a thread: the NCCL backend of torch 2.16 does not.
+            self._ask_probe(entry)
+            facts = replace(facts, has_backend=self._probed(entry.pid) is not None)
         if facts and facts.has_backend and not info(entry).has_backend:
             entry.hint_reads = min(entry.hint_reads, _MAX_HINT_READS - 2)
         if facts and facts.arguments != info(entry).arguments and entry.info:

@@ -15,7 +15,7 @@ from hangwatch_agent.linux.environment import current_environment
 from hangwatch_agent.stacks import pyspy
 
 _PYTHON = re.compile(r"(?:python|pypy)[\d.]*[a-z]?(?: \(deleted\))?$")
-_BACKEND_THREADS = ("pt_gloo_runloop", "gloo_tcp_loop", "pt_nccl_", "NCCL ")
+_BACKEND_THREADS = ("pt_gloo_runloop", "gloo_tcp_loop", "pt_nccl", "NCCL ")
 _STORE_THREAD = "pt_tcpstore"
 _RANK_VARIABLES = {"LOCAL_RANK", *(each.variables.rank for each in LAUNCHERS if each.variables)}
 _LAUNCHER_PROGRAMS = {program for launcher in LAUNCHERS for program in launcher.programs}
@@ -80,13 +80,16 @@ def program_of(arguments: list[str]) -> str:
     """The script, the module after -m, or the multiprocessing module that -c imports."""
     words = iter(arguments[1:])
     for word in words:
-        if word in ("-W", "-X"):
+        if word in ("-W", "-X", "--check-hash-based-pycs"):
             next(words, "")
-        elif re.fullmatch(r"-[A-Za-z]*m", word):
-            return next(words, "")
-        elif re.fullmatch(r"-[A-Za-z]*c", word):
-            module = re.match(r"from (multiprocessing\.\w+) import", next(words, ""))
+        elif option := re.fullmatch(r"-[A-VYZabd-ln-z]*([mc])(.*)", word, re.S):
+            value = option[2] or next(words, "")
+            if option[1] == "m":
+                return value
+            module = re.match(r"from (multiprocessing\.\w+) import", value)
             return module[1] if module else "python"
+        elif word == "-" or re.match(r"--\w", word):
+            break  # What follows are the program's own arguments, which may be secret.
         elif not word.startswith("-"):
             return word
     # A process that has rewritten its title. The rest may be anything.

@@ -98,8 +98,8 @@ def ptrace_remedy(pid: int | None = None) -> str:
         return f"The process belongs to another user: run the agent as that user, or {grant}."
     if scope == 1:
         return (
-            "kernel.yama.ptrace_scope is 1: launch the job with `hangwatch run -- COMMAND` or "
-            f'after `eval "$(hangwatch env)"`, which need no privilege, or {grant}.'
+            "kernel.yama.ptrace_scope is 1: launch the job with `hangwatch run -- COMMAND`, which "
+            f"needs no privilege, or {grant}."
         )
     if scope == 2:
         return f"kernel.yama.ptrace_scope is 2, which needs CAP_SYS_PTRACE: {grant}."

@@ -38,7 +38,6 @@ class ProbeLink:
         self.pid, self.start_ticks = pid, start_ticks
         self.facts = ProbeFacts()
         self.has_answered = threading.Event()
-        """Once it has, the probe has also admitted us under Yama."""
         self.on_message: Callable[[], None] | None = None
         """Called on the client's thread."""
         self._client = client

@@ -10,7 +10,8 @@ import stat
 import struct
 from collections.abc import Callable, Iterator
 
-_NUMBERS = range(200, 208)
+_NUMBERS = range(200, (1 << 16) + 16)
+"""A probe takes the last of these that its process's limit on open files allows."""
 _SOCKET_NAME, _EXIT_FILE_NAME = "hangwatch-probe-socket", "hangwatch-probe-exit"
 
 
@@ -20,8 +21,8 @@ def connect(pid: int) -> socket.socket | None:
     with contextlib.suppress(OSError), _pinned(pid, _SOCKET_NAME, stat.S_ISSOCK) as path:
         link.connect(path)
         credentials = link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-        peer, user, _ = struct.unpack("=iII", credentials)
-        if peer == pid and os.geteuid() in (0, user):
+        peer, _, _ = struct.unpack("=iII", credentials)
+        if peer == pid:
             return link
     link.close()
     return None
@@ -48,7 +49,8 @@ def _pinned(pid: int, name: str, is_right_type: Callable[[int], bool]) -> Iterat
 
 
 def _find(pid: int, name: str) -> str:
-    for number in _NUMBERS:
+    numbers = map(int, os.listdir(f"/proc/{pid}/fd"))
+    for number in sorted((number for number in numbers if number in _NUMBERS), reverse=True):
         with contextlib.suppress(FileNotFoundError):
             if name in os.readlink(path := f"/proc/{pid}/fd/{number}"):
                 return path

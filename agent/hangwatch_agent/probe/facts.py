@@ -84,6 +84,8 @@ class ProbeFacts:
         self.identity: tuple[int, int] | None = None
         """Rank and world size."""
         self.counts: Counts | None = None
+        self.calls_error = ""
+        """Why some of the rank's calls are not recorded or not counted."""
         self.pauses: deque[Pause] = deque(maxlen=_KEPT_PAUSES)
         """For the reader to take away."""
         self._places: deque[Any] = deque(maxlen=_KEPT_PLACES)
@@ -104,6 +106,8 @@ class ProbeFacts:
                 self.identity = values.number(rank, world_size), world_size
             if message.get("counts"):
                 self._take_counts(message["counts"], now)
+            if "calls_error" in message:
+                self.calls_error = values.name(message["calls_error"])
             if message.get("places"):
                 self._take_places(message["places"])
             if "steps" in message:

@@ -8,18 +8,12 @@ from hangwatch_agent.linux import procfs
 
 SITE = str(Path(__file__).with_name("site"))
 
-_RECORDER_SIZES = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
-_RECORDED_CALLS = "2000"
-
 
 def probe_variables(environment: Mapping[str, str]) -> dict[str, str]:
     """What to set on top of `environment`. Setting them a second time changes nothing."""
     others = environment.get("PYTHONPATH", "")
     folders = [folder for folder in others.split(os.pathsep) if folder != SITE] if others else []
-    variables = {"PYTHONPATH": os.pathsep.join([SITE, *folders])}
-    if not any(name in environment for name in _RECORDER_SIZES):
-        variables |= dict.fromkeys(_RECORDER_SIZES, _RECORDED_CALLS)
-    return variables
+    return {"PYTHONPATH": os.pathsep.join([SITE, *folders])}
 
 
 def probed_environment(environment: Mapping[str, str], watcher_pid: int) -> dict[str, str]:

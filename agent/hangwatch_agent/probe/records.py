@@ -8,7 +8,12 @@ from typing import Any, NamedTuple
 from hangwatch_agent.base.frames import RawFrame
 from hangwatch_agent.probe import values
 from hangwatch_proto import limits
-from hangwatch_proto.recorder_entries import Entry, dtype_name, settle_nccl
+from hangwatch_proto.recorder_entries import (
+    Entry,
+    dtype_name,
+    operation_name,
+    settle_stream_entries,
+)
 
 _KEPT_CALLS = 2000
 _MAX_ENTRIES = 8000
@@ -16,6 +21,8 @@ _MAX_RUNS = 1 << 16
 _MAX_SITES = 512
 _MAX_SITE_FRAMES = 20_000
 _MAX_DEFINITIONS = 8
+_MAX_PRESENT_CALLS = 64
+_BATCH = "batch_isend_irecv"
 
 _Checks = tuple[Callable[[Any], Any], ...]
 
@@ -25,7 +32,7 @@ class TooLarge(ValueError):
 
 
 class Group(NamedTuple):
-    """A process group, with one of its backends."""
+    """A process group, with one of its backends. watch.proto explains the fields."""
 
     name: str
     description: str
@@ -34,6 +41,8 @@ class Group(NamedTuple):
     backend: str
     has_calls: bool = False
     own_rank: int | None = None
+    on_stream: bool = False
+    needs_all_ranks: bool = False
 
 
 class CallKind(NamedTuple):
@@ -49,6 +58,10 @@ class CallKind(NamedTuple):
     thread: str
     is_p2p: bool
     peer: int | None
+    is_connecting: bool = False
+    """The call still waits for its communicator to be made."""
+    is_from_backward: bool = False
+    """Autograd made the call, so its site lacks the frames of whoever called `backward()`."""
 
 
 class Call(NamedTuple):
@@ -83,6 +96,9 @@ class Record:
     joining: Group | None
     depends_on_stack: bool
     """Some of it was read from frames, and holds only while the rank stays in them."""
+    creation_count: int = 0
+    training_stack: Sequence[RawFrame] = ()
+    """Where the thread that calls `backward()` stood."""
 
     @property
     def has_calls(self) -> bool:
@@ -98,8 +114,14 @@ def decode_record(fields: dict[str, Any]) -> Record:
         for pair in _recorded_calls(table, backend, recorder)
     ]
     timed.sort(key=lambda pair: pair[0])
-    awaited = [call for one in fields["awaited"] if (call := _awaited_call(table, one))]
-    calls = _newest([call for _, call in timed] + awaited)
+    training = fields["training"]
+    recorded = _for_training_thread([call for _, call in timed], values.name(training["thread"]))
+    calls = recorded
+    for present in fields["present"][:_MAX_PRESENT_CALLS]:
+        if kind := _present_kind(table, present):
+            calls = _with_present_call(calls, table, kind)
+    has_present_call, calls = calls != recorded, _newest(calls)
+    training_frames = _shortened(fields["sites"][values.number(training["site"])])
     sites = _sites(calls, fields["sites"], fields["frames"])
     synced = sorted(enumerate(fields["synced"]), key=lambda pair: not pair[1]["is_current"])
     joining = fields["joining"] and _joining(fields["joining"])
@@ -109,7 +131,9 @@ def decode_record(fields: dict[str, Any]) -> Record:
         sites,
         [_synced(value) for _, value in sorted(synced[: limits.SYNCED_VALUES_PER_RECORD])],
         joining or None,
-        depends_on_stack=bool(awaited or joining or not table.groups),
+        depends_on_stack=bool(has_present_call or joining or not table.groups),
+        creation_count=values.number(fields["creation_count"], 1 << 32),
+        training_stack=[values.frame(fields["frames"][number]) for number in training_frames],
     )
 
 
@@ -121,7 +145,8 @@ class _GroupTable:
         _at_most(sum(len(group["members"]) for group in groups), _MAX_RUNS, "runs of members")
         self.groups: list[Group] = []
         self.indexes: dict[tuple[str, str], int] = {}
-        self.unused: set[int] = set()
+        self.sequences: list[int | None] = []
+        """For each of the groups, how many calls its backend has numbered."""
         self._in_group_order: list[tuple[range, ...]] = []
         sorted_ranks = 0
         for group in groups:
@@ -130,14 +155,24 @@ class _GroupTable:
                 sorted_ranks += sum(map(len, members))
                 _at_most(sorted_ranks, limits.WORLD_SIZE, "members out of order")
             described = Group(name, _description(group), _ascending(members), "")
-            for backend, sequence in group["backends"].items():
+            for backend, about in group["backends"].items():
                 self.indexes[name, backend] = len(self.groups)
-                if sequence == 0:
-                    self.unused.add(len(self.groups))
+                self.sequences.append(about["sequence"])
                 self._in_group_order.append(members)
                 self.groups.append(
-                    described._replace(backend=values.name(backend), has_calls=backend in recorded)
+                    described._replace(
+                        backend=values.name(backend),
+                        has_calls=backend in recorded,
+                        on_stream=bool(about["on_stream"]),
+                    )
                 )
+
+    def serving(self, name: str, device: str) -> int | None:
+        """Return the index of the group's backend that serves tensors on this type of device."""
+        indexes = (index for (group, _), index in self.indexes.items() if group == name)
+        return max(
+            indexes, key=lambda i: self.groups[i].on_stream != (device == "cpu"), default=None
+        )
 
     def global_rank(self, index: int, rank_in_group: int) -> int | None:
         for run in self._in_group_order[index]:
@@ -161,10 +196,10 @@ def _recorded_calls(
             continue
         # A group that is destroyed and made again takes its old name, and starts counting anew.
         entries = [entry for entry in entries if entry.group_number == entries[-1].group_number]
-        if backend == "nccl":
-            entries = settle_nccl(entries, recorder["completed"])
+        if table.groups[index].on_stream:
+            entries = settle_stream_entries(entries, recorder["completed"])
         for entry in entries:
-            if entry.is_p2p or index not in table.unused:
+            if entry.is_p2p or table.sequences[index] != 0:
                 yield entry.created_ns, _call(table, index, entry)
 
 
@@ -184,30 +219,76 @@ def _call(table: _GroupTable, index: int, entry: Entry) -> Call:
     in_group = entry.peer_in_group if is_p2p else None
     peer = None if in_group is None else table.global_rank(index, in_group)
     kind = CallKind(index, operation, elements, dtype, entry.site, entry.thread, is_p2p, peer)
+    kind = kind._replace(is_from_backward=entry.is_from_backward)
     return Call(kind, entry.p2p_sequence if is_p2p else entry.sequence, entry.is_finished)
 
 
-def _awaited_call(table: _GroupTable, call: dict[str, Any]) -> Call | None:
-    """None where it is among NCCL's entries already."""
-    on_gloo = table.indexes.get((call["group"], "gloo"))
-    on_nccl = table.indexes.get((call["group"], "nccl"))
-    if on_nccl is not None and (on_gloo is None or call["device"] != "cpu"):
-        index = None if table.groups[on_nccl].has_calls else on_nccl
-    else:
-        index = on_gloo
-    if index is None or call["operation"] not in ("send", "recv"):
+def _for_training_thread(calls: list[Call], sampled: str) -> list[Call]:
+    """Return the calls with those of autograd's threads given to the thread that trains.
+
+    `sampled` is the probe's guess at that thread. It yields if only other threads have made calls.
+    """
+    callers = [call.kind.thread for call in calls if not call.kind.is_from_backward]
+    thread = sampled if sampled in callers or not callers else callers[0]
+    return [
+        call._replace(kind=call.kind._replace(thread=thread))
+        if call.kind.is_from_backward
+        else call
+        for call in calls
+    ]
+
+
+def _present_kind(table: _GroupTable, present: dict[str, Any]) -> CallKind | None:
+    """Return the call that the probe has read from a thread's frames, if its group is known."""
+    index = table.serving(present["group"], present["device"])
+    if index is None:
         return None
-    kind = CallKind(
+    operation = values.name(present["operation"])
+    return CallKind(
         index,
-        call["operation"],
-        values.number(call["elements"]),
-        _dtype(call["dtype"]),
-        values.number(call["site"]),
-        values.name(call["thread"]),
-        is_p2p=True,
-        peer=_optional_rank(call["peer"]),
+        operation if operation == _BATCH else operation_name(operation),
+        values.number(present["elements"]),
+        _dtype(present["dtype"]),
+        values.number(present["site"]),
+        values.name(present["thread"]),
+        operation in ("send", "recv"),
+        _optional_rank(present["peer"]),
+        is_connecting=bool(present["is_starting"]),
     )
-    return Call(kind, 0, is_finished=False)
+
+
+def _with_present_call(calls: list[Call], table: _GroupTable, kind: CallKind) -> list[Call]:
+    """Return the calls with the one that a thread is in, where the recorder does not show that."""
+    group = table.groups[kind.group]
+    shows_waits = group.on_stream and group.has_calls
+    on_group = [call for call in calls if call.kind.group == kind.group]
+    if kind.is_connecting:
+        if not (shows_waits and _is_unrecorded(kind, on_group, table.sequences[kind.group])):
+            return calls
+        return [*calls, Call(kind, 0 if kind.is_p2p else 1, is_finished=False)]
+    if shows_waits:
+        return calls
+    # An entry says where a send or recv was started, and the frames say where it is waited for.
+    entry = _last_transfer_like(kind, on_group)
+    return [*(call for call in calls if call is not entry), Call(kind, 0, is_finished=False)]
+
+
+def _is_unrecorded(kind: CallKind, on_group: list[Call], sequence: int | None) -> bool:
+    """Return whether a call that is being made has no entry yet, for want of its communicator."""
+    if kind.is_p2p:
+        entry = _last_transfer_like(kind, on_group)
+        return entry is None or entry.is_finished
+    if kind.operation == _BATCH:  # It needs the whole group's, which no collective has made yet.
+        return not sequence and all(call.is_finished for call in on_group)
+    return sequence == 1 and all(call.kind.is_p2p for call in on_group)
+
+
+def _last_transfer_like(kind: CallKind, calls: list[Call]) -> Call | None:
+    return next((call for call in reversed(calls) if _is_same_transfer(call.kind, kind)), None)
+
+
+def _is_same_transfer(one: CallKind, other: CallKind) -> bool:
+    return one.is_p2p and (one.operation, one.peer) == (other.operation, other.peer)
 
 
 def _newest(calls: list[Call]) -> list[Call]:
@@ -247,6 +328,7 @@ def _joining(group: dict[str, Any]) -> Group:
         _ascending(_ranges(group["members"])),
         values.name(group["backend"]),
         own_rank=_optional_rank(group.get("own_rank")),
+        needs_all_ranks=bool(group.get("needs_all_ranks")),
     )
 
 

@@ -7,12 +7,15 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
+from hangwatch_agent.base.code_masking import MaskedCode
 from hangwatch_agent.base.deadline import Overdue, ReaderPool
 from hangwatch_agent.base.frames import RawFrame
 from hangwatch_agent.base.masking import Masker
 from hangwatch_agent.linux.job_files import read_as_job
 from hangwatch_agent.stacks.blocks import block_at, enclosing_blocks
+from hangwatch_agent.stacks.branches import is_one_sided
 from hangwatch_agent.stacks.loop_exits import loop_exits
+from hangwatch_agent.stacks.masked_files import masked_file, source_lines
 from hangwatch_agent.stacks.packages import PackageFinder
 
 _MAX_HEADERS = 4
@@ -48,9 +51,14 @@ class Frame(NamedTuple):
     package_path: str = ""
     installed: bool = False
     loop_exits: tuple[tuple[int, str], ...] = ()
+    is_one_sided: bool = False
 
 
 Stack = tuple[Frame, ...]
+
+
+def is_library_file(file: str) -> bool:
+    return bool(_LIBRARY.search(file))
 
 
 class SourceReader:
@@ -68,44 +76,59 @@ class SourceReader:
         """Library frames get source only where they are innermost, or with `libraries`."""
         if len(self._cache) > _CACHED_FRAMES:
             self._cache.clear()
-        files: dict[str, tuple[list[str], bool] | None] = {}
+        files: dict[str, tuple[MaskedCode, bool] | None] = {}
         stack = []
         for depth, raw in enumerate(frames):
             key = raw.file, raw.line, raw.function
-            frame = Frame(self.masker.name(raw.file), raw.line, raw.function)
-            is_library = bool(_LIBRARY.search(raw.file))
+            is_library = is_library_file(raw.file)
+            frame = Frame(self.masker.path(raw.file), raw.line, raw.function)
             if depth == 0 or libraries or not is_library:
                 if cached := self._cache.get(key):
                     frame = cached
                 else:
                     if raw.file not in files:
-                        files[raw.file] = self._read(pid, started_at, raw.file)
+                        files[raw.file] = self._read_masked(pid, started_at, raw.file)
                     if file := files[raw.file]:
                         frame = self._cache[key] = self._describe(frame, *file)
             if not is_library and (package := self._packages.find(pid, raw.file)).path:
-                path = self.masker.name(package.path)
+                path = self.masker.path(package.path)
                 frame = frame._replace(package_path=path, installed=package.installed)
             stack.append(frame)
         return tuple(stack)
 
     def lines(self, pid: int, started_at: float, file: str) -> list[str]:
         """A file's text, unmasked, for searching on this node. Empty if it cannot be read."""
-        lines, _ = self._read(pid, started_at, file) or ([], False)
-        return lines
+        data, _ = self._read(pid, started_at, file) or (b"", False)
+        return source_lines(data)
 
-    def _read(self, pid: int, started_at: float, file: str) -> tuple[list[str], bool] | None:
-        """The lines, and whether they were edited. None if another try may do better."""
+    def mask_exception(
+        self, pid: int, started_at: float, text: str, frames: Sequence[RawFrame]
+    ) -> str:
+        """Masks an exception's text, and in it the secrets that its frames' own files hold."""
+        own = dict.fromkeys(raw.file for raw in frames if not is_library_file(raw.file))
+        files = filter(None, (self._read_masked(pid, started_at, file) for file in own))
+        return self.masker.prose(text, (secret for code, _ in files for secret in code.secrets))
+
+    def _read_masked(
+        self, pid: int, started_at: float, file: str
+    ) -> tuple[MaskedCode, bool] | None:
+        found = self._read(pid, started_at, file)
+        return found and (masked_file(found[0]), found[1])
+
+    def _read(self, pid: int, started_at: float, file: str) -> tuple[bytes, bool] | None:
+        """The contents, and whether they were edited. None if another try may do better."""
         try:
             data, modified = self._readers.read(self, partial(read_as_job, pid, file))
         except Overdue:
             return None
         except OSError:
             # A process that has just died must not cost its siblings their source.
-            return ([], False) if os.path.exists(f"/proc/{pid}/ns/mnt") else None
-        lines = [line.decode("utf-8-sig", "replace").expandtabs(4) for line in data.splitlines()]
-        return lines, modified > time.time() - (time.monotonic() - started_at) + 1
+            return (b"", False) if os.path.exists(f"/proc/{pid}/ns/mnt") else None
+        return data, modified > time.time() - (time.monotonic() - started_at) + 1
 
-    def _describe(self, frame: Frame, lines: list[str], edited: bool) -> Frame:
+    def _describe(self, frame: Frame, code: MaskedCode, edited: bool) -> Frame:
+        """All is read from the masked lines, so that no word of a string or comment is sent."""
+        lines = code.lines
         if not 0 < frame.line <= len(lines):
             return frame
         headers, start = enclosing_blocks(lines, frame.line - 1)
@@ -118,8 +141,8 @@ class SourceReader:
         body = "\n".join(block_at(lines, start))
 
         def quoted(indexes: Sequence[int]) -> tuple[tuple[int, str], ...]:
-            code = self.masker.code
-            return tuple((at + 1, code(lines[at][:1000].rstrip())[:_LINE_CHARS]) for at in indexes)
+            mask = self.masker.path
+            return tuple((at + 1, mask(lines[at]).rstrip()[:_LINE_CHARS]) for at in indexes)
 
         return frame._replace(
             source=quoted(shown),
@@ -127,6 +150,7 @@ class SourceReader:
             hands_to=tuple(sorted({"".join(names)[:64] for names in _HANDS_TO.findall(body)})[:16]),
             polls=bool(_POLLS.search(body)),
             edited=edited,
+            is_one_sided=is_one_sided(lines, frame.line - 1),
             loop_variables=variables,
         )
 

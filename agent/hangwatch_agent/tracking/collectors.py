@@ -1,5 +1,6 @@
 """The agent's settings, and the collectors that all its jobs share."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -9,12 +10,8 @@ from hangwatch_agent.gpu.monitor import GpuMonitor
 from hangwatch_agent.linux.exits import ExitMonitor
 from hangwatch_agent.linux.infiniband import InfinibandPorts
 from hangwatch_agent.linux.kernel_log import KernelLog
-from hangwatch_agent.linux.permissions import yama_scope
-from hangwatch_agent.probe.client import ProbeClient, ProbeLink
+from hangwatch_agent.probe.client import ProbeClient, ProbeLink, Question
 from hangwatch_agent.tracking.sampler import StackSampler
-
-_ADMISSION_S = 0.2
-"""How long a probe may take to admit us under Yama before stacks are tried without."""
 
 
 @dataclass(frozen=True)
@@ -42,10 +39,14 @@ class Collectors:
         self.gpus = GpuMonitor(self.kernel_log)
         self.fabric = InfinibandPorts()
         self.probes = ProbeClient()
-        self.needs_admission = yama_scope() == 1
+
+    def ask_for_identity(self, pid: int, start_ticks: int) -> None:
+        """Ask a process's probe, if it has one, for its rank. The answer comes a moment later."""
+        link = self.probes.link(pid, start_ticks)
+        self.connect_probe(link, time.monotonic())
+        if link.facts.identity is None:
+            link.ask(Question.PROGRESS)
 
     def connect_probe(self, link: ProbeLink, now: float) -> None:
         if link.should_connect(now):
             self.readers.try_read(link, link.connect)
-            if self.needs_admission and link.is_connected:
-                link.has_answered.wait(_ADMISSION_S)

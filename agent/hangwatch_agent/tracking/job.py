@@ -96,7 +96,7 @@ class LocalJob:
         self.memory = MemoryTracker(collectors.kernel_log)
         self.launcher_stack: Stack | None = None
         self.master_names = self._find_master_names(role)
-        self.kill_guard = KillGuard(self.name, collectors)
+        self.kill_guard = KillGuard(self.name, lambda: self.ranks.values(), collectors)
         self.lightning: LightningShutdown | None = None
         self.early_readings = EarlyReadings(collectors.sampler, role.world_size)
         self.timing = JobTiming(self._sources, collectors)
@@ -165,7 +165,8 @@ class LocalJob:
         readers.try_read(
             self.memory, partial(self.memory.read, living[0].pid, self._all_pids(), now)
         )
-        self._connect_probes(now)
+        for rank in living:
+            rank.connect_probes(now)
         self.reading_budget.earn(reading_share, now)
         if now - self._read_at < reading_s and not self.memory.needs_attention:
             for rank in living:
@@ -217,14 +218,6 @@ class LocalJob:
                     rank.child_deaths.append(self._with_exact_stack(death, rank, link))
                     return True
         return False
-
-    def _connect_probes(self, now: float) -> None:
-        collectors, launcher = self._collectors, self.key.launcher
-        for rank in self.living:
-            rank.connect_probes(now)
-        if collectors.needs_admission and info(launcher).is_launcher:
-            link = collectors.probes.link(launcher.pid, launcher.stat.start_ticks)
-            collectors.connect_probe(link, now)
 
     def _ask_for_last_records(self) -> None:
         """On the exit thread: a launcher ends the other ranks within a tenth of a second."""

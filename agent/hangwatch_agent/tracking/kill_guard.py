@@ -1,12 +1,13 @@
 """The last check before SIGKILL. The coordinator decides to kill, and the agent may refuse."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from hangwatch_agent.linux import procfs, signals
 from hangwatch_agent.tracking.collectors import Collectors
+from hangwatch_agent.tracking.descendants import descendants
 from hangwatch_agent.tracking.rank import RankTracker
 from hangwatch_agent.tracking.sampler import Priority
 
@@ -38,7 +39,14 @@ class Refusal(NamedTuple):
 class KillGuard:
     """Holds a request to kill one job's ranks, and carries it out only if that is safe."""
 
-    def __init__(self, job_name: str, collectors: Collectors) -> None:
+    def __init__(
+        self,
+        job_name: str,
+        all_ranks: Callable[[], Collection[RankTracker]],
+        collectors: Collectors,
+    ) -> None:
+        """`all_ranks` also gives those that have ended, since they may have left workers behind."""
+        self._all_ranks = all_ranks
         self.has_killed = False
         self.requested_at = 0.0
         """When the pending request came. 0 if there is none."""
@@ -58,8 +66,11 @@ class KillGuard:
             if rank.process.main.ran_since_sample:
                 self._collectors.sampler.request(rank.process, Priority.URGENT)
 
-    def review(self, ranks: Sequence[RankTracker], now: float) -> bool:
-        """Decide on the pending request, after a round of readings. Tells whether it killed."""
+    def review(self, ranks: Sequence[RankTracker], now: float, others: Collection[int]) -> bool:
+        """Decide on the pending request, after a round of readings. Tells whether it killed.
+
+        `others` are the pids of other jobs. They are spared even if one of our ranks started them.
+        """
         if not self.requested_at:
             return False
         waited_s, refusal = now - self.requested_at, self._refusal(ranks, now)
@@ -69,7 +80,7 @@ class KillGuard:
         if refusal:
             self._refuse(refusal)
         elif ranks and waited_s < _PENDING_S + _FRESH_S:  # An older one may no longer be meant.
-            self._kill(ranks)
+            self._kill(ranks, others)
         return self.has_killed
 
     def _refusal(self, ranks: Sequence[RankTracker], now: float) -> Refusal | None:
@@ -98,13 +109,17 @@ class KillGuard:
             self._told.add(refusal.reason)
             log.warning("not ending %s: %s", self._job_name, refusal.reason)
 
-    def _kill(self, ranks: Sequence[RankTracker]) -> None:
+    def _kill(self, ranks: Sequence[RankTracker], others: Collection[int]) -> None:
+        # They are listed first: once a rank is dead, nothing shows whose its children were.
+        entries = [rank.role.entry for rank in self._all_ranks()]
+        below = descendants(entries, others, self._collectors.readers)
+        targets = [(rank.pid, rank.process.stat.start_ticks) for rank in ranks]
         self.has_killed, forbidden = True, []
-        for rank in ranks:
+        for pid, start_ticks in targets + [(each.pid, each.start_ticks) for each in below]:
             try:
-                signals.kill(rank.pid, rank.process.stat.start_ticks)
+                signals.kill(pid, start_ticks)
             except PermissionError:
-                forbidden.append(rank.pid)
+                forbidden.append(pid)
         # Afterwards, because this blocks if nobody reads our stderr.
         log.warning("ending the ranks of %s, as --kill-on asks", self._job_name)
         for pid in forbidden:

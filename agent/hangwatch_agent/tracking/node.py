@@ -44,6 +44,7 @@ class Node:
             collectors.readers,
             collectors.settings.root_pid,
             collectors.probes.identity,
+            lambda entry: collectors.ask_for_identity(entry.pid, entry.stat.start_ticks),
         )
         self._collectors = collectors
         self._tracked: dict[int, tuple[LocalJob, RankTracker]] = {}
@@ -106,10 +107,17 @@ class Node:
         """Tells whether a job was killed. Call it after a round."""
         self.discount_own_suspension()
         has_killed = False
-        for job in self.jobs:
+        for job in (job for job in self.jobs if job.kill_guard.requested_at):
             with self._collectors.errors.around(f"the check before ending {job.name}"):
-                has_killed |= job.kill_guard.review(job.living, time.monotonic())
+                others = self.pids_of_other_jobs(job)
+                has_killed |= job.kill_guard.review(job.living, time.monotonic(), others)
         return has_killed
+
+    def pids_of_other_jobs(self, job: LocalJob) -> set[int]:
+        """Those of their ranks, and of their launchers unless these have launched this job too."""
+        own = {e.pid for r in job.ranks.values() for e in (r.role.entry, *r.role.entry.ancestors())}
+        ranks = [rank for other in self.jobs if other is not job for rank in other.living]
+        return {pid for rank in ranks for pid in (rank.pid, rank.role.launcher.pid)} - own
 
     def poll_launchers(self) -> bool:
         """Tells whether any needs to be polled between rounds."""

@@ -23,7 +23,7 @@ from hangwatch_agent.tracking.timing import RankTiming
 
 _COLLECTIVE_THREAD = "pt_gloo_runloop"
 _PROBE_THREAD = "hangwatch_probe"
-_BACKGROUND_THREADS = ("pt_tcpstore", "pt_nccl_", "NCCL ")
+_BACKGROUND_THREADS = ("pt_tcpstore", "pt_nccl", "NCCL ")
 """How their names begin. NCCL names its own only under NCCL_SET_THREAD_NAME."""
 _GROWING_BYTES = 4 << 20
 """A process that gains this much between two readings is growing."""
@@ -201,18 +201,20 @@ class RankTracker:
         self.schedule.counts_stand = progress.stands if advances or progress.stands else None
         if max(progress.changed_at, process.counters.changed_at) > last_at:
             self.gpus.confirm_healthy()
-        lively = (
+        has_progressed = (
             (advances and progress.changed_at > last_at)
             or self.gpus.active_at > last_at
             or main.io_at == now
             or (collected and ran)
-            or (main.busy_at == now and not (self.gpus.hides_work or self.role.serves))
         )
+        computes = main.busy_at == now and not (self.gpus.hides_work or self.role.serves)
+        lively = has_progressed or computes
         self.schedule.observe(now, lively=lively, quiet=not ran or self.gpus.is_stuck)
         if lively:
             self.dumps_in_pause = 0
             main.forget_places()
-            self.baseline.confirm_healthy(now)
+            # A thread that merely uses a core may be spinning in the place where it hangs.
+            self.baseline.confirm_healthy(now if has_progressed else main.frozen_since)
 
     def _ask_probe_if_frozen(self, now: float) -> None:
         main = self.process.main

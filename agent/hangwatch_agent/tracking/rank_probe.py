@@ -1,6 +1,5 @@
 """What the probe in one rank has said, and whether that still holds."""
 
-import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -17,9 +16,6 @@ _ANSWER_S = 3.0
 """How long a probe may take to give its record before its silence is told instead."""
 _MOVING_S = 0.3
 """Counts that have stood for less than this may be those of a healthy job."""
-_CAPTURE = re.compile(
-    r"/torch/cuda/graphs\.py|/cudagraph_trees\.py|(?i:with .*(?:cuda\.graph|graph_?capture)\()"
-)
 
 
 class Failure(NamedTuple):
@@ -90,7 +86,7 @@ class RankProbe:
         counts = self.link.facts.counts
         is_moving = counts and self.progress.advances(now) and counts.still_s < _MOVING_S
         is_wanted = not (is_moving or self._record_asked_at or self._holds())
-        if self.link.is_connected and is_wanted and not _may_be_capturing(self._process):
+        if self.link.is_connected and is_wanted:
             self._record_asked_at = now
             self.link.ask(Question.RECORD)
 
@@ -129,8 +125,10 @@ class RankProbe:
     def _describe(self, raised: Raised) -> Failure:
         send_text = self._collectors.settings.send_source
         text = raised.text if send_text else raised.text.partition(":")[0]
-        stack = self._sources.annotate(self._source_pid(), self._process.started_at, raised.frames)
-        return Failure(clean(self._sources.masker.prose(text)), raised.at, raised.uncaught, stack)
+        pid, started_at = self._source_pid(), self._process.started_at
+        text = self._sources.mask_exception(pid, started_at, text, raised.frames)
+        stack = self._sources.annotate(pid, started_at, raised.frames)
+        return Failure(clean(text), raised.at, raised.uncaught, stack)
 
     def _holds(self) -> bool:
         """Whether the last answer is about the rank's present standstill."""
@@ -145,7 +143,9 @@ class RankProbe:
                 then.since == now.since or self._job_is_failing
             )
         depends_on_stack = answer.record.depends_on_stack if answer.record else now is None
-        has_left = depends_on_stack and self._process.main.place_since > answer.at
+        main = self._process.main
+        # A thread that spins in its call counts as working, and one that polls changes its stack.
+        has_left = depends_on_stack and min(main.place_since, main.frozen_since) > answer.at
         return is_same and (self._job_is_failing or not has_left)
 
     def _wake_if_news(self) -> None:
@@ -154,10 +154,3 @@ class RankProbe:
         has_turned = self.progress.is_standstill(facts.counts) != self.progress.stands
         if has_turned or self.wants_every_message or facts.answer is not self._answer:
             self._collectors.wake()
-
-
-def _may_be_capturing(process: ProcessTracker) -> bool:
-    """Reading NCCL's entries queries CUDA events, which breaks the capture of a CUDA graph."""
-    frames = (frame for thread in process.python_threads for frame in thread.stack or ())
-    texts = (text for frame in frames for text in (frame.file, *dict(frame.source).values()))
-    return any(map(_CAPTURE.search, texts))

@@ -2,15 +2,20 @@
 
 import itertools
 from dataclasses import dataclass
+from functools import partial
 
 from hangwatch_agent.base.frames import RawFrame
-from hangwatch_agent.probe.records import Record, SyncedValue
+from hangwatch_agent.probe.records import CallKind, Record, SyncedValue
+from hangwatch_agent.stacks.backward_calls import backward_stack
 from hangwatch_agent.stacks.logged_keys import KeyLine, LoggedKeys
 from hangwatch_agent.stacks.source import SourceReader, Stack
 
 _MAX_SEARCHED_KEYS = 256
 _MAX_SEARCHED_FILES = 16
 _ids = itertools.count(1)
+
+SiteKey = tuple[int | None, bool]
+"""A call's site in its record, and whether the frames of `backward()` lie beneath that."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,9 +25,13 @@ class AnnotatedRecord:
     id: int
     taken_at: float
     record: Record
-    sites: dict[int, Stack]
+    sites: dict[SiteKey, Stack]
     synced_sites: list[Stack | None]
     """For each of the record's synced values."""
+
+
+def site_key(kind: CallKind) -> SiteKey:
+    return kind.site, kind.is_from_backward
 
 
 def annotate_record(
@@ -31,13 +40,27 @@ def annotate_record(
     """`pid` is a living process through whose root the source can be read."""
     finder = _KeyFinder(sources, pid, started_at)
     places = [value.site or finder.find(value) for value in record.synced]
+    keys = dict.fromkeys(site_key(call.kind) for call in record.calls)
+    backward: list[RawFrame] = []
+    if any(is_from_backward for _, is_from_backward in keys):
+        stacks = [record.training_stack, *record.sites.values()]
+        backward = backward_stack(stacks, partial(sources.lines, pid, started_at))
+    sites = {
+        (site, is_from_backward): sources.annotate(pid, started_at, frames)
+        for site, is_from_backward in keys
+        if (frames := _own_frames(record, site) + (backward if is_from_backward else []))
+    }
     return AnnotatedRecord(
         next(_ids),
         taken_at,
         record,
-        {site: sources.annotate(pid, started_at, frames) for site, frames in record.sites.items()},
+        sites,
         [sources.annotate(pid, started_at, [place]) if place else None for place in places],
     )
+
+
+def _own_frames(record: Record, site: int | None) -> list[RawFrame]:
+    return [] if site is None else record.sites[site]
 
 
 class _KeyFinder:

@@ -102,8 +102,8 @@ class CoordinatorConnection:
             log.warning("%s Still trying.", self._problem.rstrip(".") + ".")
 
     def _converse(self) -> None:
-        with self._endpoint.open() as channel:
-            stream = _Stream(channel, self._endpoint.metadata())
+        with self._endpoint.open() as (channel, metadata):
+            stream = _Stream(channel, metadata)
             watch: grpc.StreamStreamMultiCallable[pb.Heartbeat, pb.Command] = channel.stream_stream(
                 f"/{SERVICE}/Watch", pb.Heartbeat.SerializeToString, pb.Command.FromString
             )

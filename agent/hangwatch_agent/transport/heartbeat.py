@@ -147,6 +147,7 @@ class _JobWriter:
     def _probe_facts(self, message: pb.Rank, rank: RankTracker) -> None:
         probe = rank.probe
         message.has_probe, message.record_error = probe.link.is_connected, probe.record_error
+        message.calls_error = probe.link.facts.calls_error
         if counts := probe.progress.counts:
             sent = message.call_counts
             sent.issued, sent.finished = counts.issued, counts.finished

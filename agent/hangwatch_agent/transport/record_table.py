@@ -3,7 +3,7 @@
 from hangwatch_agent.base.masking import Masker
 from hangwatch_agent.base.text import clean
 from hangwatch_agent.probe.records import Group
-from hangwatch_agent.tracking.rank_record import AnnotatedRecord
+from hangwatch_agent.tracking.rank_record import AnnotatedRecord, site_key
 from hangwatch_agent.transport.stack_table import StackTable
 from hangwatch_proto import limits
 from hangwatch_proto import watch_pb2 as pb
@@ -76,10 +76,11 @@ def _encode_calls(annotated: AnnotatedRecord, stacks: StackTable, masker: Masker
                 operation=kind.operation,
                 elements=kind.elements,
                 dtype=kind.dtype,
-                site=0 if kind.site is None else sites[kind.site],
+                site=sites.get(site_key(kind), 0),
                 thread=clean(masker.name(kind.thread)),
                 is_p2p=kind.is_p2p,
                 peer=kind.peer,
+                is_connecting=kind.is_connecting,
             )
             for kind in kinds
         ],
@@ -100,6 +101,8 @@ def _encode_rest(annotated: AnnotatedRecord, stacks: StackTable, masker: Masker)
             backend=one.backend,
             own_rank=one.own_rank,
             has_calls=one.has_calls,
+            on_stream=one.on_stream,
+            needs_all_ranks=one.needs_all_ranks,
         )
 
     record = annotated.record
@@ -121,4 +124,5 @@ def _encode_rest(annotated: AnnotatedRecord, stacks: StackTable, masker: Masker)
         ],
         joining=record.joining and group(record.joining),
         has_calls=record.has_calls,
+        creation_count=record.creation_count,
     )

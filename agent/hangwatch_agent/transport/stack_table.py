@@ -38,6 +38,7 @@ class StackTable:
                 hands_to=frame.hands_to,
                 polls=frame.polls,
                 edited=frame.edited,
+                is_one_sided=frame.is_one_sided,
                 package_path=clean(frame.package_path),
                 installed=frame.installed,
                 loop_exits=[pb.SourceLine(line=line, text=text) for line, text in frame.loop_exits],

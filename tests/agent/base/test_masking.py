@@ -1,4 +1,5 @@
 import string
+import subprocess
 import time
 
 import pytest
@@ -11,64 +12,9 @@ from support.programs import seeded
 RANDOM = "9f8e7d6c5b4a39281706f5e4d3c2b1a0"
 
 
-@pytest.mark.parametrize(
-    "line",
-    [
-        'api_key = "@@"',
-        "connect(password='@@', user='me')",
-        'password: str = "@@"',
-        'password = """@@"""',
-        'password = b"@@',
-        'secretKey = "@@"',
-        'if token == "@@":',
-        'os.environ["HF_TOKEN"] = "@@"',
-        'os.environ["WANDB_KEY"] = "@@"',
-        'os.environ.get("PGPASSWORD", "@@")',
-        'post(url, json={"token": "@@", "epoch": 1})',
-        'get(url, auth=("@@", "@@"), tag="x")',
-        'set_password("@@")',
-        'wandb.login(key="@@")',
-        'headers = {"X": "Bearer @@"}',
-        'connect("postgres://@@@db/runs")',
-        'get("https://example.org/?page=2&access_token=@@&x=1")',
-        'run("upload --api-key=@@ model.pt")',
-        "login()  # password: @@",
-    ],
-)
-def test_a_secret_in_code_is_masked_and_nothing_else(line):
-    assert Masker().code(line.replace("@@", "hunter22")) == line.replace("@@", "***")
-
-
 @pytest.mark.parametrize("secret", [RANDOM, "hf_" + "abcdEFGH" * 3, "AKIA" + "ABCD" * 4])
 def test_a_secret_is_known_by_its_looks(secret):
-    assert Masker().code(f'login("{secret}")') == 'login("***")'
     assert Masker().prose(f"ValueError: {secret} is invalid") == "ValueError: *** is invalid"
-
-
-def test_a_literal_that_goes_on_in_the_next_line_is_masked():
-    assert Masker().code('token = "hunter22\\') == 'token = "***'
-
-
-@pytest.mark.parametrize(
-    "line",
-    [
-        'self.log("worst", loss, sync_dist=True)',
-        'if key == "val_loss":',
-        'rows.sort(key="step")',
-        'monitor_key = "top1_accuracy"',
-        'tokenizer.pad_token = "[PAD]"',
-        'columns = ["token_ids", "labels"]',
-        'tokenizer = load("bert-base-uncased")',
-        'token_file = "/etc/job/token"',
-        'author = "someone"',
-        "token = next(tokens)",
-        'torch.save(state, f"hf_checkpoints_by_step/epoch{epoch}_step100_v2.pt")',
-        'print(f"token={token}")',
-        "dist.barrier()  # Basic sanity: don't go on alone",
-    ],
-)
-def test_ordinary_code_is_untouched(line):
-    assert Masker().code(line) == line
 
 
 @pytest.mark.parametrize(
@@ -108,6 +54,8 @@ def test_ordinary_errors_are_untouched(text):
         ("with url: /blob?code=@@ (timed out)", "with url: /blob?code=*** (timed out)"),
         ("https://host/a?@@", "https://host/a?***"),
         ("Server=db;Uid=me;Pwd=@@;", "Server=db;Uid=me;Pwd=***;"),
+        ("mysql --password @@ -h db failed", "mysql --password *** -h db failed"),
+        ("args=['up', '--api-key', '@@']", "args=['up', '--api-key', '***']"),
         ("bad {'user': 'me', 'pass': '@@'}", "bad {'user': 'me', 'pass': '***'}"),
     ],
 )
@@ -192,7 +140,6 @@ def test_hostile_text_takes_no_time(piece):
     text, started = piece * (2100 // len(piece)), time.process_time()
     for opening in ("", "token = ", '"', "#"):
         Masker().prose(opening + text)
-        Masker().code((opening + text)[:1000] + "'")
     assert time.process_time() - started < 0.5
 
 
@@ -200,11 +147,62 @@ def test_hostile_text_takes_no_time(piece):
 @given(st.text(), st.text(), st.text(string.ascii_letters + string.digits, min_size=6))
 def test_a_known_secret_survives_in_no_surroundings(before, after, secret):
     masker = Masker([secret])
-    for mask in (masker.name, masker.prose, masker.code):
+    for mask in (masker.path, masker.name, masker.prose):
         assert secret not in mask(before + secret + after)
 
 
-@seeded
-@given(st.text(st.characters(exclude_characters="\"'#")))
-def test_code_without_literals_or_comments_is_never_changed(line):
-    assert Masker().code(line) == line
+@pytest.mark.parametrize(
+    ("command", "shown"),
+    [
+        (["mysql", "-pcorrect horse"], "['mysql', ***]"),
+        (("mysql", "it's correct"), "('mysql', ***)"),
+        ("curl -u 'me:correct horse' host", "curl ***"),
+        ("X=correct deploy", "***"),
+        (["nvidia-smi"], "['nvidia-smi']"),
+        ("nvidia-smi", "nvidia-smi"),
+    ],
+)
+def test_a_failed_command_keeps_only_its_program(command, shown):
+    failed = Masker().prose(str(subprocess.CalledProcessError(3, command)))
+    assert failed == f"Command '{shown}' returned non-zero exit status 3."
+    late = Masker().prose(str(subprocess.TimeoutExpired(command, 5)))
+    assert late == f"Command '{shown}' timed out after 5 seconds"
+
+
+WORKER_ERROR = """\
+PermissionError: Caught PermissionError in DataLoader worker process 0.
+Original Traceback (most recent call last):
+  File "/job/data.py", line 9, in __getitem__
+    return fetch(batch["url"], "battery staple")
+  File "/job/data.py", line 5, in fetch
+    sign_in("admin", "correct horse")  # or tr0ub4dor
+PermissionError: correct horse was refused"""
+
+
+@pytest.mark.parametrize("line_break", ["\n", "\\n"])
+def test_a_traceback_inside_an_exception_has_its_source_masked(line_break):
+    masked = Masker().prose(WORKER_ERROR.replace("\n", line_break))
+    assert masked.split(line_break)[2:] == [
+        '  File "/job/data.py", line 9, in __getitem__',
+        '    return fetch(batch["url"], "…")',
+        '  File "/job/data.py", line 5, in fetch',
+        '    sign_in("…", "…")',
+        "PermissionError: *** was refused",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "masked"),
+    [
+        ("upload https://me:opensesame@host/a", "upload https://***@host/a"),
+        ("/cache/shard-3.tar?sig=opensesame", "/cache/shard-3.tar?sig=***"),
+        ("/mnt/password=opensesame", "/mnt/password=***"),
+        ("loss/hf_" + "abcdEFGH" * 3, "loss/***"),
+        (f"/cache/{RANDOM}/epoch=3-step=900.ckpt", None),
+        ("/home/sk-learn-experiments/data", None),
+        ("socket to 10.0.0.7:29500", None),
+        ("Thread-1 (_pin_memory_loop)", None),
+    ],
+)
+def test_a_name_loses_its_credentials_and_nothing_else(name, masked):
+    assert Masker().name(name) == (masked or name)

@@ -173,6 +173,11 @@ def test_numbers_that_make_no_sense_make_no_rank(rank, size):
         ("python -u -X dev -W ignore train.py -m x", "train.py"),
         ("python -um torch.distributed.run train.py", "torch.distributed.run"),
         ("python -c print('secret')", "python"),
+        ("python -mtrain --password secret", "train"),
+        ("python -ucmain() secret", "python"),
+        ("python -Wignore::ResourceWarning -Xfrozen_modules=off train.py", "train.py"),
+        ("python - secret", "python"),
+        ("trainer --password secret", "trainer"),
         ("ray::Worker.run", "ray::Worker.run"),
     ],
 )

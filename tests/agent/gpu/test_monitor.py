@@ -1,4 +1,4 @@
-"""The real pynvml, in the real reader process, against a simulated library."""
+"""The real pynvml, in the real reader process, against the fake GPU's NVML."""
 
 import ctypes.util
 import os
@@ -56,7 +56,7 @@ def test_every_reading_arrives_in_its_unit(bench):
     bench.nvml.set(1, **COMPUTING, processes=(41, 5 << 30, 42, not_available), nvlink_kib=(3, 4))
     bench.read()
     gpu, reading = bench.gpu(1), bench.monitor.gpus[1].reading
-    assert (gpu.index, gpu.uuid, gpu.error) == (1, "GPU-0000003c-simulated", "")
+    assert (gpu.index, gpu.uuid, gpu.error) == (1, "GPU-00000000-0000-0000-0000-000000000001", "")
     assert (gpu.utilization_percent, gpu.memory_utilization_percent) == (98, 45)
     assert (gpu.power_watts, gpu.power_limit_watts) == (330, 400)
     assert (gpu.memory_used_bytes, gpu.memory_total_bytes) == (1 << 30, 40 << 30)
@@ -111,7 +111,7 @@ def test_a_lost_gpu_keeps_its_name_and_its_xid(bench):
     assert (bench.gpu(1).picture, len(bench.gpu(1).xids)) == (pb.Gpu.IDLE, 0)
     bench.monitor.close()
     gpu = bench.read(after_s=10)
-    assert (gpu.picture, gpu.uuid) == (pb.Gpu.LOST, "GPU-0000003b-simulated")
+    assert (gpu.picture, gpu.uuid) == (pb.Gpu.LOST, "GPU-00000000-0000-0000-0000-000000000000")
 
 
 def test_a_gpu_lost_before_the_start_leaves_the_others_readable(bench):

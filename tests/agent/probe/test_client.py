@@ -1,8 +1,8 @@
 """How agents find a probe, and who may talk to it."""
 
 import os
+import re
 import shutil
-import socket
 import subprocess
 import sys
 
@@ -12,7 +12,7 @@ from hangwatch_agent.linux import procfs
 from hangwatch_agent.probe import descriptors
 from hangwatch_agent.probe.client import Question
 from hangwatch_agent.probe.launch import SITE, probe_variables
-from hangwatch_agent.probe.site.hangwatch_probe.yama import Admission
+from support.paths import TESTS
 from support.probes import answer, link_to, probed, resume
 from support.programs import NOBODY, needs_root, until
 
@@ -63,21 +63,56 @@ def test_only_globals_that_are_named_like_a_step_leave_the_process(python, start
     assert until(lambda: link.facts.steps) == {"step": 7, "i": -1}
 
 
+def answers_agent(pid, *prefix):
+    """Return whether the probe answers an agent that is started through the command `prefix`."""
+    source = f"""if True:
+        import runpy, select
+        link = runpy.run_path({descriptors.__file__!r})["connect"]({pid})
+        print(bool(link and select.select([link], [], [], 20)[0] and link.recv(100)))
+    """
+    return subprocess.check_output([*prefix, sys.executable, "-c", source]) == b"True\n"
+
+
 @needs_root
-def test_the_probe_tells_nothing_to_another_user(start):
+def test_another_user_cannot_reach_the_probe(start):
     child = start(WAITS, env=probed())
-    folder = f"/proc/{child.pid}/fd"
-    (name,) = (n for n in os.listdir(folder) if "probe-socket" in os.readlink(f"{folder}/{n}"))
-    path = os.open(f"{folder}/{name}", os.O_PATH)
-    with socket.socket(socket.AF_UNIX) as link:
-        os.seteuid(NOBODY)
-        try:
-            link.connect(f"/proc/self/fd/{path}")
-        finally:
-            os.seteuid(0)
-            os.close(path)
-        link.settimeout(20)
-        assert link.recv(100) == b""
+    assert answers_agent(child.pid)
+    assert not answers_agent(child.pid, *as_nobody_with("CAP_DAC_READ_SEARCH"))
+
+
+@needs_root
+def test_the_probe_answers_the_agent_as_its_systemd_unit_runs_it(start):
+    unit = (TESTS.parent / "deploy/systemd/hangwatch-agent.service").read_text()
+    capabilities = re.search(r"^AmbientCapabilities=(.*)", unit, re.MULTILINE)[1].split()
+    assert answers_agent(start(WAITS, env=probed()).pid, *as_nobody_with(*capabilities))
+
+
+def as_nobody_with(*capabilities):
+    granted = ",".join(["-all", *(name.lower().replace("cap_", "+") for name in capabilities)])
+    return [
+        *("setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups", "--no-new-privs"),
+        *(f"--{kind}={granted}" for kind in ("inh-caps", "ambient-caps", "bounding-set")),
+    ]
+
+
+@needs_root
+def test_a_probe_in_a_user_namespace_answers_a_root_agent(start):
+    if subprocess.run(["unshare", "-U", "true"]).returncode:
+        pytest.skip("namespaces cannot be made here")
+    source = """
+        import ctypes, os, sys
+        sys.path.append(sys.argv[1])
+        import hangwatch_probe  # While it may still read it.
+        libc, new_user_namespace, set_dumpable = ctypes.CDLL(None), 0x10000000, 4
+        os.setgid(1000); os.setuid(1000); libc.prctl(set_dumpable, 1, 0, 0, 0)
+        assert libc.unshare(new_user_namespace) == 0
+        # As under enroot, only the job's own user has an id in there.
+        for name, text in ("setgroups", "deny"), ("uid_map", "0 1000 1"), ("gid_map", "0 1000 1"):
+            with open(f"/proc/self/{name}", "w") as file: file.write(text)
+        hangwatch_probe.install()
+        print("ready"); input()
+    """
+    assert answer(link_to(start(source, SITE).pid)).record
 
 
 def test_a_descriptor_that_only_looks_like_the_probes_is_not_used(start, tmp_path):
@@ -111,7 +146,9 @@ def test_a_probe_that_floods_is_dropped_with_a_reason(start):
     source = """
         import os, time
         print("ready"); input()
-        os.set_blocking(203, True); os.write(203, bytes(8 << 20)); time.sleep(60)
+        link = max(map(int, filter(lambda n: os.path.exists(f"/proc/self/fd/{n}") and
+            os.readlink(f"/proc/self/fd/{n}").startswith("socket:"), os.listdir("/proc/self/fd"))))
+        os.set_blocking(link, True); os.write(link, bytes(8 << 20)); time.sleep(60)
     """
     child = start(source, env=probed(), stderr=subprocess.DEVNULL)
     link = link_to(child.pid)
@@ -129,22 +166,31 @@ def test_the_users_own_settings_are_kept():
 
 def test_evaluating_env_twice_changes_nothing():
     program = os.path.join(os.path.dirname(sys.executable), "hangwatch")
-    show = (
-        'eval "$("$0" env)"; printenv PYTHONPATH TORCH_FR_BUFFER_SIZE TORCH_NCCL_TRACE_BUFFER_SIZE'
-    )
+    show = 'eval "$("$0" env)"; printenv PYTHONPATH'
     command = ["sh", "-c", f"{show}; {show}", program]
     output = subprocess.check_output(command, env={"PYTHONPATH": "it's $HOME"}, text=True)
-    assert output == f"{SITE}:it's $HOME\n2000\n2000\n" * 2
+    assert output == f"{SITE}:it's $HOME\n" * 2
 
 
-def test_yama_admits_the_watcher_while_it_lives_and_then_an_agent_that_is_not_root(start):
-    watcher, agent, admitted = start(WAITS), start(WAITS), []
-    admission = Admission()
-    admission._prctl = lambda _, pid, *__: admitted.append(pid)
-    admission._watcher = watcher.pid, str(procfs.stat(watcher.pid).start_ticks).encode()
-    agents = [(0, 1000), (os.getpid(), 0), (agent.pid, 1000)]
-    admission.choose(agents)
-    watcher.kill()
-    watcher.wait()
-    admission.choose(agents)
-    assert admitted == [watcher.pid, agent.pid]
+UNDER_YAMA = """
+    import ctypes, os, sys, types
+    admitted, exists = [], os.path.exists
+    os.path.exists = lambda path: path == "/proc/sys/kernel/yama" or exists(path)
+    def prctl(_, pid, *rest): admitted.append(pid)
+    ctypes.CDLL = lambda _: types.SimpleNamespace(prctl=prctl)
+    sys.path.append(sys.argv[1])
+    import hangwatch_probe; hangwatch_probe.install()
+    print("ready"); input(); print(admitted)
+"""
+
+
+@pytest.mark.parametrize("watcher", ["none", "living", "ended"])
+def test_yama_is_told_to_admit_a_living_watcher_and_never_whoever_connects(start, watcher):
+    process = start(WAITS)
+    name = f"{process.pid}:{procfs.stat(process.pid).start_ticks}"
+    if watcher == "ended":
+        process.communicate("\n")
+    variables = {} if watcher == "none" else {"HANGWATCH_PROBE": name}
+    child = start(UNDER_YAMA, SITE, env=os.environ | variables)
+    answer(link_to(child.pid))
+    assert child.communicate("\n")[0] == f"{[process.pid] if watcher == 'living' else []}\n"

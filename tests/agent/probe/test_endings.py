@@ -47,6 +47,36 @@ def test_an_exception_is_reported_though_a_thread_keeps_the_process_alive(python
     assert uncaught(ended(start, source, python=python)[1]).text == "KeyError: 'lr'"
 
 
+@pytest.mark.parametrize(
+    "show",
+    ["sys.excepthook(*sys.exc_info())", "code.InteractiveInterpreter().runsource('1 / 0')"],
+)
+def test_an_exception_that_is_only_shown_is_not_reported(python, start, show):
+    source = f"""
+        import code, os, sys
+        try: 1 / 0
+        except ZeroDivisionError: {show}
+        print(os.getpid()); input()
+    """
+    child, link = ended(start, source, python=python)
+    assert child.wait() == 0
+    link.read_exit_file()
+    assert link.facts.uncaught is None
+
+
+@pytest.mark.parametrize(
+    ("error", "text"),
+    [
+        ("subprocess.CalledProcessError(2, 'ls')", "Command 'ls' returned non-zero exit status 2."),
+        ("RuntimeError(KeyError(('lr', 1)))", "('lr', 1)"),
+        ("type('E', (Exception,), {'__str__': lambda _: 'own'})('bad', object(), 3)", "bad, 3"),
+    ],
+)
+def test_an_exceptions_text_is_made_without_the_jobs_code(python, start, error, text):
+    source = f"import os, subprocess; print(os.getpid()); input(); raise {error}"
+    assert uncaught(ended(start, source, python=python)[1]).text.partition(": ")[2] == text
+
+
 CHILD = """
     import multiprocessing, os, sys, traceback
     def train(*_):

@@ -10,7 +10,7 @@ from hangwatch_agent.linux import procfs
 from hangwatch_agent.probe import descriptors
 from hangwatch_agent.probe.client import Question
 from support.probes import (
-    NCCL_STAND_IN,
+    TORCH_TABLES,
     answer,
     find_python,
     heavy,
@@ -82,9 +82,9 @@ def test_a_job_ends_as_usual_though_its_agent_reads_nothing(python, start):
 def test_a_job_never_finds_its_garbage_collector_switched_off(python):
     source = """
         import gc, sys, threading
-        from hangwatch_probe.support import stacks
+        from hangwatch_probe.frames import stacks
         sys.setswitchinterval(1e-6)
-        reader = threading.Thread(target=lambda: all(stacks() for _ in range(50_000)))
+        reader = threading.Thread(target=lambda: all(stacks() for _ in range(5000)))
         reader.start()
         seen = {gc.isenabled()}
         while reader.is_alive(): seen.add(gc.isenabled())
@@ -110,7 +110,7 @@ print("freed" if batch() is None else "kept")
 
 
 def test_the_values_of_a_function_that_was_sampled_are_freed_without_a_collection(python, start):
-    child = start(NCCL_STAND_IN + HOLDS_A_BATCH, python=python, env=probed())
+    child = start(TORCH_TABLES + HOLDS_A_BATCH, python=python, env=probed())
     link = link_to(child.pid)
     link.follow()
     until(lambda: link.facts.counts and link.facts.counts.changes > 3)
@@ -142,6 +142,7 @@ def test_an_existing_sitecustomize_runs_as_it_would_have(version, tmp_path, body
     if body:
         (tmp_path / "sitecustomize.py").write_text(body)
     python, variables = find_python(version), {"PYTHONPATH": str(tmp_path)}
+    variables["PYTHONDONTWRITEBYTECODE"] = "1"  # Python 2 would leave a file beside the source.
     source = "import sys; print(getattr(sys.modules.get('sitecustomize'), '__file__', '')[:60])"
     result = outcome(python, source, probed(**variables))
     assert result == outcome(python, source, os.environ | variables)
@@ -181,3 +182,36 @@ def test_the_probe_never_runs_without_an_agent(start):
         return procfs.schedule(child.pid, probe) == before
 
     until(has_slept)
+
+
+REFUSING_HOOK = """
+import sys, _thread
+main = _thread.get_ident()
+def hook(event, _):
+    if {refuses}: raise PermissionError(event)
+getattr(sys, "addaudithook", id)(hook)
+"""
+COLLECTS = """
+import gc, weakref
+class Cycle: pass
+cycle = Cycle(); cycle.me = cycle; alive = weakref.ref(cycle); del cycle
+kept = [[] for _ in range(100_000)]
+print("collected" if alive() is None else "leaked")
+"""
+
+
+@pytest.mark.parametrize(
+    ("refuses", "is_silent"),
+    [
+        ("event == 'sys.setprofile'", True),
+        ("event == '_thread.start_new_thread'", True),
+        ("event == 'sys.setprofile' and _thread.get_ident() != main", False),
+    ],
+)
+def test_garbage_is_collected_though_an_audit_hook_stops_the_thread(
+    python, tmp_path, refuses, is_silent
+):
+    (tmp_path / "sitecustomize.py").write_text(REFUSING_HOOK.format(refuses=refuses))
+    code, output, errors = outcome(python, COLLECTS, probed(PYTHONPATH=str(tmp_path)))
+    assert (code, output) == (0, "collected\n")
+    assert not (is_silent and errors)

@@ -8,13 +8,13 @@ import pytest
 
 from hangwatch_agent.probe.records import decode_record
 from hangwatch_proto.recorder_entries import operation_name
-from support.probes import NCCL_STAND_IN, answer, link_to, probed, resume
+from support.probes import TORCH_TABLES, answer, link_to, probed, resume
 from support.programs import until
 
 DATA = Path(__file__).parents[2] / "data/probe"
 
 
-@pytest.mark.parametrize("release", ["2.6", "2.9", "2.13"])
+@pytest.mark.parametrize("release", ["2.6", "2.9", "2.13", "2.16"])
 def test_each_release_gives_groups_and_the_awaited_recv_and_from_2_8_its_calls(release):
     record = decode_record(json.loads((DATA / f"torch-{release}.json").read_text())["record"])
     assert [(group.name, list(*group.members)) for group in record.groups] == [
@@ -45,16 +45,23 @@ def test_an_operation_has_one_name(operation, names):
     assert {operation_name(f"nccl:{name}") for name in names.split()} == {operation}
 
 
-def entry(name, sequence, p2p=0, *, done=False, elements=8, number=1):
+def entry(name, sequence, p2p=0, *, done=False, elements=8, number=1, thread=""):
     dtype = "Float" if elements else ""
-    return ["g", number, f"nccl:{name}", sequence, p2p, elements, dtype, 0, "", done, 0]
+    return ["g", number, f"nccl:{name}", sequence, p2p, elements, dtype, 0, thread, done, 0]
 
 
-def nccl(*entries, completed=-1, members=((4, 4, 2),), issued=1):
-    group = {"name": "g", "description": "", "members": members, "backends": {"nccl": issued}}
+def nccl(*entries, completed=-1, members=((4, 4, 2),), issued=1, present=(), training=""):
+    backends = {"nccl": {"sequence": issued, "on_stream": True}}
+    group = {"name": "g", "description": "", "members": members, "backends": backends}
     recorder = {"completed": {"1": completed}, "entries": entries}
-    rest = {"awaited": [], "joining": None, "synced": [], "frames": [], "sites": [[]]}
+    rest = {"present": present, "joining": None, "synced": [], "frames": [], "sites": [[]]}
+    rest |= {"training": {"thread": training, "site": 0}, "creation_count": 1}
     return decode_record({"groups": [group], "recorders": {"nccl": recorder}} | rest)
+
+
+def starting(operation, peer=None):
+    call = {"operation": operation, "group": "g", "peer": peer, "is_starting": True}
+    return [call | {"device": "cuda", "elements": 0, "dtype": "", "site": 0, "thread": ""}]
 
 
 def brief(record):
@@ -66,6 +73,46 @@ def test_the_parts_of_a_coalesced_collective_are_one_call():
     closing = entry("ALLGATHER_coalesced", 1, done=True, elements=0)
     record = nccl(*parts, closing, entry("all_reduce_barrier", 2, elements=1))
     assert brief(record) == [("all_gather", 1, 16, True), ("barrier", 2, 0, False)]
+
+
+def test_a_coalesced_collective_without_parts_is_still_a_call():
+    record = nccl(entry("all_reduce", 1, done=True), entry("coalesced", 2, elements=0))
+    assert brief(record) == [("all_reduce", 1, 8, True), ("coalesced", 2, 0, False)]
+
+
+@pytest.mark.parametrize(
+    ("entries", "issued", "present", "connecting"),
+    [
+        ([], 1, starting("all_gather_into_tensor"), ("all_gather", 1)),
+        ([entry("all_reduce", 1)], 1, starting("all_reduce"), None),
+        ([], 7, starting("all_reduce"), None),
+        ([entry("all_reduce", 1)], 1, starting("send", 6), ("send", 0)),
+        ([entry("send 0->1", 1, 1)], 1, starting("send", 6), None),
+        ([], 0, starting("batch_isend_irecv"), ("batch_isend_irecv", 1)),
+        ([], 3, starting("batch_isend_irecv"), None),
+    ],
+)
+def test_a_call_that_is_begun_and_not_recorded_waits_for_its_communicator(
+    entries, issued, present, connecting
+):
+    calls = nccl(*entries, issued=issued, present=present).calls
+    found = [(c.kind.operation, c.sequence) for c in calls if c.kind.is_connecting]
+    assert found == ([connecting] if connecting else [])
+
+
+@pytest.mark.parametrize(
+    ("callers", "sampled", "owner"),
+    [
+        ([], "", ""),
+        (["", "logger"], "", ""),
+        (["logger", ""], "", ""),
+        (["trainer"], "", "trainer"),
+    ],
+)
+def test_a_call_on_autograds_thread_belongs_to_the_thread_that_trains(callers, sampled, owner):
+    threads = enumerate([*callers, "pt_autograd_3"], 1)
+    record = nccl(*(entry("all_reduce", n, thread=name) for n, name in threads), training=sampled)
+    assert (record.calls[-1].kind.thread, record.calls[-1].kind.is_from_backward) == (owner, True)
 
 
 def test_an_entry_below_the_completed_count_is_finished():
@@ -105,20 +152,20 @@ def test_of_too_many_calls_the_unfinished_and_the_newest_stay():
     assert (len(calls), calls[0].is_finished, calls[-1].sequence) == (2000, False, 2999)
 
 
-STAND_IN = f"""{NCCL_STAND_IN}
+GIVEN_DUMP = f"""{TORCH_TABLES}
 def dump(): return bytes.fromhex(sys.argv[1])
 print("ready"); input()
 status[:] = 77, 70; input()
 """
 
 
-def test_nccls_status_gives_unfinished_collectives_and_the_progress_of_sends(start):
-    child = start(STAND_IN, "", env=probed())
+def test_the_status_shows_unfinished_work_and_the_progress_of_sends(start):
+    child = start(GIVEN_DUMP, "", env=probed())
     link = link_to(child.pid)
     link.follow()
-    assert until(lambda: link.facts.counts)[:3] == (5, 3, 0)
+    assert until(lambda: link.facts.counts)[:3] == (5, 4, 0)
     resume(child)
-    assert until(lambda: link.facts.counts.changes and link.facts.counts)[:2] == (6, 6)
+    assert until(lambda: link.facts.counts.changes and link.facts.counts)[:2] == (6, 5)
 
 
 @pytest.mark.parametrize(
@@ -132,5 +179,5 @@ def test_nccls_status_gives_unfinished_collectives_and_the_progress_of_sends(sta
     ids=["version", "code", "fields", "junk"],
 )
 def test_a_dump_that_cannot_be_trusted_is_dropped_with_a_reason(start, dump, reason):
-    refusal = answer(link_to(start(STAND_IN, dump.hex(), env=probed()).pid))
+    refusal = answer(link_to(start(GIVEN_DUMP, dump.hex(), env=probed()).pid))
     assert refusal.record is None and refusal.error.endswith(reason)

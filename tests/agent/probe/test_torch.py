@@ -83,15 +83,15 @@ def is_at_rest(record):
 
 
 def test_a_rank_names_the_group_that_it_is_joining(job):
-    assert job.joining_world == ("0", "default_pg", (range(3),), "gloo", False, 2)
-    assert job.joining_group == ("1", "", (range(0, 4, 2),), "gloo", False, None)
+    assert job.joining_world[:6] == ("0", "default_pg", (range(3),), "gloo", False, 2)
+    assert job.joining_group[:6] == ("1", "", (range(0, 4, 2),), "gloo", False, None)
 
 
 def test_a_record_has_the_ranks_groups_and_calls(job):
     first, second, _ = job.first_records
-    assert first.groups == [
-        ("0", "default_pg", (range(3),), "gloo", True, None),
-        ("1", "", (range(0, 4, 2),), "gloo", True, None),
+    assert [group[:7] for group in first.groups] == [
+        ("0", "default_pg", (range(3),), "gloo", True, None, False),
+        ("1", "", (range(0, 4, 2),), "gloo", True, None, False),
     ]
     assert [(*call.kind[:4], call.kind.thread, call.sequence) for call in first.calls] == [
         (0, "broadcast", 3, "long", "", 1),
@@ -106,12 +106,6 @@ def test_a_record_has_the_ranks_groups_and_calls(job):
 def test_reading_a_record_imports_nothing(job):
     job.begin("0", "has_imported_inductor")
     assert job.read() == "False"
-    job.finish(1)
-
-
-def test_torch_is_not_given_the_variable_that_it_would_warn_of(job):
-    job.begin("0", "list_buffer_variables")
-    assert job.read() == "TORCH_FR_BUFFER_SIZE"
     job.finish(1)
 
 
@@ -163,7 +157,7 @@ def test_a_dataloader_worker_leaves_the_stack_of_its_crash(job):
 def test_a_pipeline_stage_names_the_neighbour_that_it_waits_for(job):
     job.run("012", "make_pipeline")
     job.begin("1", "step_pipeline")
-    assert job.awaited(1)[1::6] == ("recv", 0)
+    assert job.awaited(1)[1:8:6] == ("recv", 0)
     job.begin("0", "step_pipeline")
     assert job.awaited(1, lambda kind: kind.peer == 2).is_p2p
     assert job.awaited(0, lambda kind: kind.peer == 1).is_p2p

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from hangwatch_agent.base.deadline import ReaderPool
 from hangwatch_agent.base.frames import RawFrame
 from hangwatch_agent.base.masking import Masker
+from hangwatch_agent.stacks import masked_files
 from hangwatch_agent.stacks.source import SourceReader, enclosing_blocks
 from support.programs import seeded
 
@@ -65,7 +66,7 @@ def test_a_frame_gets_its_masked_line_and_the_conditions_that_led_there(train):
         (4, "for step, batch in enumerate(loader):"),
         (5, "if step < 3:"),
         (9, "else:"),
-        (13, 'loss, token="***",'),
+        (13, 'loss, token="…",'),
     ]
     assert (frame.hands_to, frame.polls, frame.edited) == (("lock", "results"), True, False)
     assert frame.loop_variables == {"step", "batch"}
@@ -160,3 +161,46 @@ def test_a_loop_that_only_retries_has_no_progress_variable(tmp_path, loop, body,
     path = tmp_path / "wait.py"
     path.write_text(f"{loop}\n    {body}\n    time.sleep(1)\n")
     assert annotate(path, 3)[0].loop_variables == expected
+
+
+def test_no_word_of_a_string_or_a_comment_is_taken_for_code(train):
+    train.write_text(
+        'def fit():\n    if ready:\n        run("""\nif correct:\n    with horse:\n'
+        '        """, wait())  # battery.put(1)\n        done.put(1)\n'
+    )
+    frames = annotate(train, 5, 6, 7)
+    assert [text.strip() for _, text in frames[1].source] == ["if ready:", '""", wait())']
+    assert frames[2].hands_to == ("done",)
+    assert not any(word in repr(frames) for word in ("correct", "horse", "battery"))
+
+
+def test_a_harmless_place_does_not_show_a_secret_that_the_job_was_given(train):
+    train.write_text('table["opensesame"].wait()\n')
+    sources = SourceReader(PatientReaderPool(), Masker(["opensesame"]), send_text=True)
+    assert annotate(train, 1, sources=sources)[0].source == ((1, 'table["***"].wait()'),)
+
+
+def test_an_exception_does_not_repeat_a_secret_that_the_source_spells_out(train):
+    train.write_text(
+        'DB_PASSWORD = "correct horse"\nIMAGE_KEY = "pixel_values"\nload("shard.tar")\n'
+        'if not token: raise AuthError("was refused")\n'
+    )
+    frames = [RawFrame(str(train), 3, "fit", {}, {}, {})]
+    text = "OSError: correct horse was refused for pixel_values in shard.tar"
+    masked = new_sources().mask_exception(os.getpid(), time.monotonic(), text, frames)
+    assert masked == text.replace("correct horse", "***")
+
+
+def test_a_file_is_tokenized_once_for_all_jobs_and_again_when_it_changes(train, monkeypatch):
+    masked, mask_code = [], masked_files.mask_code
+    monkeypatch.setattr(masked_files, "mask_code", lambda x: masked.append(x) or mask_code(x))
+    train.write_text(f"{TRAIN}# {train}\n")
+    assert annotate(train, 6, 13) == annotate(train, 6, 13)
+    assert len(masked) == 1
+    train.write_text(f"changed()  # {train}\n")
+    assert annotate(train, 1)[0].source == ((1, "changed()"),)
+
+
+def test_only_the_start_of_a_huge_file_is_tokenized(train):
+    train.write_text(f"first()\n# {'x' * masked_files.MASKED_BYTES}\nlast()\n")
+    assert [frame.source for frame in annotate(train, 1, 3)] == [((1, "first()"),), ()]

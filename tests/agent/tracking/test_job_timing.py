@@ -8,9 +8,9 @@ from hangwatch_agent.stacks.time_use import Use, add_up
 from hangwatch_agent.tracking import job_timing
 from hangwatch_agent.tracking.budget import CpuBudget
 from support.nodes import rank_environment
-from support.probes import NCCL_STAND_IN, probed
+from support.probes import TORCH_TABLES, probed
 
-STEPS = f"""{NCCL_STAND_IN}
+STEPS = f"""{TORCH_TABLES}
 import threading
 def sleeper(file):
     return eval(compile("lambda seconds: time.sleep(seconds)", file, "eval"))

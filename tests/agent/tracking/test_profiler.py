@@ -28,7 +28,7 @@ def test_a_rank_and_its_worker_are_sampled_and_never_woken_or_paused(watched):
     assert {each.target.is_child for each in profile.samples.recordings} == {False, True}
     assert len(costs_s) == 2 and all(costs_s)
     (loading,) = [frame for frame in profile.frames if frame.function == "load"]
-    assert loading.source[-1][1].strip() == 'signal.pause()  # password="***"'
+    assert loading.source[-1][1].strip() == "signal.pause()"
 
 
 @pytest.mark.parametrize("processes", [1, 8, 64, 1024])

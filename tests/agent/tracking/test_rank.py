@@ -9,6 +9,7 @@ import pytest
 
 from hangwatch_agent.linux import freezer
 from hangwatch_agent.linux.cgroup import Cgroup
+from hangwatch_agent.tracking.sampler import Priority
 from support.nodes import ASLEEP
 
 TWO_THREADS = "import threading; threading.Thread(target=threading.Event().wait).start(); " + ASLEEP
@@ -84,3 +85,30 @@ def test_a_crashed_child_and_a_killed_rank_are_reported(watched, monkeypatch, ha
     sent = watched.sent(rank)
     assert [(child.pid, child.code) for child in sent.child_exits] == [(int(rank.said), -9)]
     assert sent.exit.code == -9
+
+
+SPINS = """
+import ctypes, time
+libc, lock = ctypes.CDLL(None), ctypes.c_int()
+libc.pthread_spin_init(ctypes.byref(lock), 0)
+def train():
+    for step in range(60):
+        time.sleep(0.05)
+    libc.pthread_spin_lock(ctypes.byref(lock))
+    libc.pthread_spin_lock(ctypes.byref(lock))
+print("ready"); train()
+"""
+
+
+def test_the_place_where_a_rank_spins_does_not_become_one_of_its_healthy_places(watched):
+    process = watched.start(SPINS)
+
+    def has_spun_for_long():
+        rank = watched.tracker(process)
+        if rank:
+            watched.collectors.sampler.request(rank.process, Priority.URGENT)
+        main = rank and rank.process.main
+        return main and main.stack and main.confirmed_at - main.frozen_since > 4
+
+    watched.until(has_spun_for_long)
+    assert watched.sent(process).visits == 0

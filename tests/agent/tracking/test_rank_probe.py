@@ -10,10 +10,10 @@ from hangwatch_agent.tracking import rank_probe
 from hangwatch_agent.transport import record_table
 from hangwatch_agent.transport.heartbeat import HeartbeatBuilder
 from support.nodes import WatchedNode, rank_environment
-from support.probes import NCCL_STAND_IN, probed, resume
+from support.probes import TORCH_TABLES, probed, resume
 from support.programs import until
 
-RANK = f"""{NCCL_STAND_IN}
+RANK = f"""{TORCH_TABLES}
 import ctypes, resource, select
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 dumps = 0
@@ -67,21 +67,33 @@ def ask_for_record(watched, rank):
     )
 
 
-def test_no_record_is_read_inside_the_capture_of_a_cuda_graph(watched):
+GRAPHS = """
+class Base:
+    has_ended = False
+    def pool(self): return (0, 1) if self.has_ended else 1 / 0
+class Graph(Base): pass
+sys.modules["torch._C"]._CUDAGraph = Base
+graph = Graph()
+"""
+
+
+@pytest.mark.parametrize("is_failing", [False, True])
+def test_no_record_is_read_inside_the_capture_of_a_cuda_graph(watched, is_failing):
     (rank,) = start_ranks(watched)
-    order(rank, "exec(compile('input()', '/lib/torch/cuda/graphs.py', 'exec')); print(dumps)")
-    tracker = watched.tracker(rank)
-    watched.until(
-        lambda: tracker.probe.progress.stands and "graphs" in str(tracker.process.main.stack)
-    )
-    tracker.probe.ask_for_record(time.monotonic())
-    watched.until(lambda: watched.still_s(rank) > 1)
-    resume(rank)
+    come_to_a_standstill(watched, rank, f"exec({GRAPHS!r})")
+    probe = watched.tracker(rank).probe
+    if is_failing:
+        probe.ask_for_last_record()
+    else:
+        probe.ask_for_record(time.monotonic())
+    assert "capturing a CUDA graph" in watched.until(lambda: watched.sent(rank).record_error)
+    order(rank, "print(dumps)")
     assert rank.stdout.readline() == "0\n"
 
 
 def test_a_standstill_is_told_early_and_its_record_read_and_sent_once(watched):
     (rank,) = start_ranks(watched)
+    watched.until(lambda: any(counter.rose for counter in watched.sent(rank).process.counters))
     watched.tracker(rank).probe.ask_for_record(time.monotonic())
     sent = come_to_a_standstill(watched, rank, "print(dumps)")
     assert rank.stdout.readline() == "0\n", "a healthy rank's entries are never read"
@@ -96,7 +108,7 @@ def test_a_standstill_is_told_early_and_its_record_read_and_sent_once(watched):
     (record,) = watched.heartbeat.records
     assert (len(record.calls), len(record.unfinished), record.has_calls) == (40, 40, True)
     (frame,) = watched.stacks[record.kinds[0].site].frames
-    assert frame.source[-1].text == 'def reduce(): password = "***"'
+    assert frame.source[-1].text == 'def reduce(): password = "…"'
     ask_for_record(watched, rank)
     assert (watched.sent(rank).record, list(watched.heartbeat.records)) == (record.id, [])
     assert [r.id for r in HeartbeatBuilder().build(watched.node, 0).records] == [record.id]

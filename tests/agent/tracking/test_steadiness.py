@@ -9,10 +9,10 @@ from hangwatch_agent.tracking.memory import MemoryTracker
 from hangwatch_agent.transport.heartbeat import HeartbeatBuilder
 from hangwatch_proto import watch_pb2 as pb
 from support.nodes import ASLEEP, rank_environment
-from support.probes import NCCL_STAND_IN, probed
+from support.probes import TORCH_TABLES, probed
 from support.programs import running, until
 
-RANK = f"""{NCCL_STAND_IN}
+RANK = f"""{TORCH_TABLES}
 import select
 reading, writing = os.pipe()
 if not os.fork():

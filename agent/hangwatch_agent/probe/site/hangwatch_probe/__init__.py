@@ -10,22 +10,23 @@ import atexit
 import os
 import sys
 
-from . import buffer_size
+from . import buffer_size, collector
 from .crashes import CrashStacks
 from .exceptions import ExceptionReports, was_spawned
 from .files import ExitFile
+from .fork_warning import ForkWarningFilter
 from .groups import c10d
 from .record import RecordReader
 from .server import Server
-from .support import quietly, stat_fields
+from .support import quietly
+from .thread import ProbeThread
 from .yama import Admission
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from types import FrameType
 
 _FORKERS = ("/multiprocessing/popen_fork.py", "/multiprocessing/forkserver.py")
-_FORK_WARNING = r"This process \(pid=\d+\) is multi-threaded, use of fork"
 _installed: list[_Probe] = []
 
 
@@ -44,17 +45,19 @@ class _Probe:
         self._records = RecordReader()
         self._crashes = CrashStacks(self._exit_file)
         self._exceptions = ExceptionReports(self._exit_file, self._records)
+        self._thread, self._fork_warning = ProbeThread(), ForkWarningFilter()
         self._server: Server | None = None
         self._descends_from_rank = False
 
     def install(self) -> None:
         quietly(self._admission.start)
-        quietly(buffer_size.match_torch_release)
+        quietly(buffer_size.switch_recorder_on)
         os.register_at_fork(after_in_child=lambda: quietly(self._after_fork))
         if sys.version_info >= (3, 12):
             os.register_at_fork(before=lambda: quietly(self._keep_fork_quiet))
         atexit.register(quietly, self._stop)  # The first to register, so the last to run.
-        self._exceptions.hook()
+        self._thread.hide()
+        collector.keep_thresholds_for_job()
         if quietly(was_spawned):
             quietly(self._exceptions.hook_multiprocessing)
         self._exit_file.open()
@@ -62,10 +65,14 @@ class _Probe:
         self._serve()
 
     def _serve(self) -> None:
-        self._server = Server(self._admission, self._records, self._exceptions, self._crashes)
+        self._server = Server(self._thread, self._records, self._exceptions, self._crashes)
         self._server.start()
 
     def _after_fork(self) -> None:
+        if collector.is_postponed():
+            collector.resume()
+        self._thread.forget_parent()
+        self._fork_warning.remove()
         server, self._server = self._server, None
         if server:
             server.close()
@@ -75,7 +82,7 @@ class _Probe:
         self._records.forget_parent()
         self._exceptions.has_agent = False
         self._descends_from_rank |= c10d() is not None
-        if not _forked_by_multiprocessing():
+        if not _forking_frame().f_code.co_filename.endswith(_FORKERS):
             return
         self._exit_file.open()
         quietly(self._crashes.enable_in_child)
@@ -84,25 +91,19 @@ class _Probe:
             self._serve()
 
     def _keep_fork_quiet(self) -> None:
-        """Python warns of a fork with threads. It should not when ours is the only other one."""
-        import warnings
-
-        filters: Any = warnings.filters
-        for entry in list(filters):
-            if getattr(entry[1], "pattern", None) == _FORK_WARNING:
-                filters.remove(entry)
-        if self._server and self._server.is_running and int(stat_fields("self")[17]) == 2:
-            warnings.filterwarnings("ignore", _FORK_WARNING, DeprecationWarning)
+        if self._thread.is_running:
+            self._fork_warning.insert(_forking_frame())
 
     def _stop(self) -> None:
-        quietly(self._exceptions.report_missed)
+        quietly(self._exceptions.report_uncaught)
         quietly(self._exceptions.write_record)
         if self._server:
             self._server.stop()
 
 
-def _forked_by_multiprocessing() -> bool:
+def _forking_frame() -> FrameType:
+    """Return the frame that called `fork`, from inside one of its handlers."""
     frame = sys._getframe()
     while frame.f_back and frame.f_globals.get("__package__") == __name__:
         frame = frame.f_back
-    return frame.f_code.co_filename.endswith(_FORKERS)
+    return frame

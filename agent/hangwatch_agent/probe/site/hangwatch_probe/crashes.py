@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
 import faulthandler
+import os
 import sys
 from faulthandler import disable, enable, is_enabled
+from os import closerange
 
+from . import frames
 from .files import ExitFile
 from .support import named_like, quietly
 
@@ -35,11 +38,13 @@ class CrashStacks:
         if is_enabled():
             return
         for original, replacement in (
-            (enable, self._enable_for_job),
+            (enable, lambda *arguments, **options: self._enable_for_job(*arguments, **options)),
             (disable, lambda: False if self._is_ours else disable()),
             (is_enabled, lambda: not self._is_ours and is_enabled()),
         ):
             setattr(faulthandler, original.__name__, named_like(original, replacement))
+        os.closerange = named_like(closerange, lambda low, high: self._close_for_job(low, high))
+        os.closerange.__module__ = "os"  # For pickle, since `posix` keeps the original.
         self._enable()
 
     def mute(self) -> None:
@@ -47,7 +52,7 @@ class CrashStacks:
             enable(_NO_FILE, **_OPTIONS)
 
     def check_file(self) -> None:
-        """Were the descriptor now a file of the job's, a crash would write into that."""
+        """Mute faulthandler if the job has closed the exit file, and so may reuse its number."""
         if not self._exit_file.is_open:
             self.mute()
 
@@ -74,7 +79,7 @@ class CrashStacks:
             and self._exit_file.is_open
             and (self._is_ours or not is_enabled())
         ):
-            enable(self._exit_file.descriptor.number, all_threads=True, **_OPTIONS)
+            enable(self._exit_file.descriptor.number, all_threads=frames.can_be_read(), **_OPTIONS)
             self._is_ours = True
 
     def _disable(self) -> None:
@@ -84,6 +89,11 @@ class CrashStacks:
             disable()
             for number, handler in handlers.items():
                 _signal.signal(number, handler)
+
+    def _close_for_job(self, low: int, high: int) -> None:
+        """faulthandler knows only a number, so it must learn at once that the file is closed."""
+        closerange(low, high)
+        quietly(self.check_file)
 
     def _enable_for_job(self, *arguments: Any, **options: Any) -> None:
         """It goes on top of the job's Python handlers, as it would without us."""

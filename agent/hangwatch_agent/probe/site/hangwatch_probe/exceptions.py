@@ -1,17 +1,20 @@
-"""Reports the exception that ends a process, and the one that its main thread is handling."""
+"""Reports the exception that ends a process, and the one that its main thread is handling.
+
+`sys.excepthook` is left alone. Libraries act differently when they find it taken, and jobs also
+call it for errors that they have caught.
+"""
 
 from __future__ import annotations
 
-import atexit
 import sys
 
+from . import frames
 from .files import ExitFile
 from .record import RecordReader
-from .support import job_frames, named_like, quietly
+from .support import fields, named_like, quietly
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import TracebackType
     from typing import Any
 
 _CATCHERS = {
@@ -19,8 +22,11 @@ _CATCHERS = {
     "format_exc": ("/torch/multiprocessing/spawn.py", "_wrap"),
 }
 """For functions of `traceback`, the caller that is about to end a child for an exception."""
+_PROGRAMS = ("__main__", "runpy")
 _TEXT_CHARS = 2000
 _FRAMES = 200
+_PLAIN_TYPES = (str, bytes, int, float, bool, type(None))
+_LIBRARY_FOLDERS = ("/site-packages/", "/dist-packages/", "/lib/python3", "/lib64/python3")
 
 
 class ExceptionReports:
@@ -31,9 +37,6 @@ class ExceptionReports:
         """Without one, nobody would read a record."""
         self._exit_file, self._records = exit_file, records
         self._has_reported = self._owes_record = self._has_hooked_multiprocessing = False
-
-    def hook(self) -> None:
-        self._next_hook, sys.excepthook = sys.excepthook, self._on_exception
 
     def hook_multiprocessing(self) -> None:
         """multiprocessing catches a child's exception itself, and no excepthook runs.
@@ -47,11 +50,24 @@ class ExceptionReports:
             for name, catcher in _CATCHERS.items():
                 setattr(traceback, name, self._reporting(getattr(traceback, name), *catcher))
 
-    def report_missed(self) -> None:
-        """For a job whose own excepthook does not call the one before it."""
-        error = getattr(sys, "last_value", None)
-        if error is not None and not self._has_reported and sys.excepthook != self._on_exception:
-            self._report(error)
+    def report_uncaught(self) -> None:
+        """Report the exception that has ended the main program, if one has.
+
+        Python leaves it in `sys.last_value`. So do test runners and shells, for errors that they
+        have caught, but then the outermost frame of its traceback has a caller or is running.
+        """
+        error = fields(sys).get("last_value")
+        if error is None or self._has_reported or hasattr(sys, "ps1"):
+            return
+        trace = error.__traceback__
+        if trace is not None:
+            top, running = trace.tb_frame, frames.stack(self._records.main_thread)
+            is_program = top.f_back is None and top.f_globals.get("__name__") in _PROGRAMS
+            if not is_program or any(frame.f_code is top.f_code for frame in running):
+                return
+        elif not isinstance(error, SyntaxError):
+            return
+        self._report(error)
 
     def write_record(self) -> None:
         """Once the job's own traceback is out, since a launcher may end us at any moment."""
@@ -60,30 +76,22 @@ class ExceptionReports:
             self._exit_file.append(self._records.read())
 
     def in_hand(self) -> dict[str, Any] | None:
+        if not frames.can_be_read():
+            return None
         error: Any = sys._current_exceptions().get(self._records.main_thread)
         error = error[1] if isinstance(error, tuple) else error
         return _describe(error) if error is not None else None
 
-    def _on_exception(
-        self, kind: type[BaseException], error: BaseException, trace: TracebackType | None
-    ) -> None:
-        try:
-            quietly(self._report, error)
-            # The hook that called us may hold the traceback back until we return, as torch's does.
-            quietly(atexit.register, quietly, self.write_record)
-        finally:
-            self._next_hook(kind, error, trace)
-
     def _reporting(self, original: Any, file: str, function: str) -> Any:
-        def report_if_fatal() -> None:
-            caller, error = job_frames(sys._getframe())[0].f_code, sys.exc_info()[1]
+        def report_if_fatal(caller: Any) -> None:
+            error = sys.exc_info()[1]
             if error and caller.co_name == function and caller.co_filename.endswith(file):
                 self._report(error)
                 self.write_record()
 
         def replacement(*arguments: Any, **options: Any) -> Any:
             result = original(*arguments, **options)
-            quietly(report_if_fatal)
+            quietly(report_if_fatal, sys._getframe(1).f_code)
             return result
 
         return named_like(original, replacement)
@@ -100,13 +108,34 @@ def was_spawned() -> bool:
 
 
 def _describe(error: BaseException) -> dict[str, Any]:
-    frames, trace = [], error.__traceback__
+    places, trace = [], error.__traceback__
     while trace is not None:
         code = trace.tb_frame.f_code
-        frames.append([code.co_filename, trace.tb_lineno or 0, code.co_name])
+        places.append([code.co_filename, trace.tb_lineno or 0, code.co_name])
         trace = trace.tb_next
     return {
         "type": type(error).__name__,
-        "text": (quietly(str, error) or "")[:_TEXT_CHARS],
-        "frames": frames[::-1][:_FRAMES],
+        "text": (quietly(_text, error) or "")[:_TEXT_CHARS],
+        "frames": places[::-1][:_FRAMES],
     }
+
+
+def _text(error: BaseException) -> str:
+    """Return the exception's text, or its plain arguments if that would run the job's own code."""
+    code = getattr(type(error).__str__, "__code__", None)
+    is_jobs = code and not any(folder in code.co_filename for folder in _LIBRARY_FOLDERS)
+    if not is_jobs and (code or _is_plain(error.args)):
+        return str(error)
+    return ", ".join(
+        _text(value) if issubclass(type(value), BaseException) else str(value)
+        for value in error.args
+        if issubclass(type(value), BaseException) or _is_plain(value)
+    )
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) is dict:
+        return _is_plain(list(value.items()))
+    return (
+        all(map(_is_plain, value)) if type(value) in (tuple, list) else type(value) in _PLAIN_TYPES
+    )

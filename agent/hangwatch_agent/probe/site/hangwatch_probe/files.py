@@ -1,18 +1,22 @@
 """The descriptors through which an agent finds the probe.
 
 They have no name in any folder. An agent opens them as /proc/PID/fd/N, which works from outside a
-container too, and which the kernel allows only to the same user and to root.
+container too. The kernel allows that only to the same user and to holders of CAP_SYS_PTRACE, and
+that is the probe's whole check of who may talk to it. User ids would not do: a root agent has none
+in a job's user namespace.
 """
 
 from __future__ import annotations
 
 import _socket
-import fcntl
 import os
 
 # Bound now, before anything like eventlet replaces them.
 from _socket import socket
-from os import fstat, write
+from fcntl import F_DUPFD_CLOEXEC, fcntl
+from os import close, fstat, write
+from resource import RLIMIT_NOFILE, getrlimit, setrlimit
+from time import monotonic_ns
 
 from .support import json_line, quietly
 
@@ -20,21 +24,29 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
-LOWEST_DESCRIPTOR = 200
-"""Out of the way of a job that was started with a standard stream closed, or that counts on 3."""
+_LOWEST_NUMBER, _OUR_NUMBERS = 200, 16
+_NUMBERS_END = 1 << 16
+"""The kernel's table of descriptors takes 8 bytes for each number up to the highest in use."""
 SOCKET_NAME, EXIT_FILE_NAME = "hangwatch-probe-socket", "hangwatch-probe-exit"
+_O_PATH = getattr(os, "O_PATH", 0o10000000)
+"""conda's builds of older Pythons lack the name."""
 _FOLDERS = ("/dev/shm", "/tmp")
 
 
 class Descriptor:
-    """An open file of the probe's. A job may close every descriptor and reuse the numbers."""
+    """An open file of the probe's, at one of the last numbers that the job's limit allows.
+
+    A job may close every descriptor and open others. The kernel always gives out the lowest free
+    number, so these are the last that the job would get. Each use checks the file all the same.
+    """
 
     def __init__(self, number: int) -> None:
         """Takes `number` over, and moves it out of the job's way."""
         try:
-            self.number = fcntl.fcntl(number, fcntl.F_DUPFD_CLOEXEC, LOWEST_DESCRIPTOR)
+            end = min(getrlimit(RLIMIT_NOFILE)[0], _NUMBERS_END)
+            self.number = fcntl(number, F_DUPFD_CLOEXEC, max(_LOWEST_NUMBER, end - _OUR_NUMBERS))
         finally:
-            os.close(number)
+            close(number)
         self._identity = self._identify()
 
     @property
@@ -43,12 +55,15 @@ class Descriptor:
 
     def close(self) -> None:
         if self.is_ours:
-            os.close(self.number)
+            close(self.number)
         self.number = -1
 
     def send(self, data: bytes) -> int:
         """Unlike `write`, this does not count as the process's I/O."""
         return int(self.as_socket(lambda link: link.send(data, _socket.MSG_NOSIGNAL)))
+
+    def receive(self) -> bytes:
+        return bytes(self.as_socket(lambda link: link.recv(64)))
 
     def as_socket(self, action: Callable[[Any], Any]) -> Any:
         """No socket object is kept, since it would warn or close the descriptor at exit."""
@@ -81,7 +96,13 @@ class ExitFile:
         number = quietly(lambda: os.memfd_create(EXIT_FILE_NAME))
         if number is None:
             number = _unnamed(EXIT_FILE_NAME, _create_file)
-        self.descriptor = Descriptor(number)
+        soft, hard = getrlimit(RLIMIT_NOFILE)
+        # Beyond the job's limit if possible. The process has no other thread that could notice.
+        quietly(setrlimit, RLIMIT_NOFILE, (max(soft, min(hard, _NUMBERS_END)), hard))
+        try:
+            self.descriptor = Descriptor(number)
+        finally:
+            quietly(setrlimit, RLIMIT_NOFILE, (soft, hard))
 
     def close(self) -> None:
         if self.descriptor:
@@ -99,11 +120,11 @@ def listen() -> tuple[Descriptor, Descriptor]:
 
     def bind(path: str) -> int:
         listener.bind(path)
-        return os.open(path, os.O_PATH | os.O_NOFOLLOW)
+        return os.open(path, _O_PATH | os.O_NOFOLLOW)
 
     try:
         path = Descriptor(_unnamed(SOCKET_NAME, bind))
-        # For a root without CAP_DAC_OVERRIDE. By now, only those who may read us can reach it.
+        # For an agent of another user. By now, only those who may read us can reach it.
         quietly(os.chmod, f"/proc/self/fd/{path.number}", 0o666)
         listener.setblocking(False)
         listener.listen(8)
@@ -117,10 +138,17 @@ def _create_file(path: str) -> int:
 
 
 def _unnamed(name: str, create: Callable[[str], int]) -> int:
-    for folder in filter(None, [*_FOLDERS, os.environ.get("TMPDIR")]):
-        path = f"{folder}/{name}-{os.urandom(6).hex()}"
-        number: int | None = quietly(create, path)
+    """Create a file in a private folder, where no other user can open it, and remove both."""
+    for parent in filter(None, [*_FOLDERS, os.environ.get("TMPDIR")]):
+        # In some builds, `os.urandom` would keep a descriptor open.
+        folder = f"{parent}/hangwatch-{os.getpid()}-{monotonic_ns()}"
+        try:
+            os.mkdir(folder, 0o700)
+        except OSError:
+            continue
+        number: int | None = quietly(create, f"{folder}/{name}")
+        quietly(os.unlink, f"{folder}/{name}")
+        os.rmdir(folder)
         if number is not None:
-            os.unlink(path)
             return number
     raise OSError("no folder can be written")

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import sys
 
+from .backends import Backend, configured_backends
 from .support import fields, quietly
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import FrameType
     from typing import Any, Iterable
+
+    from .frames import Frame
 
 C10D_FILE = "/torch/distributed/distributed_c10d.py"
 _RENDEZVOUS_FILE = "/torch/distributed/rendezvous.py"
@@ -25,8 +27,8 @@ class Group:
         self.numbers: dict[int, int] = world.pg_group_ranks[group]
         """From each member's global rank to its rank in the group."""
         configured = fields(module).get("_pg_backend_config", {}).get(group)
-        self.devices = _devices(configured or world.pg_map[group][0])
-        """For each backend, a type of device that it serves."""
+        devices = configured_backends(configured or world.pg_map[group][0])
+        self.backends = [Backend(module, group, name, device) for name, device in devices.items()]
 
     def members(self) -> list[int]:
         """Global ranks, in the order of their ranks in the group."""
@@ -45,11 +47,14 @@ class GroupTable:
         if module is None:
             return []
         world = module._world
+        hooks = fields(world).get("_pg_flight_recorder_hooks", ())
         for group, name in list(world.pg_names.items()):
             known = self.groups.get(name)
             if known is None or known.numbers is not world.pg_group_ranks.get(group):
                 known = quietly(Group, module, group)  # It may be half made, or half destroyed.
             if known:
+                for backend in known.backends:  # The hook comes a moment after the group.
+                    backend.has_hook |= group in hooks
                 living.append((group, known))
         self.groups = {known.name: known for _, known in living} or self.groups
         return living
@@ -67,6 +72,11 @@ def identity() -> list[int] | None:
     return module and [module.get_rank(), module.get_world_size()]
 
 
+def creation_count() -> int:
+    """Return how many groups this rank has begun to create, also those that it is no member of."""
+    return int(c10d()._world.group_count)
+
+
 def runs(ranks: Iterable[int]) -> list[list[int]]:
     """Ranks as runs of three numbers: the first, how many, and the stride."""
     found: list[list[int]] = []
@@ -80,7 +90,7 @@ def runs(ranks: Iterable[int]) -> list[list[int]]:
     return found
 
 
-def joining(frames: list[FrameType]) -> dict[str, Any] | None:
+def joining(frames: list[Frame]) -> dict[str, Any] | None:
     """The group that this thread is creating, as its own arguments describe it."""
     for depth, frame in enumerate(frames):
         read = _CREATORS.get(frame.f_code.co_name)
@@ -90,13 +100,13 @@ def joining(frames: list[FrameType]) -> dict[str, Any] | None:
                 return {
                     "name": str(values["group_name"]),
                     "description": values.get("group_desc") or "",
-                    "backend": next(iter(_devices(values.get("backend") or "")), ""),
+                    "backend": next(iter(configured_backends(values.get("backend") or "")), ""),
                     **read(values, frames[:depth]),
                 }
     return None
 
 
-def _default_group(values: dict[str, Any], inner: list[FrameType]) -> dict[str, Any]:
+def _default_group(values: dict[str, Any], inner: list[Frame]) -> dict[str, Any]:
     """With `env://`, only the rendezvous knows the numbers so far."""
     rendezvous = [f.f_locals for f in inner if f.f_code.co_filename.endswith(_RENDEZVOUS_FILE)]
     for known in [values, *rendezvous]:
@@ -106,11 +116,14 @@ def _default_group(values: dict[str, Any], inner: list[FrameType]) -> dict[str, 
     return {"description": "default_pg", "members": []}
 
 
-def _new_group(values: dict[str, Any], _: list[FrameType]) -> dict[str, Any]:
-    return {"members": runs(map(int, values["ranks"]))}
+def _new_group(values: dict[str, Any], inner: list[Frame]) -> dict[str, Any]:
+    """A communicator that is split from the default group's needs a call from every rank."""
+    helpers = (frame for frame in inner if frame.f_code.co_name == "_new_process_group_helper")
+    splits = any(frame.f_locals.get("split_from") is not None for frame in helpers)
+    return {"members": runs(map(int, values["ranks"])), "needs_all_ranks": splits}
 
 
-def _split_group(values: dict[str, Any], _: list[FrameType]) -> dict[str, Any]:
+def _split_group(values: dict[str, Any], _: list[Frame]) -> dict[str, Any]:
     to_global = values["parent_group_to_global_ranks"]
     return {"members": runs(int(to_global[rank]) for rank in values["my_group"])}
 
@@ -121,13 +134,3 @@ _CREATORS = {
     "_new_group_with_tag": _new_group,
     "split_group": _split_group,
 }
-
-
-def _devices(configuration: str) -> dict[str, str]:
-    """From the likes of "nccl" and "cpu:gloo,cuda:nccl"."""
-    devices: dict[str, str] = {}
-    for pair in str(configuration).lower().split(","):
-        device, _, backend = pair.strip().rpartition(":")
-        if backend not in ("", "undefined"):
-            devices.setdefault(backend, device)
-    return devices

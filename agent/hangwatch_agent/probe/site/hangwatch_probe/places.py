@@ -5,12 +5,13 @@ from __future__ import annotations
 import gc
 from time import monotonic
 
-from .support import innermost_frames, place
+from .frames import innermost_files, place, stack
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import FrameType
     from typing import Any
+
+    from .frames import Frame
 
 _TRAINING_FILES = ("/torch/distributed/", "/torch/autograd/", "/torch/nn/", "/torch/optim/")
 _LOADER_FILES = ("/torch/utils/data/dataloader.py", "/stateful_dataloader.py")
@@ -29,36 +30,41 @@ class PlaceSampler:
         self._samples: list[list[Any]] = []
         self._sampled_at, self._full_collections = 0.0, 0
 
+    @property
+    def thread(self) -> int:
+        """The thread that trains, as far as the samples have shown."""
+        return self._thread
+
     def sample(self, late_s: float) -> None:
         """`late_s` is how long this reading had to wait for the GIL."""
         now, full_collections = monotonic(), gc.get_stats()[-1]["collections"]
         was_collecting = late_s > _HELD_UP_S and full_collections > self._full_collections
-        frame = self._training_frame(innermost_frames())
-        if frame is not None and self._sampled_at:
+        frames = self._training_stack(innermost_files())
+        if frames and self._sampled_at:
             seconds = round(now - self._sampled_at, 4)
-            self._samples.append([seconds, place(frame), _is_loading(frame), was_collecting])
+            self._samples.append([seconds, place(frames[0]), _is_loading(frames), was_collecting])
         self._sampled_at, self._full_collections = now, full_collections
 
     def message(self) -> dict[str, Any]:
         samples, self._samples = self._samples, []
         return {"samples": samples, "is_main": self._thread == self._main_thread}
 
-    def _training_frame(self, frames: dict[int, FrameType]) -> FrameType | None:
+    def _training_stack(self, files: dict[int, str]) -> list[Frame]:
+        """Return the stack of the thread that trains, given the file in which each one stands."""
         self._unseen_readings += 1
-        is_open = self._unseen_readings > _FOLLOWED_READINGS or self._thread not in frames
-        for thread in (self._main_thread, *(frames if is_open else [self._thread])):
-            if thread in frames and _is_in_torch(frames[thread]):
+        is_open = self._unseen_readings > _FOLLOWED_READINGS or self._thread not in files
+        for thread in (self._main_thread, *(files if is_open else [self._thread])):
+            frames = stack(thread) if _is_in_torch(files.get(thread, "")) else []
+            # Where torch itself called the outermost function, the thread is one of autograd's.
+            if frames and not _is_in_torch(frames[-1].f_code.co_filename):
                 self._thread, self._unseen_readings = thread, 0
-                break
-        return frames.get(self._thread)
+                return frames
+        return stack(self._thread)
 
 
-def _is_in_torch(frame: FrameType) -> bool:
-    file = frame.f_code.co_filename
+def _is_in_torch(file: str) -> bool:
     return "/torch/" in file and any(folder in file for folder in _TRAINING_FILES)
 
 
-def _is_loading(frame: FrameType | None) -> bool:
-    while frame is not None and not frame.f_code.co_filename.endswith(_LOADER_FILES):
-        frame = frame.f_back
-    return frame is not None
+def _is_loading(frames: list[Frame]) -> bool:
+    return any(frame.f_code.co_filename.endswith(_LOADER_FILES) for frame in frames)

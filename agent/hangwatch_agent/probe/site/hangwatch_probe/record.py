@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from _thread import allocate_lock, get_ident
 
-from . import flight_recorder, frameworks, point_to_point
+from . import flight_recorder, frameworks, present_calls
 from .counters import CallCounter
-from .groups import Group, GroupTable, joining, runs
-from .support import fields, place, quietly, stacks
+from .frames import place, stacks
+from .groups import Group, GroupTable, creation_count, joining, runs
+from .places import PlaceSampler
+from .support import fields, quietly
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import FrameType
     from typing import Any, Iterable
+
+    from .frames import Frame
 
 _MAX_ENTRIES = 2000
 _OTHER_READER_S = 1.0
-_SIZE_VARIABLES = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
+_AUTOGRAD_FOLDER = "/torch/autograd/"
 
 
 class _Sites:
@@ -55,6 +57,7 @@ class RecordReader:
 
     def restart_counting(self) -> None:
         self.counter = CallCounter(self._table)
+        self.places = PlaceSampler(self.main_thread)
 
     @property
     def has_had_groups(self) -> bool:
@@ -83,18 +86,24 @@ class RecordReader:
     def _record(self) -> dict[str, Any]:
         self._table.refresh()
         groups, sites, threads = list(self._table.groups.values()), _Sites(), stacks()
-        backends = sorted({backend for group in groups for backend in group.devices})
-        dumps = {backend: flight_recorder.read(backend) for backend in backends}
+        backends = {backend.name: backend for group in groups for backend in group.backends}
+        dumps = {
+            name: flight_recorder.read(name, backend.has_hook)
+            for name, backend in sorted(backends.items())
+            if not self.counter.why_unrecorded(backend)
+        }
         joined = filter(None, (quietly(joining, frames) for frames in threads.values()))
         return {
             "groups": [self._describe(group) for group in groups],
             "recorders": {
                 backend: self._recorder(dump, sites)
                 for backend, dump in dumps.items()
-                if dump and (dump.get("entries") or _is_recording())
+                if dump.get("entries") or flight_recorder.is_switched_on()
             },
-            "awaited": self._awaited(threads, sites) if "gloo" in backends else [],
+            "present": self._present_calls(threads, sites) if groups else [],
+            "training": self._training_thread(threads, sites),
             "joining": next(joined, None),
+            "creation_count": quietly(creation_count) or 0,
             "synced": frameworks.synced_values(list(threads.values())),
             "frames": list(sites.frames),
             "sites": list(sites.stacks),
@@ -105,7 +114,13 @@ class RecordReader:
             "name": group.name,
             "description": group.description,
             "members": runs(group.members()),
-            "backends": {name: self.counter.sequence(group.name, name) for name in group.devices},
+            "backends": {
+                backend.name: {
+                    "sequence": self.counter.sequence(group.name, backend.name),
+                    "on_stream": backend.on_stream,
+                }
+                for backend in group.backends
+            },
         }
 
     def _recorder(self, dump: dict[str, Any], sites: _Sites) -> dict[str, Any]:
@@ -123,8 +138,7 @@ class RecordReader:
                     entry["profiling_name"],
                     entry["collective_seq_id"],
                     entry["p2p_seq_id"],
-                    sum(map(_elements, entry["input_sizes"])),
-                    (entry.get("input_dtypes") or [""])[0],
+                    *_contents(entry),
                     sites.number_of_entry(entry.get("frames", [])),
                     _thread_of(entry, names),
                     entry["retired"],
@@ -134,14 +148,27 @@ class RecordReader:
             ],
         }
 
-    def _awaited(self, threads: dict[int, list[FrameType]], sites: _Sites) -> list[dict[str, Any]]:
+    def _present_calls(self, threads: dict[int, list[Frame]], sites: _Sites) -> list[Any]:
         calls, names = [], self._thread_names()
         for thread, frames in threads.items():
-            call = quietly(point_to_point.awaited_call, frames)
+            call = quietly(present_calls.present_call, frames)
             if call:
                 site = sites.number(map(place, frames))
                 calls.append({**call, "site": site, "thread": names.get(str(thread), "unnamed")})
         return calls
+
+    def _training_thread(self, threads: dict[int, list[Frame]], sites: _Sites) -> Any:
+        """The name and the stack of the thread for which autograd's threads make their calls."""
+        in_backward = (
+            thread
+            for thread, frames in threads.items()
+            if frames and _AUTOGRAD_FOLDER in frames[0].f_code.co_filename
+        )
+        thread = next(in_backward, self.places.thread)
+        return {
+            "thread": self._thread_names().get(str(thread), "unnamed"),
+            "site": sites.number(map(place, threads.get(thread, []))),
+        }
 
     def _thread_names(self) -> dict[str, str]:
         active = fields(sys.modules.get("threading")).get("_active", {}).copy()
@@ -152,7 +179,10 @@ class RecordReader:
 def _thread_of(entry: dict[str, Any], names: dict[str, str]) -> str:
     """Empty for the main thread. Older releases do not record the thread."""
     name, own_name = names.get(entry.get("thread_id", "")), entry.get("thread_name", "")
-    if own_name.startswith("pt_") and name != "" and not entry.get("frames"):
+    is_torchs = own_name.startswith("pt_autograd") or (
+        own_name.startswith("pt_") and not entry.get("frames")
+    )
+    if is_torchs and name != "":
         return str(own_name)
     if name is not None:
         return name
@@ -160,14 +190,14 @@ def _thread_of(entry: dict[str, Any], names: dict[str, str]) -> str:
     return "unnamed" if "thread_id" in entry or outermost.endswith("/threading.py") else ""
 
 
+def _contents(entry: dict[str, Any]) -> tuple[int, str]:
+    """The number and type of its input's elements. The hook gives a recv only an output."""
+    side = "output" if entry.get("is_p2p") and not entry["input_sizes"] else "input"
+    return sum(map(_elements, entry[f"{side}_sizes"])), (entry.get(f"{side}_dtypes") or [""])[0]
+
+
 def _elements(sizes: list[int]) -> int:
     count = 1
     for size in sizes:
         count *= size
     return count
-
-
-def _is_recording() -> bool:
-    """With no entry to show it. A release that records unasked is then taken not to."""
-    sizes = [os.environ[name] for name in _SIZE_VARIABLES if name in os.environ]
-    return bool(sizes) and int(sizes[0]) > 0

@@ -5,25 +5,20 @@ A question is one letter, and each answer is one line of JSON.
 
 from __future__ import annotations
 
-import _signal  # type: ignore[import-not-found]
 import _socket
-import os
-import sys
 
 # Bound now, before anything like eventlet replaces them.
-from _thread import allocate_lock, start_new_thread
-from os import read
+from _thread import allocate_lock
 from select import POLLIN, POLLOUT, poll
 from time import monotonic, thread_time
 
-from . import counters, files, groups
+from . import collector, counters, files, groups
 from .crashes import CrashStacks
 from .exceptions import ExceptionReports
 from .files import Descriptor
-from .places import PlaceSampler
 from .record import RecordReader
 from .support import json_line, quietly
-from .yama import Admission
+from .thread import ProbeThread
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -42,6 +37,8 @@ _MAX_CPU_SHARE = 0.01
 _TELL_EVERY = 5
 _TELL_AFTER_EQUAL = 2
 """The start of a standstill is told at once, after this many equal readings."""
+_LOOKING_S = 0.05
+"""The gap between looks for questions. A launcher ends a failing job's ranks within twice that."""
 _MAX_AGENTS = 8
 _SENDING_S = 5.0
 _PARTING_S = 1.0
@@ -50,53 +47,48 @@ _PARTING_S = 1.0
 class _Agent:
     """An agent that is connected to the probe."""
 
-    def __init__(self, link: Descriptor, pid: int, user: int) -> None:
-        self.link, self.pid, self.user = link, pid, user
+    def __init__(self, link: Descriptor) -> None:
+        self.link = link
         self.follows = False
 
 
 class Server:
-    """Accepts agents of the same user or of root, and answers them."""
+    """Accepts agents, and answers them."""
 
     def __init__(
         self,
-        admission: Admission,
+        thread: ProbeThread,
         records: RecordReader,
         exceptions: ExceptionReports,
         crashes: CrashStacks,
     ) -> None:
-        self._admission, self._records = admission, records
+        self._thread, self._records = thread, records
         self._exceptions, self._crashes = exceptions, crashes
         self._listener, self._path = files.listen()
         self._agents: list[_Agent] = []
-        self._running = allocate_lock()
+        self._until_stopped = allocate_lock()
+        """It is held until `stop`, so that waiting for it is a sleep that `stop` ends."""
+        self._until_stopped.acquire()
         self._is_stopping = False
         self._next_reading_at = self._reading_cost_s = 0.0
         self._untold_readings = 0
-        self._places = PlaceSampler(records.main_thread)
-
-    @property
-    def is_running(self) -> bool:
-        return self._running.locked()
 
     def start(self) -> None:
-        # The thread inherits this mask. It must never take a signal that the job has blocked.
-        mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, [*range(1, 32), *range(35, 65)])
         try:
-            self._running.acquire()
-            start_new_thread(self._run, ())
+            self._thread.start(self._run)
         except RuntimeError:
-            self._running.release()
             self.close()
-        finally:
-            _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
 
     def stop(self) -> None:
         """A thread that wakes while Python shuts down is killed, which can abort the process."""
+        if self._is_stopping:
+            return
         self._is_stopping = True
-        if self.is_running and self._listener.is_ours:
+        self._until_stopped.release()
+        if self._listener.is_ours:
             self._listener.as_socket(lambda listener: listener.shutdown(_socket.SHUT_RDWR))
-            self._running.acquire(True, _PARTING_S)
+        if self._listener.is_ours or self._agents:
+            self._thread.join(_PARTING_S)
 
     def close(self) -> None:
         for descriptor in [self._listener, self._path, *(agent.link for agent in self._agents)]:
@@ -106,67 +98,75 @@ class Server:
         try:
             while self._serve_once():
                 pass
-        except BaseException:
-            return
         finally:
             quietly(self._crashes.check_file)
             quietly(self.close)
-            self._running.release()
 
     def _serve_once(self) -> bool:
         waiting = poll()
         for descriptor in [self._listener, *(agent.link for agent in self._agents)]:
             waiting.register(descriptor.number, POLLIN)
         is_followed = any(agent.follows for agent in self._agents)
-        wait_ms = max(0.0, self._next_reading_at - monotonic()) * 1000 if is_followed else None
-        ready = dict(waiting.poll(wait_ms))
+        if self._agents:
+            self._wait(waiting, self._next_reading_at if is_followed else monotonic() + _READING_S)
+        else:
+            collector.resume_during(waiting.poll)
         if self._is_stopping or not self._listener.is_ours:
             return False
+        ready = dict(waiting.poll(0))
+        quietly(self._exceptions.report_uncaught)
         for agent in [agent for agent in self._agents if agent.link.number in ready]:
             self._answer(agent)
         if self._listener.number in ready:
             self._accept()
         if is_followed and monotonic() >= self._next_reading_at:
+            quietly(self._crashes.check_file)
             self._take_reading()
         return True
+
+    def _wait(self, waiting: Any, deadline: float) -> None:
+        """Sleep until a descriptor is ready, or until the deadline.
+
+        Waiting in `poll` would make a list at each wake-up, before a garbage collection can be
+        held off. So the thread sleeps in a way that makes no object, and looks in between.
+        """
+        while deadline - monotonic() > _LOOKING_S:
+            self._sleep(_LOOKING_S)
+            if self._is_stopping or waiting.poll(0):
+                return
+        self._sleep(max(0.0, deadline - monotonic()))
+
+    def _sleep(self, seconds: float) -> None:
+        collector.resume_during(self._until_stopped.acquire, True, seconds)
 
     def _accept(self) -> None:
         accepted = quietly(self._listener.as_socket, lambda listener: listener._accept()[0])
         link = None if accepted is None else quietly(Descriptor, accepted)
         if link is None:  # Out of descriptors. The agent is still queued, so we must not spin.
-            poll().poll(_READING_S * 1000)
-            return
-        credentials = link.as_socket(
-            lambda peer: peer.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)
-        )
-        pid, user = (int.from_bytes(credentials[at : at + 4], sys.byteorder) for at in (0, 4))
-        if user not in (0, os.geteuid()) or len(self._agents) >= _MAX_AGENTS:
+            self._sleep(_READING_S)
+        elif len(self._agents) >= _MAX_AGENTS:
             link.close()
-            return
-        quietly(_name_this_thread)  # Not at the start, when the job may be counting descriptors.
-        agent = _Agent(link, pid, user)
-        self._set_agents([*self._agents, agent])
-        self._send(agent, {"identity": quietly(groups.identity)})
+        else:
+            agent = _Agent(link)
+            self._set_agents([*self._agents, agent])
+            self._send(agent, {"identity": quietly(groups.identity)})
 
     def _set_agents(self, agents: list[_Agent]) -> None:
         self._agents, self._exceptions.has_agent = agents, bool(agents)
-        quietly(self._admission.choose, [(agent.pid, agent.user) for agent in agents])
 
     def _drop(self, agent: _Agent) -> None:
         agent.link.close()
         self._set_agents([other for other in self._agents if other is not agent])
 
     def _answer(self, agent: _Agent) -> None:
-        questions = agent.link.is_ours and quietly(read, agent.link.number, 64)
+        questions = agent.link.is_ours and quietly(agent.link.receive)
         if not questions:
             self._drop(agent)
             return
         if FOLLOW in questions and not any(other.follows for other in self._agents):
             self._records.restart_counting()  # When the counts last changed is no longer known.
-            self._places = PlaceSampler(self._records.main_thread)
         agent.follows |= FOLLOW in questions
         if EXCEPTION in questions:
-            quietly(self._exceptions.report_missed)
             self._send(agent, {"handling": quietly(self._exceptions.in_hand)})
         if RECORD in questions:
             self._send(agent, self._records.read())
@@ -177,10 +177,10 @@ class Server:
         counter, began = self._records.counter, thread_time()
         had_stood = counter.equal_readings >= _TELL_AFTER_EQUAL
         if asker is None and counter.changes:
-            quietly(self._places.sample, monotonic() - self._next_reading_at)
+            quietly(self._records.places.sample, monotonic() - self._next_reading_at)
         quietly(counter.read)
         cost_s, self._reading_cost_s = self._reading_cost_s, thread_time() - began
-        cost_s = min(cost_s, self._reading_cost_s)  # One may have run a garbage collection.
+        cost_s = min(cost_s, self._reading_cost_s)  # One slow reading shows no lasting cost.
         least, most = _WHILE_STANDING if counter.equal_readings else _WHILE_MOVING
         factor = least + (most - least) * (began * 1e6 % 1)  # Nanoseconds are random enough.
         self._next_reading_at = monotonic() + factor * max(_READING_S, cost_s / _MAX_CPU_SHARE)
@@ -191,11 +191,11 @@ class Server:
         if not (asker or is_news or self._untold_readings >= _TELL_EVERY):
             return
         self._untold_readings = 0
-        quietly(self._crashes.check_file)
         message = {
             "identity": quietly(groups.identity),
             "counts": counter.message(),
-            "places": self._places.message(),
+            "calls_error": counter.error,
+            "places": self._records.places.message(),
             "steps": quietly(counters.steps),
         }
         for agent in [agent for agent in self._agents if agent.follows or agent is asker]:
@@ -211,14 +211,8 @@ class Server:
                 waiting = poll()
                 waiting.register(agent.link.number, POLLOUT)
                 waiting.register(self._listener.number, 0)  # For its shutdown.
-                waiting.poll(_SENDING_S * 1000)
+                collector.resume_during(waiting.poll, _SENDING_S * 1000)
             except OSError:
                 break
         if data:
             self._drop(agent)
-
-
-def _name_this_thread() -> None:
-    """So that an agent does not take its work for the job's."""
-    with open("/proc/thread-self/comm", "wb", buffering=0) as name:
-        name.write(b"hangwatch_probe")

@@ -6,8 +6,9 @@ import sys
 from _weakref import ref
 from time import monotonic
 
+from .frames import stacks
 from .frameworks import lightning, transformers
-from .support import quietly, stacks
+from .support import quietly
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

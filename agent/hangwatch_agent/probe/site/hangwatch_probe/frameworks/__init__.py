@@ -11,11 +11,12 @@ from . import lightning, torchmetrics
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import FrameType
     from typing import Any
+
+    from ..frames import Frame
 
 _FRAMEWORKS = (lightning, torchmetrics)
 
 
-def synced_values(stacks: list[list[FrameType]]) -> list[dict[str, Any]]:
+def synced_values(stacks: list[list[Frame]]) -> list[dict[str, Any]]:
     return [value for one in _FRAMEWORKS for value in quietly(one.synced_values, stacks) or ()]

@@ -6,8 +6,9 @@ from ..support import fields, is_a
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import FrameType
     from typing import Any
+
+    from ..frames import Frame
 
 _PACKAGES = ("/lightning/pytorch/", "/pytorch_lightning/")
 _TRAINER_FILES = tuple(f"{package}trainer/trainer.py" for package in _PACKAGES)
@@ -27,7 +28,7 @@ _STEP_COUNTS = (
 TRAINER_MODULES = ("lightning.pytorch.trainer.trainer", "pytorch_lightning.trainer.trainer")
 
 
-def find_trainer(stack: list[FrameType]) -> Any:
+def find_trainer(stack: list[Frame]) -> Any:
     """From the frame of `_run_stage`, which has no other local."""
     for frame in stack:
         code = frame.f_code
@@ -51,7 +52,7 @@ def _attribute(owner: Any, path: str) -> Any:
     return owner
 
 
-def synced_values(stacks: list[list[FrameType]]) -> list[dict[str, Any]]:
+def synced_values(stacks: list[list[Frame]]) -> list[dict[str, Any]]:
     frames = [frame for stack in stacks for frame in stack]
     runs = [
         frame.f_locals

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from ..support import place
+from ..frames import place
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import FrameType
     from typing import Any
+
+    from ..frames import Frame
 
 _METRIC_FILE = "/torchmetrics/metric.py"
 _GO_BETWEENS = ("/torchmetrics/", "/torch/", "/contextlib.py", "/lightning_utilities/")
 _DEFERRING = ("/lightning/", "/pytorch_lightning/")
 
 
-def synced_values(stacks: list[list[FrameType]]) -> list[dict[str, Any]]:
+def synced_values(stacks: list[list[Frame]]) -> list[dict[str, Any]]:
     return [
         _describe(frames[depth:])
         for frames in stacks
@@ -23,7 +24,7 @@ def synced_values(stacks: list[list[FrameType]]) -> list[dict[str, Any]]:
     ]
 
 
-def _describe(frames: list[FrameType]) -> dict[str, Any]:
+def _describe(frames: list[Frame]) -> dict[str, Any]:
     metric = type(frames[0].f_locals["self"])
     value = {"library": "torchmetrics", "key": metric.__name__, "is_current": True}
     for frame in frames:

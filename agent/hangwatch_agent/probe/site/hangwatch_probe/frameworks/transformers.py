@@ -6,13 +6,14 @@ from ..support import fields
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import FrameType
     from typing import Any
+
+    from ..frames import Frame
 
 TRAINER_MODULES = ("transformers.trainer",)
 
 
-def find_trainer(stack: list[FrameType]) -> Any:
+def find_trainer(stack: list[Frame]) -> Any:
     """From the frame of `train`, once that waits for its loop and its locals no longer change."""
     is_looping = False
     for frame in stack:

@@ -1,4 +1,8 @@
-"""Finds the send or recv that a thread waits in. gloo leaves no entry for those."""
+"""Reads from a thread's frames which call it is in, for calls that Flight Recorder does not show.
+
+gloo's send and recv leave no entry, or one that says nothing of their end. And NCCL may record a
+call only once the communicator for it has been made, for which the call waits.
+"""
 
 from __future__ import annotations
 
@@ -9,33 +13,79 @@ from .support import fields, is_a, quietly
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import FrameType
     from typing import Any
 
+    from .frames import Frame
+
 _PEER_ARGUMENTS = {"send": "dst", "recv": "src"}
+_STARTING_PEER_ARGUMENTS = {"isend": "dst", "irecv": "src"}
+_BATCH = "batch_isend_irecv"
+_GROUP_ARGUMENTS = ("group", "process_group", "pg", "group_name")
+_FRAMES_TO_THE_GROUP = 4
+"""A functional collective goes through torch's dispatcher, whose frames name no group."""
 _SCHEDULES_FILE = "/torch/distributed/pipelining/schedules.py"
 _SCHEDULE_WAIT = "_wait_batch_p2p"
 
 
-def awaited_call(frames: list[FrameType]) -> dict[str, Any] | None:
+def present_call(frames: list[Frame]) -> dict[str, Any] | None:
+    """Describe the call that this thread waits in or, with `is_starting`, is still making."""
+    awaited = _awaited_transfer(frames)
+    if awaited:
+        return {**awaited, "is_starting": False}
+    starting = _starting_call(frames)
+    return starting and {**starting, "is_starting": True}
+
+
+def _starting_call(frames: list[Frame]) -> dict[str, Any] | None:
+    code = frames[0].f_code
+    if code.co_filename.endswith(C10D_FILE) and code.co_name in _STARTING_PEER_ARGUMENTS:
+        argument = _STARTING_PEER_ARGUMENTS[code.co_name]
+        call = _call_with_peer(code.co_name[1:], argument, frames[0].f_locals)
+        is_batched = frames[1].f_code.co_name == _BATCH
+        return {**call, "operation": _BATCH, "peer": None} if is_batched else call
+    for frame in frames[:_FRAMES_TO_THE_GROUP]:
+        code = frame.f_code
+        if "/torch/" not in code.co_filename:
+            break
+        names = [name for name in _GROUP_ARGUMENTS if name in code.co_varnames]
+        if names and "/torch/distributed/" in code.co_filename:
+            values = frame.f_locals
+            groups = (_group_from(values[name]) for name in names if name in values)
+            group = next((each for each in groups if each is not None), None)
+            return None if group is None else _call(code.co_name, group, None, values.get("tensor"))
+    return None
+
+
+def _group_from(argument: Any) -> Any:
+    """The process group that an argument stands for, or None if it is something else."""
+    world = c10d()._world
+    if argument is None:
+        return world.default_pg
+    for group, name in list(world.pg_names.items()):
+        if argument is group or (type(argument) is str and argument == name):
+            return group
+    return None
+
+
+def _awaited_transfer(frames: list[Frame]) -> dict[str, Any] | None:
     code = frames[0].f_code
     if code.co_filename.endswith(C10D_FILE) and code.co_name in _PEER_ARGUMENTS:
-        return _blocking_call(code.co_name, frames[0].f_locals)
+        return _call_with_peer(code.co_name, _PEER_ARGUMENTS[code.co_name], frames[0].f_locals)
     if code.co_filename.endswith(_SCHEDULES_FILE) and code.co_name == _SCHEDULE_WAIT:
         values, caller = frames[0].f_locals, frames[1].f_locals
         named = [caller.get(name) for name in _arguments_of_wait(frames[1])]
         return _batched_call(values["w"], values["work"], caller, named)
     if "wait" in code.co_names and (
         "P2POp" in code.co_names
-        or "batch_isend_irecv" in code.co_names
+        or _BATCH in code.co_names
         or code.co_filename.endswith(_SCHEDULES_FILE)
     ):
         return _call_in_loop(frames[0])
     return None
 
 
-def _blocking_call(operation: str, values: dict[str, Any]) -> dict[str, Any] | None:
-    world, argument = c10d()._world, _PEER_ARGUMENTS[operation]
+def _call_with_peer(operation: str, argument: str, values: dict[str, Any]) -> dict[str, Any]:
+    world = c10d()._world
     group = world.default_pg if values["group"] is None else values["group"]
     peer, in_group = values.get(argument), values.get(f"group_{argument}")
     if peer is None and in_group is not None:
@@ -43,7 +93,7 @@ def _blocking_call(operation: str, values: dict[str, Any]) -> dict[str, Any] | N
     return _call(operation, group, peer, values["tensor"])
 
 
-def _call_in_loop(frame: FrameType) -> dict[str, Any] | None:
+def _call_in_loop(frame: Frame) -> dict[str, Any] | None:
     """As in `for work in works: work.wait()`."""
     before = _instructions_so_far(frame)
     loads = [one for one in before if one.opname.startswith("LOAD_")]
@@ -94,12 +144,12 @@ def _ops_in(values: list[Any]) -> list[dict[str, Any]]:
     return [fields(op) for ops in lists if is_a(ops[0], "P2POp") for op in ops]
 
 
-def _instructions_so_far(frame: FrameType) -> list[Any]:
+def _instructions_so_far(frame: Frame) -> list[Any]:
     instructions = sys.modules["dis"].get_instructions(frame.f_code)
     return [one for one in instructions if one.offset <= frame.f_lasti]
 
 
-def _arguments_of_wait(frame: FrameType) -> list[str]:
+def _arguments_of_wait(frame: Frame) -> list[str]:
     names: list[str] = []
     for instruction in _instructions_so_far(frame):
         if instruction.argval == _SCHEDULE_WAIT:
@@ -114,7 +164,7 @@ def _names(instruction: Any) -> list[str]:
     return list(instruction.argval) if type(instruction.argval) is tuple else [instruction.argval]
 
 
-def _call(operation: str, group: Any, peer: int | None, tensor: Any) -> dict[str, Any] | None:
+def _call(operation: str, group: Any, peer: int | None, tensor: Any) -> dict[str, Any]:
     # A subclass of Tensor could run the job's code for any question.
     is_plain = type(tensor) is sys.modules["torch"].Tensor
     return {

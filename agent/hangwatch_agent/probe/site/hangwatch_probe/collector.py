@@ -1,0 +1,65 @@
+"""Keeps Python's garbage collector from running on the probe's thread.
+
+A collection starts on whichever thread makes one object too many, and it runs the job's
+finalizers there. So the collector's thresholds are out of reach whenever the probe's thread is
+awake. Switching the collector off would do too, but many libraries note whether it is on and
+later restore what they saw.
+"""
+
+from __future__ import annotations
+
+import gc
+from gc import get_threshold, set_threshold
+from itertools import chain, starmap
+
+from .support import named_like
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable, Iterator
+
+_OUT_OF_REACH = ((1 << 31) - 2,) * 3
+_jobs_thresholds: list[tuple[int, ...]] = [get_threshold()]
+"""It has one item. An iterator over it gives the thresholds of the moment at which it is read."""
+
+
+def keep_thresholds_for_job() -> None:
+    """Have the job read and set its own thresholds, also while the probe's thread is awake."""
+
+    def get_for_job() -> tuple[int, ...]:
+        present = get_threshold()
+        return _jobs_thresholds[0] if present[0] == _OUT_OF_REACH[0] else present
+
+    def set_for_job(*values: int) -> None:
+        set_threshold(*values)
+        _jobs_thresholds[0] = values + _jobs_thresholds[0][len(values) :]
+        resume()
+
+    _jobs_thresholds[0] = get_threshold()
+    gc.get_threshold = named_like(get_threshold, get_for_job)
+    gc.set_threshold = named_like(set_threshold, set_for_job)
+
+
+def is_postponed() -> bool:
+    return get_threshold()[0] == _OUT_OF_REACH[0]
+
+
+def postpone() -> None:
+    set_threshold(*_OUT_OF_REACH)
+
+
+def resume() -> None:
+    set_threshold(*_jobs_thresholds[0])
+
+
+def resume_during(wait: Callable[..., Any], *arguments: Any) -> None:
+    """Call `wait`, a function in C, with the job's thresholds in force until it returns.
+
+    All that the three calls need is made beforehand, and no bytecode runs between them.
+    """
+    calls: Iterator[Any] = chain(
+        starmap(set_threshold, _jobs_thresholds),
+        starmap(wait, [arguments]),
+        starmap(set_threshold, [_OUT_OF_REACH]),
+    )
+    list(calls)

@@ -1,0 +1,145 @@
+"""Copies the stacks of the job's threads, without holding on to their frames.
+
+If a function returned while the probe held its frame, its values would be freed on the probe's
+thread, and their `__del__` would run there. So the frames are fetched, copied and let go by a row
+of calls into C with no bytecode between them, during which no other thread can run.
+"""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+from _functools import partial  # type: ignore[import-not-found]
+from _operator import attrgetter, methodcaller
+from _thread import get_ident
+from sys import _current_frames
+
+from . import collector
+from .support import quietly
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import CodeType
+    from typing import Any, Callable, Iterator
+
+_OUR_FOLDER = os.path.dirname(__file__) + "/"
+_CALL = methodcaller("__call__")
+_POSITION = attrgetter("f_code", "f_lineno", "f_lasti")
+_DEADLOCKS_IN_A_COLLECTION = (3, 11) <= sys.version_info < (3, 11, 8)
+"""These releases deadlock if the garbage collector runs inside `sys._current_frames`."""
+_INTERPRETERS: Any = sys.version_info >= (3, 12) and quietly(
+    __import__, "_interpreters" if sys.version_info >= (3, 13) else "_xxsubinterpreters"
+)
+_list_interpreters = _INTERPRETERS.list_all if _INTERPRETERS else ["main"].copy
+
+
+class Frame:
+    """A copy of where one frame stood, under the names that a real frame uses."""
+
+    __slots__ = ("_height", "_thread", "_values", "f_code", "f_lasti", "f_lineno")
+
+    def __init__(self, thread: int, height: int, position: tuple[CodeType, int, int]) -> None:
+        """`height` counts from the thread's outermost frame, which has 1."""
+        self.f_code, self.f_lineno, self.f_lasti = position
+        self._thread, self._height = thread, height
+        self._values: dict[str, Any] | None = None
+
+    @property
+    def f_locals(self) -> dict[str, Any]:
+        """Fetch the function's present values, or raise LookupError if it has returned.
+
+        Before Python 3.13 this keeps those values alive until the function returns. So callers
+        use it only where the frame's code shows that it matters.
+        """
+        if self._values is None:
+            frames: list[Any] = []
+            found: list[Any] = []
+            _run_uninterrupted(
+                *_steps_to_fetch(self._thread, frames),
+                partial(frames.__delitem__, slice(None, -self._height)),
+                partial(frames.__delitem__, slice(1, None)),
+                partial(found.extend, map(attrgetter("f_code"), frames)),
+                partial(found.extend, map(dict, map(attrgetter("f_locals"), frames))),
+                frames.clear,
+            )
+            if not found or found[0] is not self.f_code:
+                raise LookupError("the function has returned")
+            self._values = found[1]
+        return self._values
+
+
+def can_be_read() -> bool:
+    """Return whether one GIL holds all threads. Reading a running thread can crash the process.
+
+    That is not so in a free-threaded Python, nor beside subinterpreters from Python 3.12.
+    """
+    return getattr(sys, "_is_gil_enabled", lambda: True)() and len(_list_interpreters()) == 1
+
+
+def innermost_files() -> dict[int, str]:
+    """Return the file in which each other thread stands."""
+    frames: dict[int, Any] = {}
+    threads: list[int] = []
+    files: list[str] = []
+    file_of = attrgetter("f_code.co_filename")
+    _run_uninterrupted(
+        partial(list, map(frames.update, _current_frames_when_due())),
+        partial(threads.extend, frames),
+        partial(files.extend, map(file_of, map(frames.get, threads))),
+        frames.clear,
+    )
+    return {thread: file for thread, file in zip(threads, files) if thread != get_ident()}
+
+
+def stack(thread: int) -> list[Frame]:
+    """Return a thread's frames, innermost first, less the probe's own."""
+    frames: list[Any] = []
+    positions: list[Any] = []
+    _run_uninterrupted(
+        *_steps_to_fetch(thread, frames),
+        partial(positions.extend, map(_POSITION, frames)),
+        frames.clear,
+    )
+    return [
+        Frame(thread, len(positions) - depth, position)
+        for depth, position in enumerate(positions)
+        if not position[0].co_filename.startswith(_OUR_FOLDER)
+    ]
+
+
+def stacks() -> dict[int, list[Frame]]:
+    """Return the stack of every other thread."""
+    return {thread: stack(thread) for thread in innermost_files()}
+
+
+def place(frame: Frame) -> tuple[str, int, str]:
+    return frame.f_code.co_filename, frame.f_lineno or 0, frame.f_code.co_name
+
+
+def _current_frames_when_due() -> Iterator[Any]:
+    """Return an iterator that fetches the frames, unless a subinterpreter exists by then."""
+    interpreter_count = map(len, map(_CALL, [_list_interpreters]))
+    return map(_CALL, filter(None, map({1: _current_frames}.get, interpreter_count)))
+
+
+def _steps_to_fetch(thread: int, frames: list[Any]) -> list[Callable[[], Any]]:
+    """Return calls that fill `frames`. The second one walks the list while it lengthens it."""
+    innermost = map(methodcaller("get", thread), _current_frames_when_due())
+    return [
+        partial(frames.extend, filter(None, innermost)),
+        partial(frames.extend, filter(None, map(attrgetter("f_back"), frames))),
+    ]
+
+
+def _run_uninterrupted(*steps: Callable[[], Any]) -> None:
+    if not can_be_read():
+        return
+    if not _DEADLOCKS_IN_A_COLLECTION or collector.is_postponed() or not gc.isenabled():
+        list(map(_CALL, steps))
+        return
+    try:
+        list(map(_CALL, (gc.disable, *steps, gc.enable)))
+    except BaseException:
+        gc.enable()
+        raise
