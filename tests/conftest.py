@@ -1,3 +1,4 @@
+import os
 import signal
 
 import pytest
@@ -11,6 +12,8 @@ _UNITS = ("agent", "cli", "coordinator", "proto", "replay")
 
 def pytest_configure():
     apply_grpc_defaults()
+    # Containers often set this, and it would hide a test that waits for buffered output.
+    os.environ.pop("PYTHONUNBUFFERED", None)
     # A shell starts background commands with Ctrl-C ignored, and our children would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-NEEDS_CC = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+NEEDS_CXX = pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
 
 
 @pytest.mark.parametrize(
@@ -32,7 +32,7 @@ NEEDS_CC = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler
         pytest.param(
             "agent_cost --ranks 2 --workers 1 --threads 2 --stand-ins --settle 3 --seconds 1",
             "running, 2 of 2 ranks with a stack",
-            marks=[NEEDS_CC, pytest.mark.heavy],
+            marks=[NEEDS_CXX, pytest.mark.heavy],
         ),
         pytest.param(
             "throughput --settle 1 --seconds 8", "py-spy record: ", marks=pytest.mark.heavy

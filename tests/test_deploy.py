@@ -11,11 +11,15 @@ from pathlib import Path
 
 import psutil
 import pytest
+import yaml
 
+from hangwatch_agent.probe.launch import SITE
 from launchers.cases import CASES, WORLD_SIZE
 from launchers.launch import Job, interpreter
 from launchers.observer import BIN, Observer
 from launchers.slurm_cluster import slurm_cluster, slurm_is_installed
+from support.cluster import wait_for
+from support.network import ADDRESSES, two_hosts
 
 ROOT = Path(__file__).parents[1]
 DEPLOY = ROOT / "deploy"
@@ -41,6 +45,49 @@ def test_the_image_is_given_every_file_that_the_wheel_needs():
     assert admitted == {"pyproject.toml", "README.md", "LICENSE", *packages}
 
 
+def manifest(name):
+    return list(yaml.safe_load_all((DEPLOY / "kubernetes" / f"{name}.yaml").read_text()))[-1]
+
+
+@pytest.mark.parametrize("name", ["agent", "coordinator"])
+def test_a_pod_with_a_read_only_root_can_write_to_tmp(name):
+    pod = manifest(name)["spec"]["template"]["spec"]
+    mounts = {each["mountPath"]: each["name"] for each in pod["containers"][0]["volumeMounts"]}
+    assert mounts["/tmp"] in [each["name"] for each in pod["volumes"] if "emptyDir" in each]
+
+
+def test_the_agent_asks_for_the_runtime_that_shows_it_every_gpu():
+    assert manifest("agent")["spec"]["template"]["spec"]["runtimeClassName"] == "nvidia"
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+def test_the_coordinators_pod_answers_its_probes(cluster):
+    [container] = manifest("coordinator")["spec"]["template"]["spec"]["containers"]
+    ports = {each["name"]: each["containerPort"] for each in container["ports"]}
+    with two_hosts(cluster.folder) as on:
+        process = cluster.start(*on["gpu-01"], *container["command"])
+        wait_for(lambda: "with state in" in process.log)
+        for kind in ("readinessProbe", "livenessProbe"):
+            get = container[kind]["httpGet"]
+            url = f"{get['scheme']}://{ADDRESSES['gpu-01']}:{ports[get['port']]}{get['path']}"
+            # Like the kubelet, it sends no token and does not verify the certificate.
+            done = cluster.run(*on["gpu-02"], "curl", "-sfk", "--noproxy", "*", url)
+            assert (done.returncode, done.stdout) == (0, "ok\n")
+
+
+@pytest.mark.parametrize("has_hangwatch", [True, False])
+def test_a_ray_worker_starts_with_the_images_path(has_hangwatch, tmp_path):
+    [group] = manifest("rayjob")["spec"]["rayClusterSpec"]["workerGroupSpecs"]
+    [container] = group["template"]["spec"]["containers"]
+    (tmp_path / "ray").write_text('#!/bin/sh\necho "$1 with [$PYTHONPATH]"')
+    (tmp_path / "ray").chmod(0o755)
+    path = f"{tmp_path}:{BIN}" if has_hangwatch else str(tmp_path)
+    env = {"PATH": path, "HOME": str(tmp_path), "KUBERAY_GEN_RAY_START_CMD": "ray start"}
+    command = container["command"] + container["args"]
+    said = subprocess.check_output(command, env=env, stdin=subprocess.DEVNULL, text=True)
+    assert said == f"start with [{SITE if has_hangwatch else ''}]\n"
+
+
 def validate(path):
     python = interpreter("schemas")
     if not python.exists():
@@ -57,6 +104,7 @@ def validate(path):
         ("agent", ["DaemonSet"]),
         ("coordinator", ["Service", "StatefulSet"]),
         ("pytorchjob", ["PyTorchJob"]),
+        ("trainjob", ["TrainJob"]),
         ("rayjob", ["RayJob"]),
     ],
 )
@@ -66,9 +114,12 @@ def test_a_manifest_fits_its_schema(name, kinds):
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("field", ["nprocPerNode", "volumeMounts"])
-def test_the_validator_notices_a_misspelt_field(field, tmp_path):
-    text = (DEPLOY / "kubernetes/pytorchjob.yaml").read_text()
+@pytest.mark.parametrize(
+    ("name", "field"),
+    [("pytorchjob", "nprocPerNode"), ("pytorchjob", "volumeMounts"), ("trainjob", "numNodes")],
+)
+def test_the_validator_notices_a_misspelt_field(name, field, tmp_path):
+    text = (DEPLOY / "kubernetes" / f"{name}.yaml").read_text()
     (tmp_path / "job.yaml").write_text(text.replace(field, "misspelt"))
     done = validate(tmp_path / "job.yaml")
     assert (done.returncode, "misspelt" in done.stderr) == (1, True)

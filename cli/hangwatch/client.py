@@ -20,15 +20,22 @@ _TIMEOUTS_S: dict[Method, float] = {"Status": 10, "Dump": 45, "Incidents": 30}
 
 
 def find_endpoints(
-    coordinator: Address | None, state_dir: Path, tls_ca: Path | None
+    coordinator: Address | None, state_dir: Path, tls_ca: Path | None, plaintext: bool = False
 ) -> list[Endpoint]:
     """The one that was named, or else all that have noted their address in the state folder."""
     if coordinator is not None:
-        return [Endpoint(coordinator, state_dir, tls_ca)]
+        return [Endpoint(coordinator, state_dir, tls_ca, plaintext)]
     notes = read_notes(state_dir)
-    reachable = {note.address for note in notes if note.is_local or not note.address.is_loopback}
+    reachable: dict[Address, bool] = {}
+    for note in notes:
+        if note.is_local or not note.address.is_loopback:
+            # A coordinator that was killed leaves its note. If notes disagree, TLS is assumed.
+            reachable[note.address] = note.is_plaintext and reachable.get(note.address, True)
     if reachable:
-        return [Endpoint(address, state_dir, tls_ca) for address in sorted(reachable)]
+        return [
+            Endpoint(address, state_dir, tls_ca, plaintext or is_plaintext)
+            for address, is_plaintext in sorted(reachable.items())
+        ]
     if notes:
         raise HangwatchError(
             f"the coordinator on {notes[0].host} listens on loopback only",
@@ -51,11 +58,10 @@ def ask(
 ) -> Document:
     subject = subject.encode(errors="replace").decode()
     query = pb.Query(subject=subject, native=native, rendered=rendered)
-    with endpoint.open() as channel:
+    with endpoint.open(to_read=method != "Dump") as (channel, metadata):
         call: grpc.UnaryUnaryMultiCallable[pb.Query, pb.Answer] = channel.unary_unary(
             f"/{SERVICE}/{method}", pb.Query.SerializeToString, pb.Answer.FromString
         )
-        metadata = endpoint.metadata(to_read=method != "Dump")
         try:
             answer = call(query, timeout=_TIMEOUTS_S[method], metadata=metadata)
         except grpc.RpcError as error:

@@ -47,19 +47,21 @@ def _agent(pid: int | None, **values: Any) -> None:
     metavar="HOST:PORT",
     default=f"127.0.0.1:{DEFAULT_PORT}",
     show_default=True,
-    help="Where agents and queries connect. 0.0.0.0 serves other nodes too.",
+    help="Where agents and queries connect. 0.0.0.0 serves other nodes too, with TLS.",
 )
 @options.state_dir_option
+@options.plaintext_option
 @hosting_options
 @click.version_option(package_name="hangwatch")
-def _coordinator(listen: Address, state_dir: Path, **values: Any) -> None:
+def _coordinator(listen: Address, state_dir: Path, plaintext: bool, **values: Any) -> None:
     """Diagnose the jobs that agents report, and keep their incidents."""
     output.log_progress()
     stopping = threading.Event()
     _on_request_to_stop(stopping.set)
     # Evidence is replaced every second and has no cycles, so frequent collections find nothing.
     gc.disable()
-    with host(CoordinatorOptions.take(values), listen, state_dir) as coordinator:
+    hosting = CoordinatorOptions.take(values)
+    with host(hosting, listen, state_dir, plaintext=plaintext) as coordinator:
         log.info("listening on %s, with state in %s", coordinator.address, state_dir)
         while not stopping.wait(_COLLECT_EVERY_S):
             _wait_while_busy(stopping)

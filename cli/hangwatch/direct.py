@@ -45,11 +45,12 @@ def endpoints_for(
     coordinator: Address | None,
     state_dir: Path,
     tls_ca: Path | None,
+    plaintext: bool,
     *,
     allow_native: bool = False,
 ) -> Iterator[list[Endpoint]]:
     if pid is None:
-        yield client.find_endpoints(coordinator, state_dir, tls_ca)
+        yield client.find_endpoints(coordinator, state_dir, tls_ca, plaintext)
         return
     source = click.get_current_context().get_parameter_source("coordinator")
     if source is ParameterSource.COMMANDLINE:

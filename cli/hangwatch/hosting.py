@@ -23,8 +23,10 @@ from hangwatch_proto.address import Address
 from hangwatch_proto.errors import HangwatchError
 
 if TYPE_CHECKING:
+    import ssl
+
     from hangwatch_coordinator.alerts.dispatch import Dispatcher
-    from hangwatch_coordinator.alerts.receivers import Receiver
+    from hangwatch_coordinator.alerts.receiver import Receiver
     from hangwatch_coordinator.incidents.publisher import Event
     from hangwatch_coordinator.service.coordinator import Coordinator
 
@@ -44,6 +46,7 @@ class CoordinatorOptions:
     tls_cert: Path | None
     tls_key: Path | None
     http: Address | None
+    http_plaintext: bool
     alert_webhook: tuple[str, ...]
     alert_command: str | None
     alert_url: tuple[str, ...]
@@ -54,6 +57,11 @@ class CoordinatorOptions:
         hosting = cls(**{field.name: values.pop(field.name) for field in fields(cls)})
         if (hosting.tls_cert is None) != (hosting.tls_key is None):
             raise click.UsageError("--tls-cert and --tls-key go together.")
+        if hosting.tls_cert and click.get_current_context().params.get("plaintext"):
+            raise click.UsageError(
+                "--plaintext and --tls-cert contradict each other. For --http alone, give "
+                "--http-plaintext."
+            )
         if values.get("coordinator") is None or values.get("serve"):
             try:
                 hosting.receivers()  # A mistake should show now, and not once the job runs.
@@ -121,13 +129,23 @@ def hosting_options(function: F) -> F:
             show_default=True,
             help="Delete the oldest incidents beyond this many.",
         ),
-        option("--tls-cert", type=options.path, metavar="FILE", help="Serve TLS with this chain."),
+        option(
+            "--tls-cert",
+            type=options.path,
+            metavar="FILE",
+            help="Serve TLS with this chain, and not with hangwatch's own certificates.",
+        ),
         option("--tls-key", type=options.path, metavar="FILE", help="The key of --tls-cert."),
         option(
             "--http",
             type=_http_address,
             metavar="HOST:PORT",
             help="Serve reports, /metrics and /healthz. With :PORT, to this machine only.",
+        ),
+        option(
+            "--http-plaintext",
+            is_flag=True,
+            help="Serve --http without TLS even beyond loopback, as behind an ingress.",
         ),
         option(
             "--alert-webhook",
@@ -162,6 +180,7 @@ def host(
     listen: Address,
     state_dir: Path,
     *,
+    plaintext: bool = False,
     advertise: str = "",
     partial_job_hint: str = "",
     ends_with_jobs: bool = False,
@@ -179,6 +198,7 @@ def host(
         hosting.tls_key,
         hosting.keep_incidents,
         is_private=bool(partial_job_hint),
+        plaintext=plaintext,
     )
     opened: Counter[str] = Counter()
 
@@ -193,7 +213,8 @@ def host(
         stack.callback(coordinator.stop, jobs_are_over=ends_with_jobs)
         if hosting.http:
             try:
-                _start_http(hosting.http, coordinator, opened, alerts, stack)
+                tls = _http_tls(hosting.http, settings, plaintext=hosting.http_plaintext)
+                _start_http(hosting.http, tls, coordinator, opened, alerts, stack)
             except HangwatchError as error:
                 if not ends_with_jobs:
                     raise
@@ -211,8 +232,27 @@ def _start_alerts(hosting: CoordinatorOptions, stack: contextlib.ExitStack) -> "
     return alerts
 
 
+def _http_tls(listen: Address, settings: Settings, *, plaintext: bool) -> "ssl.SSLContext | None":
+    """Return the context with which `--http` serves TLS, or None if it is to serve none."""
+    import ssl
+
+    if plaintext:
+        return None
+    if settings.tls_cert:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(settings.tls_cert, settings.tls_key)
+        return context
+    if listen.is_loopback or settings.plaintext:
+        return None
+    from hangwatch_coordinator.web.certificate import saved_certificate
+
+    hosts = [settings.advertise, "" if listen.is_wildcard else listen.host]
+    return saved_certificate(settings.state_dir, [*filter(None, hosts)])
+
+
 def _start_http(
     listen: Address,
+    tls: "ssl.SSLContext | None",
     coordinator: "Coordinator",
     opened: Counter[str],
     alerts: "Dispatcher | None",
@@ -224,14 +264,22 @@ def _start_http(
 
     settings, outcomes = coordinator.settings, alerts.outcomes if alerts else dict
     entrance = Entrance(
-        coordinator.address, settings.state_dir, bool(settings.tls_cert), settings.is_private
+        coordinator.address,
+        settings.state_dir,
+        bool(settings.tls_cert),
+        settings.is_private,
+        settings.plaintext,
     )
     site = Site(coordinator.ask, coordinator.tokens, entrance, opened, outcomes)
-    server = WebServer(listen, site, settings.advertise, settings.tls_cert, settings.tls_key)
+    server = WebServer(listen, site, settings.advertise, tls)
     stack.callback(server.stop)
     if alerts:
         alerts.site_url = server.url
     log.warning("reports and metrics are at %s/", server.url)
+    if tls and not settings.tls_cert:
+        from hangwatch_coordinator.web.certificate import CERTIFICATE_FILE
+
+        log.warning("have Prometheus or a browser trust %s", settings.state_dir / CERTIFICATE_FILE)
 
 
 def _print_event(event: "Event") -> None:

@@ -1,5 +1,6 @@
 """Options that several commands share. Each has a HANGWATCH_* variable."""
 
+import inspect
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -17,7 +18,21 @@ _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
 
 def option(name: str, *more: str, **settings: Any) -> Callable[[F], F]:
     variable = "HANGWATCH_" + name.removeprefix("--").upper().replace("-", "_")
+    if inspect.isfunction(settings.get("type")):
+        settings["type"] = _with_reasons(settings["type"])
     return click.option(name, *more, envvar=variable, show_envvar=True, **settings)
+
+
+def _with_reasons(convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Make click show why `convert` refused a value. click 8.1 would show only the value."""
+
+    def converted(value: Any) -> Any:
+        try:
+            return convert(value)
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from None
+
+    return converted
 
 
 def combine(*decorators: Callable[[F], F]) -> Callable[[F], F]:
@@ -67,8 +82,16 @@ def state_dir_option(function: F) -> F:
     )(function)
 
 
+def plaintext_option(function: F) -> F:
+    return option(
+        "--plaintext",
+        is_flag=True,
+        help="Use no TLS beyond loopback, as behind a service mesh. Both sides need it.",
+    )(function)
+
+
 def connection_options(function: F) -> F:
-    """`coordinator`, `state_dir` and `tls_ca`."""
+    """`coordinator`, `state_dir`, `tls_ca` and `plaintext`."""
     return combine(
         option("--coordinator", type=address, metavar="HOST:PORT", help="The coordinator."),
         state_dir_option,
@@ -76,6 +99,7 @@ def connection_options(function: F) -> F:
             "--tls-ca",
             type=path,
             metavar="FILE",
-            help="Connect with TLS, and trust this certificate.",
+            help="Trust this certificate, for a coordinator that has --tls-cert.",
         ),
+        plaintext_option,
     )(function)

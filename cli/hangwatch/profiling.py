@@ -41,16 +41,20 @@ def find_job(endpoints: list[Endpoint], subject: str) -> tuple[Endpoint, pb.Prof
     query = pb.ProfileQuery(subject=subject.encode(errors="replace").decode())
     found, problems = [], []
     for endpoint in endpoints:
-        with endpoint.open() as channel:
-            find: grpc.UnaryUnaryMultiCallable[pb.ProfileQuery, pb.ProfiledJobs]
-            find = channel.unary_unary(
-                f"/{SERVICE}/Find", pb.ProfileQuery.SerializeToString, pb.ProfiledJobs.FromString
-            )
-            try:
-                jobs = find(query, timeout=_FINDING_S, metadata=endpoint.metadata()).jobs
+        try:
+            with endpoint.open() as (channel, metadata):
+                find: grpc.UnaryUnaryMultiCallable[pb.ProfileQuery, pb.ProfiledJobs]
+                find = channel.unary_unary(
+                    f"/{SERVICE}/Find",
+                    pb.ProfileQuery.SerializeToString,
+                    pb.ProfiledJobs.FromString,
+                )
+                jobs = find(query, timeout=_FINDING_S, metadata=metadata).jobs
                 found += [(endpoint, job) for job in jobs]
-            except grpc.RpcError as error:
-                problems.append(_explain(endpoint, error))
+        except grpc.RpcError as error:
+            problems.append(_explain(endpoint, error))
+        except HangwatchError as error:
+            problems.append(error)
     if len(found) == 1:
         return found[0]
     if found:
@@ -86,12 +90,13 @@ def sample(endpoint: Endpoint, job: pb.ProfiledJob, duration_s: float) -> Sample
         stack.callback(gc.enable)
         gc.disable()  # Samples have no cycles, and collections double the time for a large job.
         stack.enter_context(_progress_bar(job, duration_s, reader, stopping))
+        channel, metadata = stack.enter_context(endpoint.open())
         call: grpc.StreamStreamMultiCallable[pb.ProfileQuery, pb.ProfileUpdate]
-        call = stack.enter_context(endpoint.open()).stream_stream(
+        call = channel.stream_stream(
             f"/{SERVICE}/Profile", pb.ProfileQuery.SerializeToString, pb.ProfileUpdate.FromString
         )
         try:
-            for update in call(queries(), duration_s + _DELIVERY_S, endpoint.metadata()):
+            for update in call(queries(), duration_s + _DELIVERY_S, metadata):
                 if update.HasField("job"):
                     job.CopyFrom(update.job)
                 reader.read(update)

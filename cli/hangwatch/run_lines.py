@@ -94,12 +94,14 @@ class RunLines:
 
     def _new_gaps(self, job: "LocalJob") -> list[str]:
         """What cannot be read, each sort once. That of a GPU shows only once a rank opens it."""
-        problems: dict[str, dict[int, str]] = {"stacks": {}, "GPU": {}}
+        problems: dict[str, dict[int, str]] = {"stacks": {}, "GPU": {}, "collectives": {}}
         for number, rank in job.ranks.items():
             if rank.process.denied:
                 problems["stacks"][number] = rank.process.stack_error
             if error := next((g.error for g in rank.gpus.describe() if g.error), rank.gpus.error):
                 problems["GPU"][number] = error
+            if error := rank.probe.link.facts.calls_error:
+                problems["collectives"][number] = error
         new = {what: of for what, of in problems.items() if of and what not in self._told_gaps}
         self._told_gaps.update(new)
         return [

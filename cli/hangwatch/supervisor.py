@@ -8,7 +8,6 @@ import contextlib
 import os
 import resource
 import signal
-import subprocess
 import sys
 import time
 from collections.abc import Sequence
@@ -16,11 +15,11 @@ from pathlib import Path
 from typing import NoReturn
 
 from hangwatch import output
+from hangwatch.launching import SignalSettings, exit_code_for, launch
 from hangwatch.watcher import RunOptions, Watcher
 from hangwatch.watching import AgentOptions
 from hangwatch_agent.probe.launch import probed_environment
 from hangwatch_proto.environment import user_environment
-from hangwatch_proto.errors import HangwatchError
 
 _REQUESTS_TO_STOP = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
 _FORWARDED = {
@@ -38,10 +37,11 @@ agree on it, so we set it only where the whole job has to be ours for --kill-on 
 
 
 def supervise(command: Sequence[str], watching: AgentOptions, run: RunOptions) -> NoReturn:
+    inherited = SignalSettings.inherited()
     awaited = {n for n in _FORWARDED if signal.getsignal(n) is not signal.SIG_IGN}
     awaited.add(signal.SIGCHLD)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # Were it ignored, we would get no exit code.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     watcher, environment = None, user_environment()
     if watching.hosting.kill_on and watching.coordinator is None:
         environment = {_STORE_FOR_EACH_ATTEMPT: "1", **environment}
@@ -52,15 +52,10 @@ def supervise(command: Sequence[str], watching: AgentOptions, run: RunOptions) -
     except OSError as error:
         output.warn(f"cannot start watching: {error.strerror}. The job runs unwatched.")
     try:
-        launched = subprocess.Popen(
-            command,
-            env=environment,
-            close_fds=False,  # A launcher such as srun passes descriptors on to its tasks.
-            preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, mask),
-        )
-    except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", error)
-        raise HangwatchError(f"cannot run {command[0]!r}: {reason}") from None
+        launched = launch(command, environment, inherited)
+    except OSError as error:
+        output.warn(f"cannot run {command[0]!r}: {error.strerror}")
+        sys.exit(exit_code_for(error))
     if watcher:
         watcher.tell("job", launched.pid)
     code = _wait_for_job(launched.pid, watcher, awaited)

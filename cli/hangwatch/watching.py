@@ -38,6 +38,7 @@ class AgentOptions:
     coordinator: Address | None
     state_dir: Path
     tls_ca: Path | None
+    plaintext: bool
     serve: bool
     node: str
     no_source: bool
@@ -91,8 +92,9 @@ def watch(watching: AgentOptions, root_pid: int | None, *, launched: str = "") -
         address = hosted.address if hosted else watching.coordinator
         assert address is not None
         tls_ca = watching.tls_ca or watching.hosting.tls_cert if watching.coordinator else None
+        plaintext = not hosted.settings.serves_tls if hosted else watching.plaintext
         endpoint = Endpoint(
-            address, watching.state_dir, tls_ca, hosted.tokens.full if hosted else ""
+            address, watching.state_dir, tls_ca, plaintext, hosted.tokens.full if hosted else ""
         )
         settings = Settings(
             watching.node.encode(errors="replace").decode(),
@@ -128,6 +130,7 @@ def _host_if_ours(
                 watching.hosting,
                 listen,
                 watching.state_dir,
+                plaintext=watching.plaintext,
                 advertise=address.host if address else "",
                 partial_job_hint=hint,
                 ends_with_jobs=bool(launched),
@@ -151,7 +154,8 @@ def _answers(watching: AgentOptions, address: Address) -> bool:
     from hangwatch.client import ask
     from hangwatch_proto.channel import Endpoint
 
-    endpoint = Endpoint(address, watching.state_dir, watching.tls_ca or watching.hosting.tls_cert)
+    tls_ca = watching.tls_ca or watching.hosting.tls_cert
+    endpoint = Endpoint(address, watching.state_dir, tls_ca, watching.plaintext)
     try:
         return "jobs" in ask(endpoint, "Status", "-")
     except HangwatchError:

@@ -47,16 +47,22 @@ def test_a_working_node_passes_and_is_left_clean(doctor, tmp_path):
     code, checks = doctor("--json")
     assert code == 0
     assert list(checks) == [
-        "stacks_under_run", "stacks", "probe", "gpus", "memory_limits", "oom_counters",
+        "stacks_under_run", "stacks", "probe", "torch", "gpus", "memory_limits", "oom_counters",
         "kernel_log",
         "exit_statuses", "state_folder", "coordinator",
     ]  # fmt: skip
-    assert {checks[name]["outcome"] for name in ("stacks_under_run", "probe", "state_folder")} == {
-        "ok"
-    }
+    assert {
+        checks[name]["outcome"] for name in ("stacks_under_run", "probe", "torch", "state_folder")
+    } == {"ok"}
     assert checks["coordinator"]["outcome"] == "skipped"
     assert all(check["fix"] for check in checks.values() if check["outcome"] == "limited")
     assert not list((tmp_path / "state").iterdir())
+
+
+def test_a_torch_whose_calls_are_not_recorded_is_named_with_the_reason(doctor):
+    code, checks = doctor("--json", TORCH_FR_BUFFER_SIZE="0")
+    assert (code, checks["torch"]["outcome"]) == (0, "limited")
+    assert checks["torch"]["detail"].startswith("TORCH_FR_BUFFER_SIZE=0 turns Flight Recorder off")
 
 
 def test_a_py_spy_that_invents_stacks_fails(doctor, tmp_path):

@@ -70,10 +70,20 @@ def test_no_ranks_found(cluster):
     assert "RANK and WORLD_SIZE" in done.stderr
 
 
-def test_a_command_that_does_not_exist(cluster):
-    done = cluster.run("hangwatch", "run", "--", "no-such-launcher")
-    assert done.returncode == 1
-    assert "cannot run 'no-such-launcher': No such file" in only_message(done.stderr)
+@pytest.mark.parametrize(
+    ("program", "code", "reason"),
+    [
+        ("no-such-launcher", 127, "No such file"),
+        ("", 127, "No such file"),
+        ("./not-executable", 126, "Permission denied"),
+        ("/", 126, "Permission denied"),
+    ],
+)
+def test_a_command_that_cannot_be_run_has_the_shells_exit_code(cluster, program, code, reason):
+    (cluster.folder / "not-executable").touch()
+    done = cluster.run("hangwatch", "run", "--", program)
+    assert done.returncode == code
+    assert f"cannot run {program!r}: {reason}" in only_message(done.stderr)
 
 
 def test_unknown_jobs_and_incidents(cluster):
@@ -95,6 +105,7 @@ def test_unknown_jobs_and_incidents(cluster):
         ("hangwatch-coordinator", {"HANGWATCH_BUSY_AFTER": "-3"}, "'-3' is not a time"),
         ("hangwatch-coordinator --listen http://x", {}, "is not HOST:PORT"),
         ("hangwatch status", {"HANGWATCH_COORDINATOR": "host:99999"}, "not a number from 0"),
+        ("hangwatch-coordinator --plaintext --tls-cert a --tls-key b", {}, "contradict each other"),
         ("hangwatch-agent --serve", {}, "--serve needs --coordinator"),
         ("hangwatch run", {}, "Missing argument"),
     ],

@@ -32,6 +32,34 @@ def test_the_job_gets_the_users_environment_and_signal_settings(cluster):
     assert cluster.run("hangwatch", "run", "--no-probe", *look).stdout == cluster.run(*look).stdout
 
 
+SIGNAL_SETTINGS = ("grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status")
+
+
+@pytest.mark.parametrize("ignored", ["PIPE", "XFSZ HUP INT TERM"])
+def test_signals_that_the_shell_ignores_stay_ignored(cluster, ignored):
+    shell = ("sh", "-c", f"trap '' {ignored}; \"$@\"; exit", "sh")
+    alone = cluster.run(*shell, *SIGNAL_SETTINGS).stdout
+    assert alone != cluster.run(*SIGNAL_SETTINGS).stdout
+    assert cluster.run(*shell, *RUN, *SIGNAL_SETTINGS).stdout == alone
+
+
+def test_an_ignored_sigchld_and_blocked_signals_reach_the_job(cluster):
+    def prepare():
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1, signal.SIGPIPE])
+
+    watched = cluster.run(*RUN, *SIGNAL_SETTINGS, preexec_fn=prepare)
+    assert watched.stdout == cluster.run(*SIGNAL_SETTINGS, preexec_fn=prepare).stdout
+    assert watched.returncode == 0
+
+
+@pytest.mark.parametrize(("contents", "code"), [(b"exit $1\n", 7), (b"\x7fELF\0\0\0", 126)])
+def test_a_file_that_the_kernel_cannot_run_is_left_to_the_shell(cluster, contents, code):
+    (cluster.folder / "job").write_bytes(contents)
+    (cluster.folder / "job").chmod(0o755)
+    assert cluster.run(*RUN, "./job", 7).returncode == code
+
+
 @pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGRTMIN + 1])
 def test_signals_are_passed_on(cluster, number):
     script = (

@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from support.cluster import wait_for
 
 
@@ -30,3 +32,31 @@ def test_a_killed_job_has_its_own_exit_code_and_quiet_keeps_only_the_line_on_the
 def test_a_job_that_fails_by_itself_keeps_its_exit_code(cluster):
     options = "--kill-on=deadlock", "--kill-exit-code=75"
     assert cluster.run("hangwatch", "run", *options, "--", "sh", "-c", "exit 7").returncode == 7
+
+
+@pytest.mark.parametrize(
+    ("order", "kind", "is_remote"),
+    [("diverge", "Deadlock", False), ("exit 3", "Death", False), ("exit 3", "Death", True)],
+)
+def test_the_last_line_names_no_incident_that_was_not_saved(cluster, order, kind, is_remote):
+    cluster.state_dir.mkdir(mode=0o700)
+    (cluster.state_dir / "incidents").touch()  # No folder can be made there, not even by root.
+    options = ["--kill-on=deadlock", "--kill-after=0"]
+    if is_remote:
+        cluster.coordinator()
+        options = ["--coordinator", cluster.address]
+    job = cluster.lockstep(under=["hangwatch", "run", *options, "--"])
+    wait_for(lambda: "watching 3 ranks" in job.process.log)
+    job.order(1, order)
+    job.process.wait(60)
+    last = job.process.log.splitlines()[-1]
+    assert last.startswith(f"hangwatch: {kind} [") and "hangwatch incidents" not in last
+    assert f"Its report is not saved: cannot write to {cluster.state_dir}/incidents: " in last
+
+
+def test_the_last_line_names_a_death_that_was_saved_at_the_last_moment(cluster):
+    job = cluster.lockstep(under=["hangwatch", "run", "--"])
+    wait_for(lambda: "watching 3 ranks" in job.process.log)
+    job.order(1, "exit 3")
+    job.process.wait(60)
+    assert job.process.log.endswith(f"Report: hangwatch incidents {cluster.incident()['id']}\n")

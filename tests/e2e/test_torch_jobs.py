@@ -130,3 +130,14 @@ def test_kill_on_lets_torchrun_restart_a_deadlocked_job(cluster):
         f"hangwatch: Deadlock [divergent_call] of rank 1 at ddp.py:{marked('ddp.py', 'barrier')[0]}"
         f", ended by --kill-on. Report: hangwatch incidents {incident['id']}"
     )
+
+
+def test_a_job_without_a_record_is_told_so_by_run_status_and_the_report(cluster):
+    command = "hangwatch", "run", "--", *torchrun("barrier")
+    job = cluster.start(*command, env={"TORCH_FR_BUFFER_SIZE": "0"})
+    reason = "Calls of ranks 0-2 go unrecorded: TORCH_FR_BUFFER_SIZE=0 turns Flight Recorder off."
+    incident = cluster.incident()
+    assert verdict(incident) == ("deadlock", "divergent_call", [1])
+    assert reason in " ".join(incident["observed"])
+    assert reason in " ".join(cluster.run("hangwatch", "status").stdout.split())
+    assert "TORCH_FR_BUFFER_SIZE=0 turns Flight Recorder off" in job.log

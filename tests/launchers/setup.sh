@@ -4,7 +4,7 @@
 #   tests/launchers/setup.sh [system] [frameworks] [old] [python37] [schemas] [ray] [vllm]
 #   (default: all)
 #
-#   system      Open MPI, Slurm and munge, from apt
+#   system      Open MPI, Slurm, munge and Prometheus, from apt
 #   frameworks  torch, Lightning, Accelerate, Transformers and DeepSpeed, from pip
 #   old         Python 3.8, torch 1.x, Lightning 1.x and fairscale; needs micromamba
 #   python37    a bare Python 3.7, the oldest that the probe supports; needs pyenv or micromamba
@@ -16,14 +16,15 @@ set -euo pipefail
 envs=${HANGWATCH_TEST_ENVS:-${XDG_CACHE_HOME:-$HOME/.cache}/hangwatch-test-envs}
 
 build_system() {
-    if command -v mpirun >/dev/null && command -v srun >/dev/null; then
+    if command -v mpirun >/dev/null && command -v srun >/dev/null &&
+        command -v promtool >/dev/null && [[ -e /usr/include/slurm/spank.h ]]; then
         return
     fi
     local sudo=()
     [[ $EUID -eq 0 ]] || sudo=(sudo)
     "${sudo[@]}" apt-get update
     "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
-        apt-get install -y --no-install-recommends openmpi-bin slurm-wlm munge
+        apt-get install -y --no-install-recommends openmpi-bin slurm-wlm libslurm-dev munge prometheus
 }
 
 build_frameworks() {
@@ -53,7 +54,7 @@ build_python37() {
 
 build_schemas() {
     python3 -m venv --clear "$1"
-    "$1/bin/python" -m pip install kubernetes-validate kubeflow-training
+    "$1/bin/python" -m pip install kubernetes-validate kubeflow-training kubeflow-trainer-api
 }
 
 build_ray() {

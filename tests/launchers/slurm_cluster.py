@@ -1,4 +1,4 @@
-"""A private one-node Slurm cluster on loopback, from the slurm-wlm and munge packages."""
+"""A private Slurm cluster on loopback, from the slurm-wlm and munge packages."""
 
 from __future__ import annotations
 
@@ -21,7 +21,6 @@ _CONFIG = """\
 ClusterName=test
 SlurmctldHost={host}(127.0.0.1)
 SlurmctldPort={controller_port}
-SlurmdPort={node_port}
 CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
 SlurmUser={user}
 SlurmdUser={user}
@@ -29,9 +28,10 @@ AuthType=auth/munge
 AuthInfo=socket={root}/munge.socket
 CredType=cred/munge
 StateSaveLocation={root}/state
-SlurmdSpoolDir={root}/spool
+SlurmdSpoolDir={root}/spool/%n
 SlurmctldPidFile={root}/slurmctld.pid
-SlurmdPidFile={root}/slurmd.pid
+SlurmdPidFile={root}/slurmd-%n.pid
+PlugStackConfig={root}/plugstack.conf
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
@@ -41,7 +41,7 @@ SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 ReturnToService=2
 KillWait=5
-NodeName={host} NodeAddr=127.0.0.1 CPUs=16 State=UNKNOWN
+{nodes}
 PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE State=UP
 """
 
@@ -51,15 +51,17 @@ def slurm_is_installed() -> bool:
 
 
 @contextmanager
-def slurm_cluster() -> Iterator[dict[str, str]]:
+def slurm_cluster(nodes: int = 1) -> Iterator[dict[str, str]]:
     """Run the cluster, and yield the variables that point srun and sbatch at it.
 
+    Its nodes are all this machine. Slurm reads plugstack.conf, beside SLURM_CONF, at each launch.
     Jobs that are still running at the end are cancelled.
     """
     with ExitStack() as stack:
         # Not pytest's tmp_path: socket paths in it can pass the kernel's 108-byte limit.
         root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="slurm-")))
-        variables = {"SLURM_CONF": str(_configure(root))}
+        names = [f"127.0.0.{number + 1}" for number in range(nodes)]  # So that they resolve.
+        variables = {"SLURM_CONF": str(_configure(root, names))}
         env = {**os.environ, **variables, "PATH": _SEARCH_PATH}
         log = stack.enter_context((root / "daemons.log").open("w"))
 
@@ -89,8 +91,9 @@ def slurm_cluster() -> Iterator[dict[str, str]]:
         )
         wait_for("munged to start", (root / "munge.socket").exists)
         start("slurmctld", "-D")
-        start("slurmd", "-D")
-        wait_for("the node to be idle", lambda: ask("sinfo", "-h", "-o", "%T") == "idle")
+        for name in names:
+            start("slurmd", "-D", "-N", name)
+        wait_for("the nodes to be idle", lambda: ask("sinfo", "-h", "-o", "%T") == "idle")
         try:
             yield variables
         finally:
@@ -98,22 +101,29 @@ def slurm_cluster() -> Iterator[dict[str, str]]:
             wait_for("the jobs to end", lambda: not ask("squeue", "-h"))
 
 
-def _configure(root: Path) -> Path:
-    for folder in ("state", "spool"):
+def _configure(root: Path, names: list[str]) -> Path:
+    for folder in ("state", "spool", *(f"spool/{name}" for name in names)):
         (root / folder).mkdir()
     key = root / "munge.key"
     key.touch(mode=0o600)
     key.write_bytes(os.urandom(128))
-    with socket.socket() as controller, socket.socket() as node:
-        controller.bind(("127.0.0.1", 0))
-        node.bind(("127.0.0.1", 0))
-        text = _CONFIG.format(
-            root=root,
-            host=socket.gethostname().partition(".")[0],
-            user=getpass.getuser(),
-            controller_port=controller.getsockname()[1],
-            node_port=node.getsockname()[1],
-        )
+    with ExitStack() as stack:
+        controller_port, *node_ports = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
+            for _ in range(len(names) + 1)
+        ]
+    host = socket.gethostname().partition(".")[0]
+    nodes = [
+        f"NodeName={name} NodeHostname={host} NodeAddr=127.0.0.1 Port={port} CPUs=16"
+        for name, port in zip(names, node_ports, strict=True)
+    ]
+    text = _CONFIG.format(
+        root=root,
+        host=host,
+        user=getpass.getuser(),
+        controller_port=controller_port,
+        nodes="\n".join(nodes),
+    )
     config = root / "slurm.conf"
     config.write_text(text)
     return config

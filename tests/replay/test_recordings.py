@@ -1,6 +1,7 @@
 """Each gauntlet scenario, replayed from what real agents sent, and held to its `expect` block.
 
-To record them again: `benchmarks/gauntlet/run --record tests/replay/recordings`. Those in
+To record them again: `benchmarks/gauntlet/run --record tests/replay/recordings`. A GPU
+scenario is recorded once with each torch of `NCCL_VERSIONS`, into `recordings/nccl/`. Those in
 `released/` are of the first released agent, and stay as they are: its protocol must keep working.
 Those in `recordings/other_outcomes/` are of runs in which a race in the job went the rarer way.
 
@@ -8,6 +9,8 @@ A recording from `hangwatch selftest --record` carries its own expectation, and 
 lies anywhere in this folder.
 """
 
+import re
+import sys
 from pathlib import Path
 
 import click
@@ -15,17 +18,20 @@ import pytest
 
 pytest.importorskip("tomllib", reason="the gauntlet needs Python 3.11")
 
-from scenario import MIN_WARNING, SCENARIOS, Scenario, check_incident
+from scenario import MIN_WARNING, SCENARIOS, Scenario, check_incident, recording_path
 
 from hangwatch.hosting import CoordinatorOptions, hosting_options
 from hangwatch.recordings.format import load
 from hangwatch_coordinator.offline.replay import replay_folder
 from hangwatch_proto import watch_pb2 as pb
 from support.cluster import verdict
+from support.paths import ROOT, TESTS
 from support.replay import replay
 
 HERE = Path(__file__).parent
 RECORDINGS = sorted(HERE.rglob("*.xz"))
+NCCL_VERSIONS = ("2.14.1", (TESTS / "nccl/newest-torch").read_text().strip())
+"""The last torch whose "nccl" is ProcessGroupNCCL, and the newest, where it is a rewrite."""
 
 
 def policy_of(flags):
@@ -54,10 +60,27 @@ def test_a_recording_gets_its_verdict_in_time_and_no_other(path, tmp_path, caplo
     assert not caplog.records
 
 
+@pytest.mark.parametrize("version", NCCL_VERSIONS)
+def test_every_scenario_has_a_recording(version):
+    scenarios = map(Scenario.read, sorted(SCENARIOS.glob("*.py")))
+    wanted = [recording_path(scenario, version) for scenario in scenarios]
+    folders = HERE / "recordings", HERE / "released"
+    assert not [str(path) for path in wanted if not any((each / path).exists() for each in folders)]
+
+
+def test_no_recording_names_this_checkout_or_this_python():
+    folders = {str(ROOT), sys.prefix, sys.base_prefix}
+    # A short path, such as /usr or /venv, is the same on many machines.
+    own = [re.escape(folder) for folder in folders if folder.count("/") > 2]
+    pattern = re.compile("|".join(own or ["(?!)"]).encode())
+    for path in RECORDINGS:
+        assert not any(pattern.search(event.data) for event in load(path).events), path
+
+
 def check_scenario(scenario, recorded, tmp_path):
     published, most_ranks = replay(recorded, policy_of(scenario.flags), tmp_path)
     assert most_ranks == scenario.ranks
-    if scenario.nccl:
+    if scenario.gpu:
         assert len(gpus_read(recorded)) == scenario.ranks
     opened = [event for event in published if event.change == "opened"]
     if scenario.kind == "none":

@@ -6,6 +6,7 @@ from pathlib import Path
 import kubernetes_validate
 import yaml
 from kubeflow.training import models
+from kubeflow_trainer_api.models import TrainerV1alpha1TrainJob
 
 VERSIONS = ("1.30", "1.37")
 
@@ -29,6 +30,9 @@ def check_fields(value, kind):
 def check(resource):
     if resource["kind"] == "PyTorchJob":
         check_fields(resource, "KubeflowOrgV1PyTorchJob")
+    elif resource["kind"] == "TrainJob":  # Its classes check types, and drop unknown fields.
+        if (known := TrainerV1alpha1TrainJob.from_dict(resource).to_dict()) != resource:
+            raise ValueError(f"of {resource}, the schema knows only {known}")
     elif resource["kind"] == "RayJob":  # KubeRay ships no schema for Python.
         cluster = resource["spec"]["rayClusterSpec"]
         for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"]):

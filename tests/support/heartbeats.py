@@ -221,7 +221,7 @@ class SimulatedAgent:
 
     def _add_records(self, heartbeat):
         groups = [
-            pb.Group(name=name, members=members, backend="nccl", has_calls=True)
+            pb.Group(name=name, members=members, backend="nccl", has_calls=True, on_stream=True)
             for name, members in (
                 ("0", (0, self.job.world_size, 1)),
                 (self.node, (self.numbers[0], len(self.numbers), 1)),

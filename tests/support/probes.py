@@ -16,10 +16,10 @@ from support.programs import until
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 ENVIRONMENTS = Path(os.environ.get("HANGWATCH_TEST_ENVS") or CACHE / "hangwatch-test-envs")
 
-NCCL_STAND_IN = """
+TORCH_TABLES = """
 import json, os, pickle, sys, time, types
 class Group:
-    sequence = 5
+    __module__, sequence = "torch.distributed", 5
     def _get_sequence_number_for_group(self): return self.sequence
 group, status, space = Group(), [5, 3], types.SimpleNamespace
 def dump_status(with_entries, only_active):
@@ -33,7 +33,10 @@ sys.modules.update({
     "torch.distributed.distributed_c10d": space(_world=world, is_initialized=lambda: True),
 })
 """
-"""The start of a program that has what the probe reads of torch. It must define `dump`."""
+"""The start of a program that has only the tables that the probe reads of torch.
+
+It is for counts and dumps that a test dictates, damaged ones too. It must define `dump`.
+"""
 
 
 def find_python(version):
@@ -41,12 +44,13 @@ def find_python(version):
         return sys.executable
     pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
     found = [
+        *ENVIRONMENTS.glob(f"conda-python{version}/bin/python{version}"),
         *ENVIRONMENTS.glob(f"*/bin/python{version}"),
         *pyenv.glob(f"versions/*/bin/python{version}"),
         *Path("/usr/bin").glob(f"python{version}"),
     ]
     if not found:
-        pytest.skip(f"no Python {version}; `tests/launchers/setup.sh python37` builds 3.7")
+        pytest.skip(f"no Python {version}; `.ci/other-pythons` provides the oldest and newest")
     return found[0]
 
 

@@ -30,11 +30,13 @@ def until(condition, timeout_s=20):
 
 
 @contextlib.contextmanager
-def running(script, source, *arguments, python=sys.executable, **options):
+def running(script, source, *arguments, python=sys.executable, env=os.environ, **options):
     """Run `source`, from its first line of output until the block ends. That line is `.said`."""
     script.write_text(_ADMIT_TESTS + textwrap.dedent(source).lstrip("\n"))
     with subprocess.Popen(
-        [python, "-u", script, *map(str, arguments)],
+        [python, script, *map(str, arguments)],
+        # Unlike `python -u`, the variable also reaches each Python that the program starts.
+        env={**env, "PYTHONUNBUFFERED": "1"},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,

@@ -84,6 +84,7 @@ def record_of(program, finished, issued, groups, backend="gloo", **fields):
             f"{tag}{'-'.join(map(str, members))}" if at else "0",
             tuple(value for member in members for value in (member, 1, 1)),
             backend=backend,
+            on_stream=backend != "gloo",
         )
         for at, (members, tag) in enumerate(groups)
     )

@@ -28,7 +28,11 @@ _OUTCOME_COLUMNS, _TITLE_COLUMNS = 9, 18
 @options.json_option
 @options.connection_options
 def command(
-    as_json: bool, coordinator: Address | None, state_dir: Path, tls_ca: Path | None
+    as_json: bool,
+    coordinator: Address | None,
+    state_dir: Path,
+    tls_ca: Path | None,
+    plaintext: bool,
 ) -> None:
     """Check what this user can see on this node, and how to see more.
 
@@ -38,7 +42,7 @@ def command(
     logging.disable(logging.WARNING)  # The collectors' own warnings only point to this command.
     checks = [*check_node(), state := check_state_folder(state_dir)]
     if coordinator or state.outcome == "ok":
-        checks += _check_coordinators(coordinator, state_dir, tls_ca)
+        checks += _check_coordinators(coordinator, state_dir, tls_ca, plaintext)
     failed = any(check.outcome == "failed" for check in checks)
     if as_json:
         rows = [check._asdict() for check in checks]
@@ -50,10 +54,10 @@ def command(
 
 
 def _check_coordinators(
-    address: Address | None, state_dir: Path, tls_ca: Path | None
+    address: Address | None, state_dir: Path, tls_ca: Path | None, plaintext: bool
 ) -> Iterator[Check]:
     try:
-        endpoints = client.find_endpoints(address, state_dir, tls_ca)
+        endpoints = client.find_endpoints(address, state_dir, tls_ca, plaintext)
     except HangwatchError:
         detail = "none was named or found; `hangwatch run` and the agent then embed one"
         yield Check("coordinator", "skipped", detail)

@@ -31,9 +31,12 @@ def command(
     coordinator: Address | None,
     state_dir: Path,
     tls_ca: Path | None,
+    plaintext: bool,
 ) -> None:
     """Take the stacks of all ranks now, and show them aligned."""
-    with endpoints_for(pid, coordinator, state_dir, tls_ca, allow_native=native) as endpoints:
+    with endpoints_for(
+        pid, coordinator, state_dir, tls_ca, plaintext, allow_native=native
+    ) as endpoints:
         jobs, problems = client.ask_about_jobs(endpoints, "Dump", job, native=native)
     for problem in problems:
         output.warn(problem)

@@ -39,6 +39,7 @@ def command(
     coordinator: Address | None,
     state_dir: Path,
     tls_ca: Path | None,
+    plaintext: bool,
 ) -> None:
     """List incidents, or show the latest, or the one whose id starts or ends with ID.
 
@@ -46,7 +47,7 @@ def command(
     """
     archive: Archive = FolderArchive(state_dir)
     if coordinator is not None:
-        archive = CoordinatorArchive(Endpoint(coordinator, state_dir, tls_ca))
+        archive = CoordinatorArchive(Endpoint(coordinator, state_dir, tls_ca, plaintext))
     if limit is None:
         limit = 0 if as_json else _LISTED
     if subject := Path(incident_id).name:

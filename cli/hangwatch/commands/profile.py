@@ -81,13 +81,14 @@ def command(
     coordinator: Address | None,
     state_dir: Path,
     tls_ca: Path | None,
+    plaintext: bool,
 ) -> None:
     """Show where a live job's time goes, and where its ranks differ.
 
     It samples every rank and its DataLoader workers, and pauses none. JOB is an id or a name, and
     may be left out if only one job is running.
     """
-    with endpoints_for(pid, coordinator, state_dir, tls_ca) as endpoints:
+    with endpoints_for(pid, coordinator, state_dir, tls_ca, plaintext) as endpoints:
         sampled = sample(*find_job(endpoints, job), duration_s)
     gc.freeze()  # Or each collection would walk through all samples again.
     found = sampled.job

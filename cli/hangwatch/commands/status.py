@@ -26,6 +26,7 @@ def command(
     coordinator: Address | None,
     state_dir: Path,
     tls_ca: Path | None,
+    plaintext: bool,
 ) -> None:
     """Show live jobs, or the one with this id or name.
 
@@ -33,7 +34,7 @@ def command(
     """
 
     def ask(*, rendered: bool = False) -> tuple[list[Document], list[str]]:
-        endpoints = client.find_endpoints(coordinator, state_dir, tls_ca)
+        endpoints = client.find_endpoints(coordinator, state_dir, tls_ca, plaintext)
         return client.ask_about_jobs(endpoints, "Status", job, rendered=rendered)
 
     if watch:

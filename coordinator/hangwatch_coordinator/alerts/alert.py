@@ -6,6 +6,7 @@ from typing import Literal
 
 from hangwatch_coordinator.explain.wording import counted, job_title
 from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.terms import WARNINGS
 from hangwatch_coordinator.render.lines import printable
 from hangwatch_coordinator.render.text import ending
 
@@ -27,6 +28,8 @@ class Alert:
     report_url: str | None
     suppressed: int = 0
     """Earlier incidents of this job that came and went without an alert."""
+    was_announced: bool = True
+    """False for a closing whose opening was held back, and so never went out."""
 
     def whole(self) -> Document:
         return self.incident | {
@@ -41,6 +44,10 @@ class Alert:
         """A few kilobytes at any number of ranks, and without the stacks and their source."""
         kept = {name: value for name, value in self.whole().items() if name not in _BULKY}
         return kept | {"culprits": kept["culprits"][:_MOST_CULPRITS]}
+
+    @property
+    def is_warning(self) -> bool:
+        return self.incident["kind"] in WARNINGS
 
     @property
     def title(self) -> str:
@@ -66,7 +73,10 @@ class Alert:
             lines.append(f"Closed: {ending(incident)}.")
         if self.suppressed:
             lines.append(f"No alert was sent for {counted(self.suppressed, 'earlier incident')}.")
-        lines.append(f"Report: {self.report_url or 'hangwatch incidents ' + incident['id']}")
+        if self.folder or self.report_url:
+            lines.append(f"Report: {self.report_url or 'hangwatch incidents ' + incident['id']}")
+        else:
+            lines.append("Its report is not saved. The coordinator's log has it.")
         return "\n".join(lines)
 
 

@@ -5,15 +5,18 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Sequence
+from dataclasses import replace
 
 from hangwatch_coordinator.alerts.alert import Alert
-from hangwatch_coordinator.alerts.receivers import Receiver, Undelivered
+from hangwatch_coordinator.alerts.receiver import Receiver, Undelivered
 
 log = logging.getLogger(__name__)
 
 RETRY_WAITS_S = (1.0, 5.0, 20.0, 60.0)
 MOST_QUEUED = 100
 _HURRIED_WAIT_S = 0.3
+_LONGEST_PAUSE_S = 3600.0
+"""A receiver that asks for a longer pause with Retry-After gets one of this length."""
 
 
 class DeliveryQueue:
@@ -23,16 +26,21 @@ class DeliveryQueue:
         self.outcomes = Counter(delivered=0, failed=0)
         self._receiver, self._retry_waits_s = receiver, retry_waits_s
         self._queue: deque[Alert] = deque()
-        self._changed = threading.Condition()  # Over `_queue` and `outcomes`.
+        self._unopened: set[str] = set()
+        """The incidents in the queue whose opening was dropped from it."""
+        self._changed = threading.Condition()  # Over those two and `outcomes`.
         self._hurry, self._abandoned = threading.Event(), threading.Event()
+        self._paused_until = 0.0
         self._thread = threading.Thread(target=self._run, name="alerts", daemon=True)
         self._thread.start()
 
     def post(self, alert: Alert) -> None:
         with self._changed:
-            if len(self._queue) == MOST_QUEUED:
-                self._give_up(self._queue.popleft(), "too many newer ones are waiting")
+            if self._receiver.keeps_state and not alert.was_announced:
+                self._queue.append(replace(alert, event="opened"))
             self._queue.append(alert)
+            while len(self._queue) > MOST_QUEUED:
+                self._give_up(self._take_least_needed(), "too many newer ones are waiting")
             self._changed.notify()
 
     def hurry(self) -> None:
@@ -48,6 +56,23 @@ class DeliveryQueue:
             self._abandoned.set()
             self._receiver.abandon()
             self._thread.join(0.2)  # For a command's file to be removed.
+
+    def _take_least_needed(self) -> Alert:
+        """A lost closing would leave its alert open for ever, so it is the last to be dropped."""
+        closed = {each.incident["id"] for each in self._queue if each.event == "closed"}
+        opened = {each.incident["id"] for each in self._queue if each.event == "opened"}
+        self._unopened &= closed | opened
+
+        def need(alert: Alert) -> int:
+            incident_id = alert.incident["id"]
+            if alert.event == "opened":
+                return 1 if incident_id in closed else 2
+            return 0 if incident_id in self._unopened else 3
+
+        alert = min(self._queue, key=need)
+        self._queue.remove(alert)
+        self._unopened.add(alert.incident["id"])
+        return alert
 
     def _run(self) -> None:
         while not self._abandoned.is_set():
@@ -74,9 +99,13 @@ class DeliveryQueue:
         return problem
 
     def _attempt(self, alert: Alert) -> Undelivered | None:
+        # The pause holds for the next alert too, and also when time is short.
+        if self._abandoned.wait(max(0.0, self._paused_until - time.monotonic())):
+            return Undelivered("the coordinator has stopped")
         try:
             self._receiver.send(alert)
         except Undelivered as problem:
+            self._paused_until = time.monotonic() + min(problem.retry_after_s, _LONGEST_PAUSE_S)
             return problem
         except Exception as error:  # A library's own message may quote the URL.
             return Undelivered(type(error).__name__)

@@ -1,4 +1,4 @@
-"""Turns the publisher's events into alerts, and hands them to a each for each receiver."""
+"""Turns the publisher's events into alerts, and hands them to a queue for each receiver."""
 
 import threading
 import time
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from hangwatch_coordinator.alerts.alert import Alert
 from hangwatch_coordinator.alerts.delivery import DeliveryQueue
-from hangwatch_coordinator.alerts.receivers import Receiver
+from hangwatch_coordinator.alerts.receiver import Receiver
 from hangwatch_coordinator.alerts.throttle import Throttle
 from hangwatch_coordinator.incidents.publisher import Event
 

@@ -15,39 +15,23 @@ import subprocess
 import tempfile
 import urllib.error
 import urllib.request
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from hangwatch_coordinator.alerts.alert import Alert
-from hangwatch_coordinator.model.terms import WARNINGS
+from hangwatch_coordinator.alerts.receiver import SILENCE_S, Receiver, Undelivered
 from hangwatch_proto.environment import user_environment
 from hangwatch_proto.errors import HangwatchError
 
-_SILENCE_S = 10.0
 _COMMAND_S = 60.0
-_TRY_LATER = (408, 425, 429)
-
-
-class Undelivered(Exception):
-    """An alert did not reach its receiver."""
-
-    def __init__(self, reason: str, *, is_final: bool = False) -> None:
-        super().__init__(reason)
-        self.is_final = is_final
-
-
-class Receiver(ABC):
-    """Somewhere that alerts go."""
-
-    name: str
-
-    @abstractmethod
-    def send(self, alert: Alert) -> None:
-        """Raises Undelivered."""
-
-    def abandon(self) -> None:  # noqa: B027
-        """From another thread, as the process ends: leave nothing running."""
+_KEYED_SERVICES = {
+    "splunk": ("entity_id", "action=recovery"),
+    "victorops": ("entity_id", "action=recovery"),
+    "pagertree": ("tid", "action=resolve"),
+    "signl4": ("external_id", "status=resolved"),
+}
+"""The other paging services of apprise: the URL's option for an alert's key, and that to close."""
 
 
 def build_receivers(
@@ -57,7 +41,7 @@ def build_receivers(
     return [
         *(Webhook(f"--alert-webhook {number}", url) for number, url in enumerate(webhooks, 1)),
         *([Command(command)] if command is not None else []),
-        *(Service(f"--alert-url {number}", url) for number, url in enumerate(urls, 1)),
+        *(_service(f"--alert-url {number}", url) for number, url in enumerate(urls, 1)),
     ]
 
 
@@ -87,11 +71,10 @@ class Webhook(Receiver):
         body = json.dumps(alert.brief()).encode()
         request = urllib.request.Request(self._url, body, self._headers)
         try:
-            urllib.request.build_opener(_NoRedirects).open(request, timeout=_SILENCE_S).close()
+            urllib.request.build_opener(_NoRedirects).open(request, timeout=SILENCE_S).close()
         except urllib.error.HTTPError as error:
             error.close()
-            is_final = error.code < 500 and error.code not in _TRY_LATER
-            raise Undelivered(f"it answered HTTP {error.code}", is_final=is_final) from None
+            raise Undelivered.for_status(error.code, error.headers["Retry-After"]) from None
         except urllib.error.URLError as error:
             raise Undelivered(_reason(error.reason)) from None
         except (OSError, http.client.HTTPException) as error:
@@ -109,7 +92,7 @@ def _reason(error: object) -> str:
     if isinstance(error, ssl.SSLError):
         return f"TLS failed ({error.reason})"
     if isinstance(error, TimeoutError):
-        return f"no answer in {_SILENCE_S:g} s"
+        return f"no answer in {SILENCE_S:g} s"
     return getattr(error, "strerror", None) or "its answer was not HTTP"
 
 
@@ -162,33 +145,52 @@ class Command(Receiver):
                 os.killpg(self._process.pid, signal.SIGKILL)
 
 
+def _service(name: str, url: str) -> Receiver:
+    try:
+        import apprise
+    except ImportError:
+        raise HangwatchError(
+            "--alert-url needs apprise", "Install it: pip install 'hangwatch[alerts]'"
+        ) from None
+    from hangwatch_coordinator.alerts.pagers import PAGERS  # It needs `requests`, as apprise does.
+
+    for library in ("apprise", "urllib3"):  # They quote URLs in their warnings.
+        logging.getLogger(library).setLevel(logging.CRITICAL + 1)
+    plugin: Any = apprise.Apprise.instantiate(url, apprise.AppriseAsset(app_id="hangwatch"))
+    if plugin is None:
+        raise HangwatchError(
+            f"apprise does not understand {name}",
+            "`apprise --details` lists the form of each service's URL.",
+        )
+    pager = PAGERS.get(plugin.url().partition(":")[0])
+    return pager(name, url, plugin) if pager else Service(name, url, plugin)
+
+
 class Service(Receiver):
     """Sends each alert through apprise, to Slack, mail or another service."""
 
-    def __init__(self, name: str, url: str) -> None:
-        try:
-            import apprise
-        except ImportError:
-            raise HangwatchError(
-                "--alert-url needs apprise", "Install it: pip install 'hangwatch[alerts]'"
-            ) from None
-        for library in ("apprise", "urllib3"):  # They quote URLs in their warnings.
-            logging.getLogger(library).setLevel(logging.CRITICAL + 1)
-        self.name = name
-        self._apprise = apprise.Apprise(asset=apprise.AppriseAsset(app_id="hangwatch"))
-        if not self._apprise.add([url]):
-            raise HangwatchError(
-                f"apprise does not understand {name}",
-                "`apprise --details` lists the form of each service's URL.",
-            )
+    def __init__(self, name: str, url: str, plugin: Any) -> None:
+        """`plugin` is what apprise has made of the URL."""
+        self.name, self._url, self._plugin = name, url, plugin
+        self._key_options = _KEYED_SERVICES.get(plugin.url().partition(":")[0])
+        self.keeps_state = self._key_options is not None
 
     def send(self, alert: Alert) -> None:
-        from apprise import NotifyFormat, NotifyType
+        from apprise import Apprise, NotifyFormat, NotifyType
 
         if alert.event == "opened":
-            tone = NotifyType.WARNING if alert.incident["kind"] in WARNINGS else NotifyType.FAILURE
+            tone = NotifyType.WARNING if alert.is_warning else NotifyType.FAILURE
         else:
             has_recovered = alert.incident["resolution"] == "recovered"
             tone = NotifyType.SUCCESS if has_recovered else NotifyType.INFO
-        if not self._apprise.notify(alert.body, alert.title, tone, NotifyFormat.TEXT):
+        sender = Apprise(self._target(alert), asset=self._plugin.asset)
+        if not sender.notify(alert.body, alert.title, tone, NotifyFormat.TEXT):
             raise Undelivered("apprise could not send it; `apprise -vv -b test URL` tells why")
+
+    def _target(self, alert: Alert) -> Any:
+        if self._key_options is None:
+            return self._plugin
+        key, closing = self._key_options
+        options = f"{key}=hangwatch-{alert.incident['id']}"
+        options += f"&{closing}" if alert.event == "closed" else ""
+        return [f"{self._url}{'&' if '?' in self._url else '?'}{options}"]

@@ -64,7 +64,7 @@ class Throttle:
             source = self._held.pop(incident["id"])
             del source.open[incident["id"]]
             self._drop_closed(source)
-            source.closed = alert
+            source.closed = replace(alert, was_announced=False)
         else:
             return [alert]
         return self.release(now) if self._all.allows(now) else []

@@ -22,10 +22,17 @@ _TWO_THREADS = Advice(
     likely="Two threads make collectives on one process group, so their order differs by rank.",
     next="Give the second thread a group of its own: pass it `process_group=dist.new_group(...)`.",
 )
+_KEYS_DIFFER = Advice(
+    facts=(Fact.KEYS_DIFFER,),
+    likely="Each such value is a collective, made when the framework reduces it, which may "
+    "be as late as the end of the epoch.",
+    next="Log the key at {place} on every rank, or with `rank_zero_only=True` and no `sync_dist`.",
+)
 
 FIRST_ADVICE = {
     Cause.MISMATCHED_CALL: (_TWO_THREADS,),
     Cause.RANK_EXITED: (
+        _KEYS_DIFFER,
         Advice(
             facts=(Fact.MOST_EXITED,),
             likely="Most ranks have finished, so those that wait may have made one call too many.",
@@ -39,18 +46,25 @@ FIRST_ADVICE = {
             "counting those calls, so the names no longer agree.",
             next=_NEW_GROUP,
         ),
+        _KEYS_DIFFER,
         Advice(
-            facts=(Fact.KEYS_DIFFER,),
-            likely="Each such value is a collective, made when the framework reduces it, which may "
-            "be as late as the end of the epoch.",
-            next="Log the key at {place} on every rank, or with `rank_zero_only=True` and no "
-            "`sync_dist`.",
+            facts=(Fact.ALL_TRANSFER_ALIKE,),
+            call=r"distributed_c10d\.py:batch_isend_irecv$",
+            likely="A batch finishes only once the peers' batches hold the opposite calls.",
+            next="Give each send and recv in the batch at {place} its counterpart on the peer.",
         ),
         Advice(
             facts=(Fact.ALL_TRANSFER_ALIKE,),
             likely="A blocking send or receive returns only once the peer makes the opposite call.",
             next="Have one side send first and the other receive first, or use `batch_isend_irecv` "
             "at {place}.",
+        ),
+        Advice(
+            facts=(Fact.ALL_QUEUED,),
+            likely="Calls on a GPU run in the order in which they were made, so each of these "
+            "holds up the call that the other rank needs.",
+            next="Make the calls at {place} in matching order on both sides, or put them into one "
+            "`batch_isend_irecv`.",
         ),
         _TWO_THREADS,
         Advice(
@@ -96,7 +110,7 @@ _DIVERGENCE = (
         next="Find the collective above {place}, and move it out of the condition.",
     ),
     Advice(
-        call=r"distributed_c10d\.py:i?(?:send|recv)$",
+        call=r"distributed_c10d\.py:(?:i?send|i?recv|batch_isend_irecv)$",
         guard=r".",
         likely="No rank makes the send or receive that matches this one.",
         next="Give {place} its counterpart on the peer, under the same condition and in the same "
@@ -187,6 +201,11 @@ GENERAL_ADVICE = {
         Advice(
             facts=(Fact.GROUPS_CONFLICT,),
             next="Pass {place} the launcher's RANK and WORLD_SIZE, or leave both arguments out.",
+        ),
+        Advice(
+            facts=(Fact.TRANSFERS,),
+            next="Give the send and the recv at {place} the same shape and dtype. Send the shape "
+            "first if it depends on the data.",
         ),
         Advice(
             facts=(Fact.SIZES_DIFFER,),

@@ -29,6 +29,7 @@ def make_frame(
     package_path: str = "",
     installed: bool = False,
     loop_exits: Iterable[tuple[int, str]] = (),
+    is_one_sided: bool = False,
 ) -> Frame:
     """The arguments are those of a Frame in watch.proto."""
     location = locate(file, package_path, installed)
@@ -42,6 +43,7 @@ def make_frame(
         polls,
         edited,
         tuple(loop_exits),
+        is_one_sided,
     )
 
 

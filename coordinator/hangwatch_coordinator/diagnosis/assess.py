@@ -162,7 +162,9 @@ def _assess_wait_on_peers(
     rank, waiting = result.rank, Activity.WAITING
     frozen_since = max(since, thread.frozen_since, thread.io_at)
     if wait is Wait.SETUP:
-        _set(result, waiting, Detail.IN_SETUP, since, thread.place_since, wire_at)
+        # NCCL spins while it makes a communicator, so there the use of a core is no work.
+        unmoved_since = frozen_since if is_burning(rank, thread) else thread.place_since
+        _set(result, waiting, Detail.IN_SETUP, since, unmoved_since, wire_at)
     elif is_burning(rank, thread) and wait is not Wait.BACKWARD:
         # MPI spins, and so does NCCL while it sets up a communicator with the GPU idle.
         _set(result, waiting, Detail.IN_SETUP, frozen_since, thread.slept_at, wire_at)

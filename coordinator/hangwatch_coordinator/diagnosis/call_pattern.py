@@ -30,6 +30,8 @@ class Break(NamedTuple):
     """The actual call is one that the pattern had soon afterwards."""
     is_replacement: bool
     """The pattern went on as if the expected call had been made."""
+    is_new: bool
+    """The actual call had never come after the one before it."""
 
 
 @dataclass
@@ -44,25 +46,27 @@ class CallPattern:
         return bisect_right(self.surprises, until) > bisect_right(self.surprises, after)
 
 
-_patterns: WeakKeyDictionary[CallHistory, CallPattern] = WeakKeyDictionary()
+_patterns: WeakKeyDictionary[CallHistory, dict[bool, CallPattern]] = WeakKeyDictionary()
 
 
-def pattern_of(history: CallHistory) -> CallPattern:
-    if history not in _patterns:
-        _patterns[history] = _find(history)
-    return _patterns[history]
+def pattern_of(history: CallHistory, *, with_transfers: bool = False) -> CallPattern:
+    """Return the pattern of its collectives or, `with_transfers`, of its sends and receives too."""
+    known = _patterns.setdefault(history, {})
+    if with_transfers not in known:
+        known[with_transfers] = _find(history, with_transfers)
+    return known[with_transfers]
 
 
-def _find(history: CallHistory) -> CallPattern:
+def _find(history: CallHistory, with_transfers: bool) -> CallPattern:
     """Each thread has a pattern of its own. Sizes may change with each step, and are left out."""
     numbers: dict[tuple[object, ...], int] = {}
     symbols = [
-        numbers.setdefault((kind.group, kind.operation, kind.place), len(numbers))
+        numbers.setdefault((kind.group, kind.operation, kind.place, kind.peer), len(numbers))
         for kind in history.kinds
     ]
     by_thread: dict[str, list[int]] = defaultdict(list)
     for position, kind in enumerate(history.calls):
-        if not history.kinds[kind].is_p2p:
+        if with_transfers or not history.kinds[kind].is_p2p:
             by_thread[history.kinds[kind].thread].append(position)
     pattern = CallPattern()
     for positions in by_thread.values():
@@ -88,7 +92,10 @@ def _follow(symbols: tuple[int, ...], positions: Sequence[int], pattern: CallPat
                 # A rare call that comes at uneven intervals is early, and nothing was skipped.
                 is_common = counts[symbol] * 2 >= counts[symbols[at - period]]
                 how = _classify(symbols, at, period, is_common or at - last_surprise >= 2 * period)
-                pattern.breaks.append(Break(positions[at], positions[at - period], times, *how))
+                is_new = not followed[symbols[at - 1], symbol]
+                pattern.breaks.append(
+                    Break(positions[at], positions[at - period], times, *how, is_new)
+                )
             period, last_surprise = 0, at
         counts[symbol] += 1
         came_after.update(dict.fromkeys(contexts, at))

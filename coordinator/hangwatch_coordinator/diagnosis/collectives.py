@@ -11,7 +11,8 @@ from hangwatch_coordinator.model.records import Call, CallHistory, Group, GroupK
 
 _ANY_SIZE = ("all_to_all", "scatter", "barrier", "coalesced")
 """Operations whose inputs differ between ranks by design."""
-_UNEVEN_ON_NCCL = ("all_gather", "reduce_scatter")
+_UNEVEN_ON_STREAMS = ("all_gather", "reduce_scatter")
+"""Operations for which NCCL and its like take lists of unequal tensors."""
 _LAST = 1 << 64
 
 
@@ -79,10 +80,10 @@ def match(
         if position is not None and position not in record.unfinished:
             finished.add(number)
     made = sorted(calls.values(), key=lambda each: (-len(each.ranks), each.call.place))
-    known = [each.call for each in made if each.call.operation]
+    known = [each.call for each in made if each.call.operation and not each.call.is_connecting]
     operations, differs = {call.operation for call in known}, len(set(map(signature, known))) > 1
     may_differ = (
-        group.backend != "gloo" and len(operations) == 1 and known[0].operation in _UNEVEN_ON_NCCL
+        group.on_stream and len(operations) == 1 and known[0].operation in _UNEVEN_ON_STREAMS
     )
     return MatchedCollective(
         group, sequence, made, absent, finished, unrecorded, differs and not may_differ, differs

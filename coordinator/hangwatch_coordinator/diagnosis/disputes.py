@@ -16,13 +16,16 @@ from hangwatch_coordinator.diagnosis.departures import (
 )
 from hangwatch_coordinator.diagnosis.stack_groups import are_alternatives, study, usual_step
 from hangwatch_coordinator.diagnosis.synced_values import find_key_difference
-from hangwatch_coordinator.diagnosis.wait_graph import Edge, Waiters, WaitGraph
+from hangwatch_coordinator.diagnosis.transfer_departures import find_transfer_departure
+from hangwatch_coordinator.diagnosis.wait_graph import Waiters, WaitGraph
 from hangwatch_coordinator.model.assessment import Assessment, StackGroup
 from hangwatch_coordinator.model.collectives import (
     Departure,
     DepartureKind,
+    Edge,
     KeyDifference,
     MatchedCollective,
+    UnmatchedTransfer,
 )
 from hangwatch_coordinator.model.records import Call, Record
 from hangwatch_coordinator.model.stacks import Stack
@@ -48,6 +51,7 @@ class Dispute:
     collectives: Sequence[MatchedCollective] = ()
     departure: Departure | None = None
     key: KeyDifference | None = None
+    transfers: Sequence[UnmatchedTransfer] = ()
 
 
 def dispute_over_calls(
@@ -72,7 +76,16 @@ def dispute_in_cycle(
             side.bystanders = len(behind)
             side.has_odd_count = _has_odd_count(side.numbers[0], behind, records)
         sides.sort(key=lambda side: -side.size)
-    return _with_records(sides, [n.collective for n in cycle if n.collective], records, waiting)
+    dispute = _with_records(sides, [n.collective for n in cycle if n.collective], records, waiting)
+    transfers = [each for node in cycle for each in node.transfers]
+    if transfers and dispute.departure is None:
+        # The rank that left out a send may wait behind the cycle, and not in it.
+        peers = (each.call.peer for node in graph.nodes for each in node.transfers)
+        in_cycle = (number for side in sides for number in side.numbers)
+        numbers = dict.fromkeys(n for n in (*in_cycle, *peers) if n is not None and n in waiting)
+        departure = find_transfer_departure(numbers, records, graph.calls)
+        dispute = replace(dispute, departure=departure)
+    return replace(dispute, transfers=transfers)
 
 
 def dispute_by_stacks(
@@ -111,7 +124,7 @@ def _counts(record: Record) -> list[int]:
     return sorted(counts)
 
 
-def _was_made_before(call: Call | None, record: Record | None) -> bool:
+def was_made_before(call: Call | None, record: Record | None) -> bool:
     if call is None or record is None:
         return False
     kinds = {n for n, kind in enumerate(record.history.kinds) if kind.place == call.place}
@@ -161,7 +174,7 @@ def _with_records(
         return Dispute(sides, usual_step(waiting.values()))
     study(sides, _recent_sites(records.get(sides[0].numbers[0])))
     for side in sides:
-        if _was_made_before(side.call, records.get(side.numbers[0])):
+        if was_made_before(side.call, records.get(side.numbers[0])):
             side.was_visited, side.is_usual, side.is_odd = True, True, False
     if len({side.call.thread for side in sides if side.call}) > 1:
         for side in sides:  # Another thread's stack has other conditions, whatever its rank did.

@@ -1,4 +1,4 @@
-"""Finds ranks that create a process group with arguments that can never fit together."""
+"""Finds whom the creation of a process group waits for, and arguments that can never fit."""
 
 import itertools
 from collections import defaultdict
@@ -15,6 +15,28 @@ _COMPARED = 8
 
 def find_group_conflict(job: Job, records: Mapping[int, Record]) -> GroupConflict | None:
     return _among_new_groups(job, records) or _among_finished_groups(records)
+
+
+def ranks_awaited_by_creator(creator: Record, records: Mapping[int, Record]) -> list[int]:
+    """Return the ranks whose records show that they have not come to the group's creation.
+
+    `records` are those of the ranks that are creating no group.
+
+    A rank outside the group returns from the call before the members do, so only its count of
+    creations tells. Groups with hashed names may have been created by their members alone, which
+    makes the counts differ.
+    """
+    group = creator.joining
+    if group is None or group.name == _DEFAULT_GROUP or not creator.creation_count:
+        return []
+    is_counted = group.needs_all_ranks and all(each.name.isdigit() for each in creator.groups)
+    return [
+        number
+        for number in (records if is_counted else group.ranks())
+        if (record := records.get(number))
+        and 0 < record.creation_count < creator.creation_count
+        and all(each.name != group.name for each in record.groups)
+    ]
 
 
 def _among_new_groups(job: Job, records: Mapping[int, Record]) -> GroupConflict | None:

@@ -15,7 +15,7 @@ from hangwatch_coordinator.diagnosis.idleness import as_awaited
 from hangwatch_coordinator.diagnosis.mutual_wait import find_recorded_deadlock, judge_mutual_wait
 from hangwatch_coordinator.diagnosis.wait_graph import WaitGraph, build_wait_graph
 from hangwatch_coordinator.model.assessment import Assessment, Detail
-from hangwatch_coordinator.model.evidence import Job, Rank
+from hangwatch_coordinator.model.evidence import NEVER, Job, Rank
 from hangwatch_coordinator.model.findings import Hang, MutualWait
 from hangwatch_coordinator.model.terms import Activity
 from hangwatch_coordinator.model.thresholds import Thresholds
@@ -86,10 +86,12 @@ def _with_wanted_records(
     lacking = _lacking_records(still)
     if not lacking or not hang.waiting:
         return Standstill(hang)
-    is_suspect = isinstance(hang, MutualWait) and all(
-        each.detail is not Detail.IN_SETUP for each in hang.waiting
+    # Setting up may take minutes, but then the ranks are at it together.
+    is_suspect = isinstance(hang, MutualWait) and (
+        len(hang.sides) > 1 or all(each.detail is not Detail.IN_SETUP for each in hang.waiting)
     )
-    is_past_usual = lasted_s >= _USUAL_PAUSES * _usual_pause_s(lacking)
+    paused_s = max(lasted_s, _counts_stood_s(lacking))
+    is_past_usual = paused_s >= _USUAL_PAUSES * _usual_pause_s(lacking)
     is_time = hang.is_due or (
         is_past_usual and (is_suspect or lasted_s >= needed_s - _RECORDS_AHEAD_S)
     )
@@ -105,6 +107,12 @@ def _lacking_records(assessments: Sequence[Assessment]) -> list[Rank]:
         if each.rank.has_probe
         and not (each.rank.record or each.rank.record_error or each.thread.is_stopped)
     ]
+
+
+def _counts_stood_s(ranks: Sequence[Rank]) -> float:
+    """Return for how long the counts of all these ranks have stood still."""
+    counts = [rank.call_counts for rank in ranks]
+    return min(c.read_at - c.changed_at if c and c.changed_at > NEVER else 0.0 for c in counts)
 
 
 def _usual_pause_s(ranks: Sequence[Rank]) -> float:

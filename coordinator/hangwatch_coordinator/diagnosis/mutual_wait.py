@@ -1,8 +1,11 @@
 """The verdict on ranks that wait for one another: a deadlock, or a link that may come back."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from hangwatch_coordinator.catalog.advice import RANK_GUARD
+from hangwatch_coordinator.catalog.meaning import meaning_of
 from hangwatch_coordinator.diagnosis.blame import Blame, blame, may_be_in_subgroup
 from hangwatch_coordinator.diagnosis.collectives import were_sizes_equal
 from hangwatch_coordinator.diagnosis.culprits import culprit_of
@@ -11,8 +14,10 @@ from hangwatch_coordinator.diagnosis.disputes import (
     dispute_by_stacks,
     dispute_in_cycle,
     dispute_over_calls,
+    was_made_before,
 )
 from hangwatch_coordinator.diagnosis.group_setup import find_group_conflict
+from hangwatch_coordinator.diagnosis.present_calls import has_calls_behind_posted
 from hangwatch_coordinator.diagnosis.stack_groups import (
     are_alternatives,
     group_by_stack,
@@ -20,20 +25,23 @@ from hangwatch_coordinator.diagnosis.stack_groups import (
     study,
     usual_step,
 )
-from hangwatch_coordinator.diagnosis.wait_graph import Edge, WaitGraph
+from hangwatch_coordinator.diagnosis.synced_values import find_key_after_exits
+from hangwatch_coordinator.diagnosis.transfer_departures import has_new_calls
+from hangwatch_coordinator.diagnosis.wait_graph import Waiters, WaitGraph, build_wait_graph
 from hangwatch_coordinator.model.assessment import Assessment, Detail, StackGroup
 from hangwatch_coordinator.model.collectives import (
     Departure,
+    Edge,
     GroupConflict,
     KeyDifference,
     MatchedCollective,
     Origin,
 )
-from hangwatch_coordinator.model.evidence import Job
+from hangwatch_coordinator.model.evidence import NEVER, Job
 from hangwatch_coordinator.model.findings import MutualWait
 from hangwatch_coordinator.model.records import Record
-from hangwatch_coordinator.model.stacks import user_frame_of
-from hangwatch_coordinator.model.terms import Activity, Cause, Confidence, Kind, Reason
+from hangwatch_coordinator.model.stacks import Stack, user_frame_of
+from hangwatch_coordinator.model.terms import Activity, Cause, Confidence, Kind, Reason, Wait
 from hangwatch_coordinator.model.thresholds import Threshold, Thresholds
 
 _PROVEN_SHARE = 0.2
@@ -63,14 +71,12 @@ def find_recorded_deadlock(
         dispute, share = dispute_over_calls(hard, records, recorded), _PROVEN_SHARE
     elif cycle := graph.cycle(Edge.RECORDED):
         dispute = dispute_in_cycle(cycle, graph, records, by_number)
-        # Another thread of a rank in the cycle may yet make the missing call.
-        is_open = any(_has_busy_thread(member) for node in cycle for member in node.members)
-        share = 1 if is_open else _PROVEN_SHARE
+        share = _share_of_cycle(cycle, dispute)
     elif soft:
         dispute, share = dispute_over_calls(soft, records, recorded), None
-    elif cycle := graph.cycle(Edge.QUEUED):
-        dispute = dispute_in_cycle(cycle, graph, records, by_number)
-        share = _NEW_ORDER_SHARE if dispute.departure else None
+    elif queued := _dispute_over_order(graph, records, assessments, by_number):
+        dispute = queued
+        share = _share_of_order(dispute) if dispute.departure or dispute.transfers else None
     else:
         return None
     # Unequal sizes and orders may be meant, unless they are new or a member is also missing.
@@ -80,10 +86,57 @@ def find_recorded_deadlock(
     since = max(member.since for member in members)
     is_one_line = len({side.stack.place if side.stack else "" for side in dispute.sides}) == 1
     is_drift = dispute.departure is not None and dispute.departure.calls_since > 0
-    cause = Cause.MISMATCHED_CALL if is_one_line and not is_drift else Cause.DIVERGENT_CALL
+    is_mismatch = is_one_line and not is_drift and not dispute.transfers
+    is_mismatch |= any(each.counterpart and not each.is_queued for each in dispute.transfers)
+    cause = Cause.MISMATCHED_CALL if is_mismatch else Cause.DIVERGENT_CALL
     finding = _finding(Kind.DEADLOCK, cause, waiting, since, blame(dispute), dispute)
-    is_due = min(member.until for member in members) - since >= limits[threshold] * (share or 1)
+    # Calls that differ or cross stay so whatever the hosts do, so it is enough that no count moves.
+    is_in_the_calls = hard or share == _NEW_ORDER_SHARE
+    counted_from = max(map(_calls_stand_since, members)) if is_in_the_calls else since
+    lasted_s = min(member.until for member in members) - counted_from
+    is_due = lasted_s >= limits[threshold] * (share or 1)
     return replace(finding, is_due=is_due, threshold=threshold)
+
+
+def _dispute_over_order(
+    graph: WaitGraph,
+    records: Mapping[int, Record],
+    assessments: Sequence[Assessment],
+    waiting: Mapping[int, Assessment],
+) -> Dispute | None:
+    """Find a cycle that holds only if calls on a stream run in the order in which they were made.
+
+    Sends and receives may well run beside later calls. So a cycle through them counts only if no
+    rank outside it explains the wait, and if the job has not got through the same calls before.
+    """
+    cycle = graph.cycle(Edge.QUEUED)
+    is_explained = any(n not in waiting for node in graph.nodes for n in node.needs or ())
+    if not cycle and not is_explained and any(map(has_calls_behind_posted, records.values())):
+        graph = build_wait_graph(assessments, records, posted_hold=True)
+        cycle = graph.cycle(Edge.QUEUED)
+    if not cycle:
+        return None
+    dispute = dispute_in_cycle(cycle, graph, records, waiting)
+    if not dispute.transfers:
+        return dispute
+    firsts = [side.numbers[0] for side in dispute.sides if side.numbers[0] in records]
+    is_new = any(has_new_calls(records[number], graph.calls.get(number)) for number in firsts)
+    return dispute if (is_new or dispute.departure) and not is_explained else None
+
+
+def _share_of_cycle(cycle: Sequence[Waiters], dispute: Dispute) -> float:
+    """Return what share of the time to confirm a deadlock a recorded cycle must last."""
+    if any(_has_busy_thread(member) for node in cycle for member in node.members):
+        return 1.0  # That thread may yet make the missing call.
+    return _share_of_order(dispute) if dispute.transfers else _PROVEN_SHARE
+
+
+def _share_of_order(dispute: Dispute) -> float:
+    """Return that share for a cycle that rests on the order of calls, or on sends and receives.
+
+    The end of one of those may be noted a second late, and until then it seems to lack its match.
+    """
+    return _NEW_ORDER_SHARE if dispute.departure else 1.0
 
 
 def judge_mutual_wait(
@@ -104,13 +157,22 @@ def judge_mutual_wait(
     is_split = len(groups) > 1 and not all(
         are_alternatives(groups[0].stack, g.stack) for g in groups[1:]
     )
-    is_clear = is_split and details != {Detail.GPU_SPINS} and not _may_be_whole(groups)
+    # Where all GPUs spin, a slow link could have caught the hosts on different lines.
+    is_told_apart = details != {Detail.GPU_SPINS} or any(map(_has_no_counterpart, groups))
+    is_clear = is_split and is_told_apart and not _may_be_whole(groups)
     conflict = find_group_conflict(job, records) if Detail.IN_SETUP in details else None
     dispute, cause = Dispute(groups), Cause.DIVERGENT_CALL
     if gone:
         # If most have finished, it may be the rest that make one call too many.
         confidence = Confidence.CERTAIN if len(gone) < len(waiting) else Confidence.LIKELY
         cause, verdict, is_clear = Cause.RANK_EXITED, _plainly(gone, confidence), True
+        # A value that is reduced at every step only shows where the exit caught the others.
+        is_new = not any(was_made_before(call, records[n]) for n, call in graph.calls.items())
+        if is_new and (key := find_key_after_exits(records, sorted(verdict.ranks))):
+            dispute, verdict = (
+                Dispute(groups, key=key),
+                verdict._replace(reasons=(Reason.LOGGED_KEY,)),
+            )
     elif conflict:
         cause = Cause.MISMATCHED_CALL if conflict.is_default_group else Cause.DIVERGENT_CALL
         verdict, may_recover = _blame_for(conflict, records), True
@@ -169,6 +231,7 @@ def _finding(
         waiting=waiting,
         sides=dispute.sides,
         collectives=dispute.collectives,
+        transfers=dispute.transfers,
         reasons=verdict.reasons,
         departure=departure,
         key=key,
@@ -189,9 +252,30 @@ def _origin(
     elif departure:
         site = departure.call.site
     elif verdict.confidence is not Confidence.UNDECIDED:
-        site = next((s.call.site for s in sides if s.call and s.numbers[0] in verdict.ranks), None)
+        site = next(
+            filter(None, (_site_of(s) for s in sides if s.numbers[0] in verdict.ranks)), None
+        )
     frame = user_frame_of(site)
     return Origin(ranks, frame) if frame else None
+
+
+def _site_of(side: StackGroup) -> Stack | None:
+    """Return where the side made the call that its record shows it in."""
+    record = side.members[0].rank.record
+    return side.call.site if side.call else side.stack if record and record.joining else None
+
+
+def _has_no_counterpart(group: StackGroup) -> bool:
+    """Return whether it waits inside a collective that a rank check keeps all others away from."""
+    frames = group.stack.frames if group.stack else ()
+    return (
+        meaning_of(group.stack).wait is Wait.COLLECTIVE
+        and not (group.was_visited or is_transfer(group.stack) or may_be_in_subgroup(group))
+        and bool(re.search(RANK_GUARD, group.guard))
+        and any(
+            f.is_one_sided and any(h.startswith(group.guard) for h in f.headers) for f in frames
+        )
+    )
 
 
 def _cycle_on_one_line(graph: WaitGraph) -> list[Assessment]:
@@ -221,6 +305,12 @@ def _blame_for(conflict: GroupConflict, records: Mapping[int, Record]) -> Blame:
 
 def _is_awaited(collective: MatchedCollective, waiting: Mapping[int, Assessment]) -> bool:
     return any(number in waiting for made in collective.calls for number in made.ranks)
+
+
+def _calls_stand_since(assessment: Assessment) -> float:
+    counts = assessment.rank.call_counts
+    is_counting = counts is not None and counts.changed_at > NEVER
+    return min(assessment.since, counts.changed_at) if counts and is_counting else assessment.since
 
 
 def _has_busy_thread(assessment: Assessment) -> bool:

@@ -52,10 +52,16 @@ def is_in_pause(comparison: Comparison, diagnosis: Diagnosis, earlier: Set[Sign]
     return not earlier <= signs or _is_between_steps(diagnosis, comparison.steps_per_second)
 
 
-def waits_in_pauses(use: TimeUse, steps_per_second: float | None) -> bool:
-    """Whether its waits are far longer than a step, as for a checkpoint, however often it comes."""
-    usual_wait_s = use.wait_error**2 * use.span_s / (use.waiting or 1)
-    return usual_wait_s > _PAUSE_S and _is_many_steps(usual_wait_s, steps_per_second)
+def waits_in_pauses(peer: TimeUse, suspect: TimeUse, steps_per_second: float | None) -> bool:
+    """Return whether a peer waits for a suspect far longer than a step, as for a checkpoint.
+
+    The suspect's spells of work must be that long too. A host that only queues work for its GPU is
+    hardly ever sampled between two waits, so by itself it seems to wait without end.
+    """
+    wait_s = peer.wait_error**2 * peer.span_s / (peer.waiting or 1)
+    work_s = suspect.work_error**2 * suspect.span_s / (1 - suspect.waiting or 1)
+    usual_s = min(wait_s, work_s)
+    return usual_s > _PAUSE_S and _is_many_steps(usual_s, steps_per_second)
 
 
 def _is_many_steps(seconds: float, steps_per_second: float | None) -> bool:

@@ -6,9 +6,12 @@ from hangwatch_coordinator.diagnosis.collectives import match_collectives, recor
 from hangwatch_coordinator.diagnosis.culprits import culprit_of
 from hangwatch_coordinator.diagnosis.diagnose import diagnose
 from hangwatch_coordinator.diagnosis.first_failure import exit_of
+from hangwatch_coordinator.diagnosis.present_calls import is_posted
 from hangwatch_coordinator.diagnosis.snapshot import NO_HANG_SHOWN
-from hangwatch_coordinator.diagnosis.wait_graph import Edge, build_wait_graph
+from hangwatch_coordinator.diagnosis.stack_groups import is_transfer
+from hangwatch_coordinator.diagnosis.wait_graph import build_wait_graph
 from hangwatch_coordinator.model.assessment import Assessment
+from hangwatch_coordinator.model.collectives import Edge
 from hangwatch_coordinator.model.evidence import NEVER, Rank
 from hangwatch_coordinator.model.findings import (
     Culprit,
@@ -37,6 +40,23 @@ def sighting_of(rank: Rank) -> Sighting:
     return rank.snapshot
 
 
+def shows_calls(job: SavedJob) -> bool:
+    """Whether the input tells in which calls the ranks timed out.
+
+    A traceback after NCCL's timeout does not: its call may only be queued behind the one that hung.
+    """
+    return not _has_only_log(job) or job.watchdog is None or job.watchdog.names_calls
+
+
+def _has_only_log(job: SavedJob) -> bool:
+    return not (job.has_records or any(sighting_of(rank).has_stack_dump for rank in job.ranks))
+
+
+def _may_cross_groups(job: SavedJob) -> bool:
+    """Whether ranks may wait for one another across groups, in an order that nothing shows."""
+    return _has_only_log(job) and job.watchdog is not None and job.watchdog.has_several_groups
+
+
 def _conclusion(job: SavedJob, diagnosis: Diagnosis, fault: Finding) -> Finding:
     sightings, unplaced = [sighting_of(rank) for rank in job.ranks], job.unplaced
     if isinstance(fault, Death):
@@ -44,7 +64,8 @@ def _conclusion(job: SavedJob, diagnosis: Diagnosis, fault: Finding) -> Finding:
         return replace(death, confidence=Confidence.UNDECIDED) if job.has_only_exit else death
     if unplaced and not (unplaced.is_timeout or unplaced.has_lost_peer):
         return _unplaced_end(job)
-    is_deadlock = isinstance(fault, MutualWait) and fault.kind is Kind.DEADLOCK
+    is_deadlock = isinstance(fault, MutualWait) and fault.kind is Kind.DEADLOCK and shows_calls(job)
+    is_deadlock = is_deadlock and not _rests_on_posted_transfer(fault)
     has_timed_out = any(each.has_timed_out for each in sightings)
     if any(each.has_lost_peer for each in sightings) and not has_timed_out:
         is_deadlock = is_deadlock and job.has_records
@@ -59,10 +80,30 @@ def _conclusion(job: SavedJob, diagnosis: Diagnosis, fault: Finding) -> Finding:
     if any(each.is_in_call for each in sightings):
         absence = _absence(job, diagnosis, Kind.STALL)
         is_missed = absence.absent or any(each.absent for each in absence.collectives)
-        is_whole = isinstance(fault, MutualWait) and job.is_size_known and not is_missed
-        return fault if is_whole else absence
+        is_whole = isinstance(fault, MutualWait) and job.is_size_known
+        is_whole = is_whole and not (is_missed or absence.transfers or _may_cross_groups(job))
+        return fault if is_whole and shows_calls(job) else absence
     shows_hang = isinstance(fault, MutualWait | HeldUp) and any(a.stack for a in fault.waiting)
     return _unplaced_end(job) if (unplaced or job.ending) and not shows_hang else fault
+
+
+def _rests_on_posted_transfer(fault: Finding) -> bool:
+    """Whether a collective lacks a rank whose only unfinished calls are posted sends and receives.
+
+    Such a rank need not wait for them. Without its stack, it may be stuck anywhere.
+    """
+    if not isinstance(fault, MutualWait):
+        return False
+    absent = {number for each in fault.collectives for number in each.absent}
+    return any(
+        rank.rank in absent
+        and not sighting_of(rank).has_stack_dump
+        and (record := rank.record) is not None
+        and all(
+            record.history[at].site and is_posted(record.history[at]) for at in record.unfinished
+        )
+        for rank in (member.rank for side in fault.sides for member in side.members)
+    )
 
 
 def _with_rivals(job: SavedJob, death: Death) -> Death:
@@ -84,8 +125,11 @@ def _with_rivals(job: SavedJob, death: Death) -> Death:
 
 def _within_evidence(job: SavedJob, deadlock: MutualWait) -> MutualWait:
     sides = deadlock.sides
-    if any(side.call is None and side.stack is None for side in sides):
-        # Those ranks may be anywhere, so nothing sets the others apart.
+    # A rank without a place may be anywhere, and a log does not name the peer of a send or recv.
+    has_unknown_peer = _has_only_log(job) and any(is_transfer(side.stack) for side in sides)
+    is_unplaced = any(side.call is None and side.stack is None for side in sides)
+    has_mismatch = any(each.is_mismatched for each in deadlock.collectives)
+    if is_unplaced or has_unknown_peer or (_may_cross_groups(job) and not has_mismatch):
         members = [member for side in sides for member in side.members]
         return replace(
             deadlock,
@@ -130,7 +174,10 @@ def _absence(job: SavedJob, diagnosis: Diagnosis, kind: Kind) -> Absence:
         clue, led = job.lead.clue, set(job.lead.ranks)
         absent = [each for each in diagnosis.assessments if each.rank.rank in led]
         waiting = [each for each in waiting if each.rank.rank not in led]
-    is_alone = len(absent) == 1 and not job.is_abridged
+    may_be_bystander = (
+        bool(job.watchdog and job.watchdog.may_have_bystanders) and not job.has_records
+    )
+    is_alone = len(absent) == 1 and not (job.is_abridged or may_be_bystander)
     # If most ranks are missing from a call, it may be the call that is wrong.
     is_likely = is_alone or clue is Clue.NAMED or 0 < len(recorded) <= len(waiting)
     blamed = absent + waiting if len(recorded) > len(waiting) else absent
@@ -146,6 +193,12 @@ def _absence(job: SavedJob, diagnosis: Diagnosis, kind: Kind) -> Absence:
         is_recorded=bool(recorded),
         clue=clue,
         collectives=collectives,
+        transfers=[
+            each
+            for node in build_wait_graph(diagnosis.assessments, records, posted_hold=True).nodes
+            for each in node.transfers
+            if each.counterpart is None
+        ],
     )
 
 

@@ -27,6 +27,8 @@ _SURE = 4.0
 """Standard errors."""
 _LASTING = 2 / 3
 """Of the gap in the comparison before. A rank with less in the last one may just have recovered."""
+_SAME_LOSS = 0.3
+"""A gap explains a fall in the job's rate if the two differ by no more than this share."""
 _PIPELINE_SHARE = 0.25
 """Of the peers' waiting."""
 
@@ -132,13 +134,16 @@ def _gap(own: RankSamples, comparison: Comparison) -> Gap:
         return Gap(0.0, 0.0, own.use.span_s)
     share = fmean(peer.use.waiting for peer in peers) - own.use.waiting
     error = max(error_of_gap(own.use, peer.use) for peer in peers)
-    if all(waits_in_pauses(peer.use, comparison.steps_per_second) for peer in peers):
+    if all(waits_in_pauses(peer.use, own.use, comparison.steps_per_second) for peer in peers):
         error = max(error, share)
     gpus = [peer.gpu for peer in peers if peer.gpu]
     if own.gpu and gpus:
         by_clock = min(loss_to_clock(own.gpu, gpu) for gpu in gpus)
-        # A host that holds up the job leaves its GPU idle, while those of its peers spin.
-        share = min(share, 2 * (fmean(gpu.busy for gpu in gpus) - own.gpu.busy))
+        # A host that waits less may only be working while its GPU does, which costs nothing.
+        # It holds the job up if its GPU idles while the others spin, or if the job has slowed by
+        # just that share.
+        if not any(math.isclose(fall, share, rel_tol=_SAME_LOSS) for fall in comparison.rate_falls):
+            share = min(share, 2 * (fmean(gpu.busy for gpu in gpus) - own.gpu.busy))
         if by_clock > max(share, 0):
             return Gap(by_clock, 0.0, own.use.span_s, is_gpu=True)
     return Gap(share, error, own.use.span_s)

@@ -14,14 +14,20 @@ from hangwatch_coordinator.diagnosis.collectives import records_of
 from hangwatch_coordinator.diagnosis.hang import Standstill, find_hang
 from hangwatch_coordinator.diagnosis.local_waits import wait_of, waits_locally
 from hangwatch_coordinator.diagnosis.progress import advanced_at
-from hangwatch_coordinator.diagnosis.wait_graph import Edge, WaitGraph, build_wait_graph
+from hangwatch_coordinator.diagnosis.wait_graph import WaitGraph, build_wait_graph
 from hangwatch_coordinator.model.assessment import Assessment, Detail
+from hangwatch_coordinator.model.collectives import Edge
 from hangwatch_coordinator.model.evidence import GpuActivity, Job
 from hangwatch_coordinator.model.findings import Hang
 from hangwatch_coordinator.model.terms import WAITS_ON_PEERS, Activity, Cause, Kind, Wait
 from hangwatch_coordinator.model.thresholds import Threshold, Thresholds
 
 _UNEXPLAINED = (Cause.UNKNOWN, Cause.COMMUNICATION)
+_COUNTS_STILL_S, _THREAD_STILL_S = 0.6, 0.25
+"""For how long the counts and the thread of a rank with unfinished work must be seen to stand.
+
+That is short, since it only has the record read, which costs a host that waits nothing.
+"""
 
 
 def find_hang_by_counts(
@@ -67,7 +73,9 @@ def _as_waiting(each: Assessment, resumed_at: float) -> Assessment | None:
     until = min(counts.read_at, thread.confirmed_at)
     activities = {gpu.activity for gpu in rank.gpus}
     works_on_cpu = activities == {GpuActivity.IDLE} and wait_of(thread) not in WAITS_ON_PEERS
-    if until - since < STILL_S or works_on_cpu or waits_locally(rank, thread):
+    has_stood = until - since >= (_THREAD_STILL_S if counts.unfinished else STILL_S)
+    has_stood &= counts.read_at - counts.changed_at >= _COUNTS_STILL_S
+    if not has_stood or works_on_cpu or waits_locally(rank, thread):
         return None
     detail = Detail.GPU_SPINS if GpuActivity.SPINNING in activities else None
     return replace(

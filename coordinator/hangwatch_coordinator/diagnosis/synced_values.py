@@ -1,7 +1,7 @@
 """Compares the values that a framework reduces for each rank long after they were logged."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from hangwatch_coordinator.catalog.library import Mark
 from hangwatch_coordinator.catalog.meaning import has_mark
@@ -36,6 +36,18 @@ def find_key_difference(
     key = max(odd, key=lambda each: values[each].is_current)
     lacking = sorted(records.keys() - set(having[key]))
     return KeyDifference(values[key], having[key], lacking, key[0] in reached)
+
+
+def find_key_after_exits(
+    records: Mapping[int, Record], exited: Sequence[int]
+) -> KeyDifference | None:
+    """Return the value that all of these ranks are reducing, which those that exited never did."""
+    current = [
+        next((v for v in r.synced if v.is_current and v.hook), None) for r in records.values()
+    ]
+    if not current or current[0] is None or any(not v or v.key != current[0].key for v in current):
+        return None
+    return KeyDifference(current[0], sorted(records), sorted(exited), is_hook_shared=False)
 
 
 def _has_just_synced(assessment: Assessment, record: Record | None) -> bool:

@@ -7,30 +7,18 @@ its square.
 import graphlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from enum import IntEnum, auto
-from functools import lru_cache
 
-from hangwatch_coordinator.catalog.meaning import meaning_of
 from hangwatch_coordinator.diagnosis.collectives import match, match_collectives
+from hangwatch_coordinator.diagnosis.group_setup import ranks_awaited_by_creator
+from hangwatch_coordinator.diagnosis.present_calls import PresentCalls, present_calls
 from hangwatch_coordinator.diagnosis.stack_groups import are_alternatives
+from hangwatch_coordinator.diagnosis.transfers import RankCalls, needs_of_transfers
 from hangwatch_coordinator.model.assessment import Assessment
-from hangwatch_coordinator.model.collectives import MatchedCollective
-from hangwatch_coordinator.model.records import Call, GroupKey, Record
-from hangwatch_coordinator.model.stacks import Frame, Stack, user_frame_of
+from hangwatch_coordinator.model.collectives import Edge, MatchedCollective, UnmatchedTransfer
+from hangwatch_coordinator.model.records import Call, Group, GroupKey, Record
 from hangwatch_coordinator.model.terms import Activity
 
-_OPPOSITE = {"send": "recv", "recv": "send"}
-
-
-class Edge(IntEnum):
-    """How it is known that a call needs a rank. The higher, the surer."""
-
-    INFERRED = auto()
-    """From stacks."""
-    QUEUED = auto()
-    """The rank has issued it behind an unfinished call, which under NCCL mostly holds it up."""
-    RECORDED = auto()
-    """The rank has not issued it."""
+_NO_CALLS = PresentCalls()
 
 
 @dataclass(eq=False)
@@ -41,6 +29,7 @@ class Waiters:
     needs: Mapping[int, Edge] | None
     """None if that is not known, and may be any rank. Empty if all that it needs have arrived."""
     collective: MatchedCollective | None = None
+    transfers: Sequence[UnmatchedTransfer] = ()
 
 
 @dataclass
@@ -84,60 +73,49 @@ class WaitGraph:
         return [replace(n, members=[m for m in n.members if m.rank.rank in needed]) for n in found]
 
 
-def build_wait_graph(assessments: Sequence[Assessment], records: Mapping[int, Record]) -> WaitGraph:
+def build_wait_graph(
+    assessments: Sequence[Assessment], records: Mapping[int, Record], *, posted_hold: bool = False
+) -> WaitGraph:
+    """`present_calls` explains `posted_hold`."""
     matched = match_collectives(records)
     graph = WaitGraph([], [each for each in matched.values() if each.has_unequal_sizes], {})
     by_number = {each.rank.rank: each for each in assessments}
+    ranks = {n: _rank_calls(each, records.get(n), posted_hold) for n, each in by_number.items()}
     shared: dict[tuple[GroupKey, int, bool], Waiters] = {}
+    creating: dict[tuple[Group, int], Waiters] = {}
+    not_creating = {number: record for number, record in records.items() if not record.joining}
     unknown = Waiters([], None)
-    for each in assessments:
+    for number, (each, record, present) in ranks.items():
         if each.activity is not Activity.WAITING:
             continue
-        record = records.get(each.rank.rank)
-        position, is_sure = _awaited_call(each, record) if record else (None, False)
-        if record is None or position is None or record.history[position].is_p2p:
-            if node := _point_to_point(each, by_number, records):
-                graph.nodes.append(node)
-            else:
-                unknown.members.append(each)
-            continue
-        call, sequence = record.history[position], record.history.sequences[position]
-        group, graph.calls[each.rank.rank] = record.groups[call.group], call
-        if (key := (group.key, sequence, is_sure)) not in shared:
-            collective = matched.get(key[:2]) or match(group, sequence, records)
-            shared[key] = _in_collective(collective, each, by_number, is_sure=is_sure)
-            graph.nodes.append(shared[key])
-        shared[key].members.append(each)
+        if record and record.joining:
+            if (new_group := (record.joining, record.creation_count)) not in creating:
+                awaited = ranks_awaited_by_creator(record, not_creating)
+                creating[new_group] = Waiters([], dict.fromkeys(awaited, Edge.RECORDED) or None)
+            creating[new_group].members.append(each)
+        elif record and present.awaited and not record.history[present.awaited[0]].is_p2p:
+            position = present.awaited[0]
+            call, sequence = record.history[position], record.history.sequences[position]
+            group, graph.calls[number] = record.groups[call.group], call
+            if (key := (group.key, sequence, present.is_sure)) not in shared:
+                collective = matched.get(key[:2]) or match(group, sequence, records)
+                shared[key] = _in_collective(collective, each, by_number, is_sure=present.is_sure)
+            shared[key].members.append(each)
+        elif transfers := needs_of_transfers(ranks[number], ranks):
+            graph.nodes.append(Waiters([each], transfers.needs, transfers=transfers.unmatched))
+            if transfers.unmatched:
+                graph.calls[number] = transfers.unmatched[0].call
+        else:
+            unknown.members.append(each)
     for node in shared.values():
         _add_queued(node, graph.calls)
-    graph.nodes += [unknown] if unknown.members else []
+    graph.nodes += [*shared.values(), *creating.values(), *([unknown] if unknown.members else [])]
     return graph
 
 
-def _awaited_call(assessment: Assessment, record: Record) -> tuple[int | None, bool]:
-    """Its position, and whether the rank is sure to be waiting for that one.
-
-    Under NCCL it is the oldest unfinished one, and the rest is run-ahead. On a CPU backend calls
-    overtake one another, so it is the one that the thread stands in.
-    """
-    history, unfinished = record.history, record.unfinished
-    if not unfinished:
-        return None, False
-    if record.groups[history[unfinished[0]].group].backend == "nccl":
-        return unfinished[0], True
-    frame = user_frame_of(assessment.stack)
-    here = [p for p in unfinished if frame and _same_line(user_frame_of(history[p].site), frame)]
-    if history[unfinished[-1]].is_p2p:
-        return unfinished[-1], False
-    candidates = here or unfinished
-    is_one_group = len({history[position].group for position in candidates}) == 1
-    # A call that another thread made holds this one up only if it is that thread's own wait.
-    is_own = bool(here) or not any(history[position].thread for position in candidates)
-    return candidates[0], is_one_group and is_own
-
-
-def _same_line(one: Frame | None, other: Frame) -> bool:
-    return one is not None and one.place == other.place
+def _rank_calls(assessment: Assessment, record: Record | None, posted_hold: bool) -> RankCalls:
+    present = present_calls(assessment, record, posted_hold=posted_hold) if record else _NO_CALLS
+    return RankCalls(assessment, record, present)
 
 
 def _in_collective(
@@ -163,46 +141,7 @@ def _in_collective(
 
 def _add_queued(node: Waiters, awaited: Mapping[int, Call]) -> None:
     collective, here = node.collective, {member.rank.rank for member in node.members}
-    if collective and collective.group.backend == "nccl" and node.needs is not None:
+    if collective and collective.group.on_stream and node.needs is not None:
         callers = {number for made in collective.calls for number in made.ranks}
         behind = sorted(filter(awaited.__contains__, callers - here - collective.finished))
         node.needs = {**dict.fromkeys(behind, Edge.QUEUED), **node.needs}
-
-
-def _point_to_point(
-    waiter: Assessment, by_number: Mapping[int, Assessment], records: Mapping[int, Record]
-) -> Waiters | None:
-    """gloo records no send that was started and left, so these edges count as inferred."""
-    number, wanted = waiter.rank.rank, _transfers(waiter, records)
-    if not wanted or any(peer is None for _, peer in wanted):
-        return None
-    needs = [
-        peer
-        for operation, peer in wanted
-        if peer is not None
-        and not (
-            peer in by_number
-            and {(_OPPOSITE.get(operation), number), (_OPPOSITE.get(operation), None)}
-            & set(_transfers(by_number[peer], records))
-        )
-    ]
-    return Waiters([waiter], dict.fromkeys(needs, Edge.INFERRED))
-
-
-def _transfers(
-    assessment: Assessment, records: Mapping[int, Record]
-) -> list[tuple[str, int | None]]:
-    """Its unfinished sends and receives, each with its peer."""
-    record = records.get(assessment.rank.rank)
-    if record:
-        calls = [record.history[position] for position in record.unfinished]
-        if recorded := [(call.operation, call.peer) for call in calls if call.is_p2p]:
-            return recorded
-    operation = _transfer_in(assessment.stack)
-    return [(operation, assessment.thread.peer)] if operation else []
-
-
-@lru_cache(maxsize=64)
-def _transfer_in(stack: Stack | None) -> str | None:
-    call = meaning_of(stack).call
-    return next((name for name in _OPPOSITE if name in call), None)

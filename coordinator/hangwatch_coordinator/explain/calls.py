@@ -1,18 +1,19 @@
 """Puts into words what the ranks' records show."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from hangwatch_coordinator.diagnosis.collectives import signature
 from hangwatch_coordinator.explain import phrases
 from hangwatch_coordinator.explain.wording import counted, listing, ranges, ranks_phrase, sentence
-from hangwatch_coordinator.model.assessment import Assessment
+from hangwatch_coordinator.model.assessment import Assessment, StackGroup
 from hangwatch_coordinator.model.collectives import (
     Departure,
     DepartureKind,
     GroupConflict,
     KeyDifference,
     MatchedCollective,
+    UnmatchedTransfer,
 )
 from hangwatch_coordinator.model.evidence import Job
 from hangwatch_coordinator.model.records import Call, Group
@@ -20,6 +21,8 @@ from hangwatch_coordinator.model.saved import SavedJob
 from hangwatch_coordinator.model.stacks import user_frame_of
 
 _SHOWN = 3
+_QUEUED = ", queued behind the call that it waits in"
+_CONNECTING = "still waiting for the communicator to be made"
 
 
 def describe_call(call: Call, *, with_size: bool = True) -> str:
@@ -42,18 +45,26 @@ def group_name(group: Group) -> str:
     return f"group {group.name[:8]} ({', '.join(about)})"
 
 
-def collective_lines(collectives: Sequence[MatchedCollective], job: Job) -> list[str]:
+def collective_lines(
+    collectives: Sequence[MatchedCollective], job: Job, sides: Sequence[StackGroup] = ()
+) -> list[str]:
+    """`sides` say which call each rank waits in, which may be an earlier one than these."""
     ordered = sorted(collectives, key=lambda each: (each.group.name, each.group.members))
     is_from_log = isinstance(job, SavedJob) and not job.has_records
     source = "NCCL's watchdog" if is_from_log else "Flight Recorder"
-    return [f"{source}, {_collective_line(each)}" for each in ordered[:_SHOWN]]
+    return [f"{source}, {_collective_line(each, sides)}" for each in ordered[:_SHOWN]]
 
 
-def _collective_line(collective: MatchedCollective) -> str:
+def _collective_line(collective: MatchedCollective, sides: Sequence[StackGroup]) -> str:
     did: dict[str, list[int]] = defaultdict(list)
+    elsewhere = {n for side in sides if _waits_elsewhere(side, collective) for n in side.numbers}
     for call, ranks in collective.calls:
         has_size = bool(signature(call)[2])
-        did[f"called {describe_call(call, with_size=has_size) or 'it'}"] += ranks
+        called = f"called {describe_call(call, with_size=has_size) or 'it'}"
+        for number in ranks:
+            is_queued = number in elsewhere and number not in collective.finished
+            how = f", {_CONNECTING}" if call.is_connecting else _QUEUED if is_queued else ""
+            did[called + how].append(number)
     if collective.absent:
         did["never called it"] = collective.absent
     fewest_first = sorted(did.items(), key=lambda item: (len(item[1]), item[0]))[:_SHOWN]
@@ -62,15 +73,49 @@ def _collective_line(collective: MatchedCollective) -> str:
     return f"collective {collective.sequence} on {name}: {told}."
 
 
-def missing_record_lines(assessments: Iterable[Assessment]) -> list[str]:
-    lacking = [each for each in assessments if each.rank.record_error and not each.rank.record]
-    if not lacking:
-        return []
-    reason = lacking[0].rank.record_error.rstrip(".")
-    return [
-        f"No Flight Recorder record of {phrases.numbers_of(lacking)}: {reason}. Stacks stand in "
-        "for it."
-    ]
+def _waits_elsewhere(side: StackGroup, collective: MatchedCollective) -> bool:
+    record, call = side.members[0].rank.record, side.call
+    if record is None or call is None or not collective.group.on_stream:
+        return False
+    return call.is_p2p or record.groups[call.group].key != collective.group.key
+
+
+def transfer_lines(transfers: Sequence[UnmatchedTransfer]) -> list[str]:
+    # A send and a recv of different sizes are each other's counterpart, and need one line.
+    told = (t for t in transfers if t.is_queued or not t.counterpart or t.call.operation == "send")
+    ordered = sorted(told, key=lambda each: each.rank)
+    lines = dict.fromkeys(f"Flight Recorder: {_transfer_line(each)}." for each in ordered)
+    return list(lines)[:_SHOWN]
+
+
+def _transfer_line(transfer: UnmatchedTransfer) -> str:
+    call, counterpart = transfer.call, transfer.counterpart
+    direction, opposite = ("to", "recv") if call.operation == "send" else ("from", "send")
+    made = f"rank {transfer.rank} called {describe_call(call)} {direction} rank {call.peer}"
+    if counterpart is None:
+        made += f", {_CONNECTING}" * call.is_connecting
+        return f"{made}; rank {call.peer} has no matching {opposite} under way"
+    if transfer.is_queued:
+        return f"{made}; rank {call.peer} has queued the matching {opposite} behind its own wait"
+    return f"{made}; rank {call.peer} called {describe_call(counterpart)}"
+
+
+def missing_record_lines(assessments: Sequence[Assessment]) -> list[str]:
+    lines = []
+    if unrecorded := [each for each in assessments if each.rank.calls_error]:
+        numbers = [each.rank.rank for each in unrecorded]
+        lines.append(unrecorded_calls_sentence(numbers, unrecorded[0].rank.calls_error))
+    if lacking := [each for each in assessments if each.rank.record_error and not each.rank.record]:
+        reason = lacking[0].rank.record_error.rstrip(".")
+        lines.append(
+            f"No Flight Recorder record of {phrases.numbers_of(lacking)}: {reason}. Stacks stand "
+            "in for it."
+        )
+    return lines
+
+
+def unrecorded_calls_sentence(ranks: Sequence[int], reason: str) -> str:
+    return f"Calls of {ranks_phrase(ranks)} go unrecorded: {reason}. Stacks stand in for them."
 
 
 def departure_phrase(departure: Departure) -> str:
@@ -80,7 +125,8 @@ def departure_phrase(departure: Departure) -> str:
     if departure.kind is DepartureKind.SKIPPED:
         return f"skipped {call}{ago}"
     if departure.kind is DepartureKind.REORDERED:
-        return "called two groups in another order than before"
+        what = "made two calls" if departure.call.is_p2p else "called two groups"
+        return f"{what} in another order than before"
     if departure.kind is DepartureKind.ONE_SIDED:
         return f"alone called {call}{ago.replace(',', ', first', 1)}"
     return f"made an extra {call}{ago}" if departure.kind is DepartureKind.EXTRA and since else ""
@@ -92,7 +138,7 @@ def departure_line(departure: Departure) -> str:
         return f"That line was {describe_call(expected)} the last {departure.times:,} times."
     if departure.kind is DepartureKind.ONE_SIDED:
         return sentence(f"that call of {named} was paired with the others' {call_at(expected)}")
-    if departure.kind is DepartureKind.REORDERED:
+    if departure.kind is DepartureKind.REORDERED and not expected.is_p2p:
         return sentence(
             f"{named} queued {call_at(expected)} on {group_name(departure.group)} behind a call "
             f"on another group, where it had come first {counted(departure.times, 'time')}"

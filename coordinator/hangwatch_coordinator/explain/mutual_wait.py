@@ -50,6 +50,10 @@ def explain_mutual_wait(finding: MutualWait, job: Job) -> Explanation:
 def _facts(finding: MutualWait, job: Job, lead: StackGroup | None) -> frozenset[Fact]:
     departure, conflict = finding.departure, finding.conflict
     threads = {bool(side.call.thread) for side in finding.sides if side.call}
+    # A call that the others have never made before is not one that the lead has passed over.
+    has_new_call = any(
+        side.call and not side.was_visited for side in finding.sides if side is not lead
+    )
     return facts_that_hold(
         {
             Fact.RAISED: any(suspect.rank.failure for suspect in finding.suspects),
@@ -62,12 +66,17 @@ def _facts(finding: MutualWait, job: Job, lead: StackGroup | None) -> frozenset[
             Fact.KEYS_DIFFER: finding.key,
             Fact.GROUPS_CONFLICT: conflict,
             Fact.SKIPPED: departure and departure.kind is DepartureKind.SKIPPED,
-            Fact.AHEAD: Reason.AHEAD in finding.reasons[:1] and lead and not lead.guard,
+            Fact.AHEAD: Reason.AHEAD in finding.reasons[:1]
+            and lead
+            and not (lead.guard or has_new_call),
             Fact.ALL_TRANSFER_ALIKE: _all_transfer_alike(finding),
             Fact.DRIFTED: departure and departure.calls_since,
             Fact.TWO_THREADS: len(threads) > 1
             and any(c.is_mismatched for c in finding.collectives),
             Fact.SIZES_DIFFER: _difference(finding) == _ANOTHER_SIZE,
+            Fact.TRANSFERS: finding.transfers,
+            Fact.ALL_QUEUED: finding.transfers
+            and all(each.is_queued for each in finding.transfers),
         }
     )
 
@@ -75,9 +84,9 @@ def _facts(finding: MutualWait, job: Job, lead: StackGroup | None) -> frozenset[
 def _observed(
     finding: MutualWait, job: Job, lead: StackGroup | None, others: Sequence[StackGroup]
 ) -> list[str]:
-    lines = calls.collective_lines(finding.collectives, job) + phrases.exception_lines(
-        finding.suspects
-    )
+    lines = calls.collective_lines(finding.collectives, job, finding.sides)
+    lines += calls.transfer_lines(finding.transfers)
+    lines += phrases.exception_lines(finding.suspects)
     lines += _metric_lines(finding.suspects)
     if lead and others and Reason.AHEAD in finding.reasons:
         steps = f"step {lead.step}, and {ranks_phrase(others[0].numbers)} on step {others[0].step}"
@@ -112,6 +121,9 @@ def _summary(
     if finding.cause is Cause.RANK_EXITED:
         codes = {suspect.rank.exit.code for suspect in suspects if suspect.rank.exit}
         how = "with code 0" if codes == {0} else "with a status that this kernel does not tell"
+        if key := finding.key:
+            logged = f'{ranks_phrase(key.having)} logged "{key.value.key}" with sync_dist'
+            return f"{logged}, and {named} did not, and exited {how}"
         return f"{named} exited {how}, while {phrases.waiting_groups(sides)}"
     if finding.conflict:
         return (
@@ -126,6 +138,8 @@ def _summary(
     numbers = [number for side in sides for number in side.numbers]
     everyone = "all ranks" if len(numbers) == job.world_size else ranks_phrase(numbers)
     together = f"{everyone} are {phrases.inside(sides[0])}"
+    if finding.cause is Cause.MISMATCHED_CALL and finding.transfers:
+        return f"a send and its recv differ in size or type: {phrases.waiting_groups(sides)}"
     if finding.cause is Cause.MISMATCHED_CALL:
         if finding.confidence is Confidence.UNDECIDED:
             return f"{together}, but some of them called it {_difference(finding)}"
@@ -148,7 +162,7 @@ def _difference(finding: MutualWait) -> str:
     """How calls on one line differ."""
     mismatched = [each for each in finding.collectives if each.has_unequal_sizes]
     if not mismatched:
-        return "on another group"
+        return _ANOTHER_SIZE if finding.transfers else "on another group"
     operations = {made.call.operation for made in mismatched[0].calls}
     return "with another operation" if len(operations) > 1 else _ANOTHER_SIZE
 

@@ -76,4 +76,6 @@ def _outline(incident: Document) -> str:
     text += f" of {ranks_phrase(incident['ranks'])}" if incident["ranks"] else ""
     text += f" at {incident['place']}" if incident["place"] else ""
     text += _ENDINGS.get(incident["resolution"], "")
+    if error := incident["save_error"]:
+        return f"{sentence(text)} Its report is not saved: {error}."
     return f"{sentence(text)} Report: hangwatch incidents {incident['id']}"

@@ -3,7 +3,7 @@
 import signal
 from collections.abc import Sequence
 
-from hangwatch_coordinator.diagnosis.saved import sighting_of
+from hangwatch_coordinator.diagnosis.saved import shows_calls, sighting_of
 from hangwatch_coordinator.diagnosis.stack_groups import group_by_stack
 from hangwatch_coordinator.explain import calls, phrases
 from hangwatch_coordinator.explain.explanation import Explanation
@@ -17,7 +17,7 @@ from hangwatch_coordinator.model.findings import (
     NoHangShown,
     OomKill,
 )
-from hangwatch_coordinator.model.saved import Absence, Clue, Ending, SavedJob, UnplacedEnd
+from hangwatch_coordinator.model.saved import Absence, Clue, Ending, SavedJob, UnplacedEnd, Watchdog
 from hangwatch_coordinator.model.stacks import user_frame_of
 from hangwatch_coordinator.model.terms import Cause, Confidence, Kind
 
@@ -44,17 +44,22 @@ _ASK_KERNEL = (
 
 def explain_absence(finding: Absence, job: SavedJob) -> Explanation:
     absent, waiting = finding.absent, finding.waiting
-    observed = calls.collective_lines(finding.collectives, job) + _last_call_lines(absent)
+    observed = calls.collective_lines(finding.collectives, job)
+    observed += calls.transfer_lines(finding.transfers) + _last_call_lines(absent)
     if finding.kind is Kind.DEATH:
         return _explain_lost_peer(finding, job, observed)
     named, they = phrases.who_of(absent), agree(len(absent), "It was", "They were")
     waits = _waits(waiting, finding)
+    if not absent and not shows_calls(job):
+        return _explain_bare_timeouts(finding, job)
     if not absent:
         likely = (
             f"Either a rank above {job.world_size - 1} never arrived, or a link or a GPU is down. "
             "The input does not say how many ranks the job had."
         )
-        if job.is_size_known:
+        if finding.transfers:
+            likely = "A send or a receive waits for a call that its peer left out."
+        elif job.is_size_known:
             likely = "They wait for one another in different groups, or a link or a GPU is down."
         summary = f"{sentence(waits)} The input does not show for whom."
         return Explanation(summary, observed, [likely], [f"{_ADD_LOGS} {_WATCH}"])
@@ -82,6 +87,28 @@ def explain_absence(finding: Absence, job: SavedJob) -> Explanation:
         summary = f"{cleared} {look} {named}."
         likely = "Any of them may never have arrived, or the input may just lack their part."
     return Explanation(summary, observed + _silence_lines(absent, job), [likely], [_WATCH])
+
+
+def _explain_bare_timeouts(finding: Absence, job: SavedJob) -> Explanation:
+    """Explains a log in which every rank timed out, and none says in which call."""
+    timed_out = [rank.rank for rank in job.ranks if sighting_of(rank).has_timed_out]
+    did = _waits(finding.waiting, finding)
+    if len(timed_out) == len(job.ranks):
+        mentioned = "" if job.is_size_known else ", as far as the input shows"
+        did = f"all ranks timed out waiting for NCCL{mentioned}: {ranks_phrase(timed_out)}"
+    summary = (
+        f"{sentence(did)} This release of torch does not log in which calls, so the log does not "
+        "show which rank is at fault."
+    )
+    likely = "The ranks made different calls, or a link or a GPU is down."
+    if not job.is_size_known:
+        likely += f" Or a rank above {job.world_size - 1} never arrived."
+    raised = [
+        sentence(f"{ranks_phrase(group.numbers)} raised the timeout {phrases.inside(group)}")
+        for group in group_by_stack(finding.waiting)[:3]
+        if group.stack
+    ]
+    return Explanation(summary, raised, [likely], [_WATCH])
 
 
 def _explain_lost_peer(finding: Absence, job: SavedJob, observed: list[str]) -> Explanation:
@@ -188,6 +215,8 @@ def add_limits_of_saved(explanation: Explanation, finding: Finding, job: SavedJo
             "A link or a GPU is down, or the calls differ in an argument that is not recorded."
         ]
         explanation.next = ["Check the network, `dmesg` and `nvidia-smi` on each node."]
+    if job.watchdog and not job.has_records and finding.kind is not Kind.DEATH:
+        explanation.next.insert(0, _how_to_get_dumps(job.watchdog))
     timed_out = [rank.rank for rank in job.ranks if sighting_of(rank).has_timed_out]
     is_proven = (
         isinstance(finding, MutualWait) and finding.kind is Kind.DEADLOCK and job.has_records
@@ -201,6 +230,25 @@ def add_limits_of_saved(explanation: Explanation, finding: Finding, job: SavedJo
             and finding.cause is not Cause.COMMUNICATION
         ):
             explanation.observed.append(sentence(f"{ranks_phrase(timed_out)} timed out"))
+
+
+def _how_to_get_dumps(watchdog: Watchdog) -> str:
+    if watchdog.dump_file is None:
+        return (
+            "The log tells of no Flight Recorder dump, which would show each rank's calls and "
+            "lines. To get dumps next time, set TORCH_NCCL_TRACE_BUFFER_SIZE=2000 and "
+            "TORCH_NCCL_DUMP_ON_TIMEOUT=1. The backend nccl-lazy writes none even then."
+        )
+    where = (
+        f"to files such as {watchdog.dump_file}"
+        if watchdog.dump_file
+        else "to $TORCH_FR_DUMP_TEMP_FILE followed by the rank, or by default to "
+        "~/.cache/torch/comm_lib_trace_rank_N"
+    )
+    return (
+        "Pass the Flight Recorder dumps to `hangwatch analyze` along with this log: they show each "
+        f"rank's calls and lines. torch wrote them at the timeout, on each rank's node, {where}."
+    )
 
 
 def _limit_death(explanation: Explanation, death: Death, job: SavedJob) -> None:

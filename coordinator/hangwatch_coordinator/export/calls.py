@@ -48,7 +48,8 @@ def table_document(finding: MutualWait) -> Document | None:
     ]
     departure = finding.departure
     parting = departure and (departure.group.key, departure.sequence)
-    if departure and departure.group.key in keys and parting not in [(g.key, n) for g, n in rows]:
+    is_shown = parting in [(group.key, sequence) for group, sequence in rows]
+    if departure and departure.sequence and departure.group.key in keys and not is_shown:
         rows.insert(0, (departure.group, departure.sequence))
     documents: list[Document] = [
         {

@@ -78,6 +78,7 @@ def _rank(assessment: Assessment, step: Document, use: TimeUse | None, now: floa
         "function": frame.function if frame else None,
         "stack_age_s": round(now - seen_at, 1) if stack and seen_at > NEVER else None,
         "stack_error": rank.process.stack_error or None,
+        "calls_error": rank.calls_error or None,
         "gpu_error": next((gpu.error for gpu in rank.gpus if gpu.error), rank.gpu_error or None),
         "gpus": [
             {

@@ -14,7 +14,7 @@ from hangwatch_coordinator.catalog.locations import library_path, make_frame
 from hangwatch_coordinator.diagnosis.growth import may_reach_limit
 from hangwatch_coordinator.model.documents import FORMAT
 from hangwatch_coordinator.model.evidence import Gpu, Job, Node, Rank
-from hangwatch_coordinator.model.records import Call, CallHistory
+from hangwatch_coordinator.model.records import Call, CallHistory, Group
 from hangwatch_coordinator.model.stacks import Frame, Stack
 from hangwatch_coordinator.model.thresholds import Thresholds
 
@@ -33,8 +33,8 @@ _HISTORIES = 64
 _RANKS_PER_PIECE = 128
 
 _Lines = tuple[tuple[int, str], ...]
-_STORED_FRAME: Any = tuple[str, int, str, _Lines, tuple[str, ...], bool, bool, str, _Lines]
-_FRAME_DEFAULTS = ("", ())
+_STORED_FRAME: Any = tuple[str, int, str, _Lines, tuple[str, ...], bool, bool, str, _Lines, bool]
+_FRAME_DEFAULTS = ("", (), False)
 """Of its last fields, which are left out when they have these values."""
 _STORED_HISTORY: Any = tuple[tuple[Call, ...], tuple[int, ...], tuple[int, ...]]
 _stacks: ContextVar[list[Stack]] = ContextVar("stacks")
@@ -131,6 +131,10 @@ def _converter() -> "cattrs.Converter":
             kind, converter, _cattrs_detailed_validation=False, **renames(kind)
         ),
     )
+    load_group = make_dict_structure_fn(Group, converter, _cattrs_detailed_validation=False)
+    converter.register_structure_hook(
+        Group, lambda group, _: load_group(_with_stream_flag(group), Group)
+    )
     converter.register_unstructure_hook(CallHistory, lambda history: history)
     converter.register_structure_hook(CallHistory, lambda position, _: _histories.get()[position])
     return converter
@@ -145,16 +149,20 @@ def _checked(value: Any, kind: type) -> Any:
 
 def _stored_frame(frame: Frame) -> tuple[object, ...]:
     fields = *frame[:3], frame.source, frame.hands_to, frame.polls, frame.edited
-    extras = library_path(frame), frame.loop_exits
+    extras = library_path(frame), frame.loop_exits, frame.is_one_sided
     return fields if extras == _FRAME_DEFAULTS else (*fields, *extras)
 
 
 def _loaded_frame(stored: list[Any]) -> Frame:
     whole = [*stored, *_FRAME_DEFAULTS[len(stored) - 7 :]]
-    file, line, function, source, hands_to, polls, edited, path, exits = _converter().structure(
-        whole, _STORED_FRAME
-    )
-    return make_frame(file, line, function, source, hands_to, polls, edited, path, True, exits)
+    fields = _converter().structure(whole, _STORED_FRAME)
+    file, line, function, source, hands_to, polls, edited, path, *rest = fields
+    return make_frame(file, line, function, source, hands_to, polls, edited, path, True, *rest)
+
+
+def _with_stream_flag(group: dict[str, Any]) -> dict[str, Any]:
+    """Evidence from before groups had this flag knew one backend on a stream, by its name."""
+    return {"on_stream": group.get("backend") == "nccl", **group}
 
 
 def _abridged(job: Job) -> Job:

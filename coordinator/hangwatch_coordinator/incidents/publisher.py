@@ -56,9 +56,11 @@ class Publisher:
         self._untold: Counter[str] = Counter()
         """How many changes of each incident the listeners are still to get."""
         self._unsaved: dict[str, tuple[Document, SavedEvidence | None]] = {}
+        self._never_saved: set[str] = set()
+        """Those with no version on disk."""
         self._asked = self._tried = 0
         """Requests to save are numbered: the last that was made, and the last that was met."""
-        self._lock = threading.Condition()  # Over those four.
+        self._lock = threading.Condition()  # Over those five.
         self._complaint = ""
         # Apart, because either can block for ever: on an unread stderr, or a dead file system.
         threading.Thread(target=self._keep_telling, name="publisher", daemon=True).start()
@@ -76,6 +78,13 @@ class Publisher:
         """Whether it is on disk or the listeners have it. A full disk may be why the job hangs."""
         return incident_id not in self._unsaved or not self._untold[incident_id]
 
+    def save_error(self, incident_id: str) -> str | None:
+        """Why no version of it is on disk. None if one is."""
+        if incident_id not in self._never_saved:
+            return None
+        where, complaint = self.store.folder(""), self._complaint
+        return f"cannot write to {where}: {complaint}" if complaint else f"still writing to {where}"
+
     def warn(self, text: str) -> None:
         """Log it from the thread that may block, as logging does if nobody reads our stderr."""
         self._events.put(partial(log.warning, "%s", text))
@@ -87,6 +96,8 @@ class Publisher:
         with self._lock:
             _, earlier = self._unsaved.pop(document["id"], (None, None))
             self._unsaved[document["id"]] = document, evidence or earlier
+            if change == "opened":
+                self._never_saved.add(document["id"])
             if len(self._unsaved) > _MOST_UNSAVED and self._complaint:
                 del self._unsaved[next(iter(self._unsaved))]
             wait_s = _SAVING_S if document["world_size"] <= _AWAITED_RANKS else 0
@@ -118,7 +129,8 @@ class Publisher:
     def _tell(self, change: Change, document: Document, request: int, deadline: float) -> None:
         self._await_saving(request, deadline)
         incident_id = document["id"]
-        is_there = incident_id not in self._unsaved or not self._complaint
+        is_awaited = document["world_size"] <= _AWAITED_RANKS
+        is_there = incident_id not in self._never_saved or not (is_awaited or self._complaint)
         event = Event(change, document, self.store.folder(incident_id) if is_there else None)
         for listener in self._listeners:
             try:
@@ -155,6 +167,7 @@ class Publisher:
             self._complaint = ""
             keep_header(self.store.folder(incident_id))
             with self._lock:
+                self._never_saved.discard(incident_id)
                 if self._unsaved.get(incident_id) is pending:
                     del self._unsaved[incident_id]
 

@@ -155,12 +155,14 @@ class Decoder:
     def _add_probe_facts(self, rank: ev.Rank, message: pb.Rank, world_size: int) -> None:
         times, counts = self._times, message.call_counts
         rank.has_probe, rank.record_error = message.has_probe, message.record_error[_TEXT]
+        rank.calls_error = message.calls_error[_TEXT]
         if message.HasField("call_counts"):
             rank.call_counts = CallCounts(
                 times[counts.read_at],
                 times[counts.changed_at],
                 _finite(counts.usual_pause_s) or 0.0,
                 max(0, counts.issued - counts.finished),
+                counts.issued,
             )
         record = self._probe_records.get(message.record)
         if isinstance(record, Record):

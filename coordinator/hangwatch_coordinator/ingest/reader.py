@@ -101,6 +101,7 @@ class HeartbeatReader:
                     frame.package_path[:_TEXT],
                     frame.installed,
                     [(line.line, line.text[:_TEXT]) for line in frame.loop_exits[:8]],
+                    frame.is_one_sided,
                 )
                 for frame in message.frames[:]
             )

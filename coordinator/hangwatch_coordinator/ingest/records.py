@@ -47,6 +47,7 @@ def decode_record(
         ]
     )
     joining = _group(message.joining) if message.HasField("joining") else None
+    creation_count = message.creation_count
     if not message.same_calls_as:
         history = _history(message, stacks, shared)
     elif isinstance(twin := earlier.get(message.same_calls_as), Record):
@@ -55,7 +56,7 @@ def decode_record(
         raise DamagedRecord(twin or _DANGLING)
     if (unfinished and unfinished[-1] >= len(history)) or _groups_needed(history) > len(groups):
         raise DamagedRecord(_DANGLING)
-    return Record(groups, history, unfinished, synced, joining)
+    return Record(groups, history, unfinished, synced, joining, creation_count)
 
 
 def least_world_size(record: Record) -> int:
@@ -118,6 +119,8 @@ def _decode_group(message: pb.Group) -> Group:
         message.backend[_TEXT],
         message.has_calls,
         message.own_rank if message.HasField("own_rank") else None,
+        message.on_stream,
+        message.needs_all_ranks,
     )
 
 
@@ -131,4 +134,5 @@ def _call(message: pb.CallKind, site: Stack | None) -> Call:
         message.thread[_TEXT],
         message.is_p2p,
         message.peer if message.HasField("peer") else None,
+        message.is_connecting,
     )

@@ -22,6 +22,10 @@ class Fact(Enum):
     CALLS_MATCH = auto()
     """The records show a collective that all of its members have called alike."""
     SIZES_DIFFER = auto()
+    TRANSFERS = auto()
+    """The records show a send or a recv that its peer does not match."""
+    ALL_QUEUED = auto()
+    """The match of each such call has been made, but behind a call that cannot finish."""
     MOST_EXITED = auto()
     KEYS_DIFFER = auto()
     """A framework syncs a logged value on some ranks only."""

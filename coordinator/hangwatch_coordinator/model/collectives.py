@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import Enum, IntEnum, auto
 from typing import NamedTuple
 
 from hangwatch_coordinator.model.records import Call, Group, SyncedValue
@@ -36,6 +36,28 @@ class MatchedCollective:
     """They differ at least in size, which some operations allow when they are given lists."""
 
 
+class Edge(IntEnum):
+    """How it is known that a call needs a rank. The higher, the surer."""
+
+    INFERRED = auto()
+    """From stacks, or from a backend that does not record all that matters."""
+    QUEUED = auto()
+    """The record shows it, if calls on a stream hold one another up as they mostly do."""
+    RECORDED = auto()
+    """The record shows that the rank has not begun its part of the call."""
+
+
+class UnmatchedTransfer(NamedTuple):
+    """A send or recv whose peer has not begun the call that matches it."""
+
+    rank: int
+    call: Call
+    counterpart: Call | None
+    """The peer's unfinished opposite call, which is of another size or has yet to begin."""
+    is_queued: bool = False
+    """The counterpart is queued behind a call that the peer waits in."""
+
+
 class DepartureKind(Enum):
     """How a rank left the job's repeating pattern of calls."""
 
@@ -58,8 +80,8 @@ class Departure:
     """What the pattern had next."""
     actual: Call
     group: Group
-    sequence: int
-    """Of the collective at which the group's members got out of step."""
+    sequence: int | None
+    """Of the collective at which the group's members got out of step. None for a send or recv."""
     times: int
     """How often the expected call had been made there before."""
     calls_since: int

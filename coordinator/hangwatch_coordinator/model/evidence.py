@@ -212,6 +212,7 @@ class Rank:
     record: Record | None = None
     record_error: str = ""
     gpu_error: str = ""
+    calls_error: str = ""
 
     @property
     def uncaught(self) -> Failure | None:

@@ -14,6 +14,7 @@ from hangwatch_coordinator.model.collectives import (
     MadeCall,
     MatchedCollective,
     Origin,
+    UnmatchedTransfer,
 )
 from hangwatch_coordinator.model.evidence import (
     Exit,
@@ -76,6 +77,7 @@ class MutualWait(Hang):
     sides: Sequence[StackGroup]
     """The ranks at the root of the wait, by call. The largest is first."""
     collectives: Sequence[MatchedCollective] = ()
+    transfers: Sequence[UnmatchedTransfer] = ()
     reasons: Sequence[Reason] = ()
     departure: Departure | None = None
     key: KeyDifference | None = None

@@ -18,7 +18,8 @@ class CallCounts:
     changed_at: float
     usual_pause_s: float = 0.0
     unfinished: int = 0
-    """How many collectives are known to be unfinished. Only NCCL tells."""
+    """How many groups are known to have unfinished work. Only a backend on a stream tells."""
+    issued: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +33,9 @@ class Group:
     backend: str = ""
     has_calls: bool = True
     own_rank: int | None = None
+    on_stream: bool = False
+    """Its calls are queued on a device's stream, so they return at once and finish in order."""
+    needs_all_ranks: bool = False
 
     @property
     def key(self) -> GroupKey:
@@ -68,6 +72,8 @@ class Call:
     """Empty for the main thread."""
     is_p2p: bool = False
     peer: int | None = None
+    is_connecting: bool = False
+    """The rank is inside it, and waits for its communicator to be made."""
 
     @property
     def place(self) -> str:
@@ -142,6 +148,7 @@ class Record:
     synced: tuple[SyncedValue, ...] = ()
     joining: Group | None = None
     """The group that it is creating."""
+    creation_count: int = 0
 
     def index_of(self, key: GroupKey) -> int | None:
         """None unless its calls on that group are recorded."""

@@ -27,6 +27,8 @@ class IncidentOutline:
     place: str | None
     """The line to look at, as `train.py:47`."""
     resolution: Resolution | None
+    save_error: str | None = None
+    """Why it is not in the state folder, if it is not."""
 
 
 @dataclass(frozen=True)

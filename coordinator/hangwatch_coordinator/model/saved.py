@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from hangwatch_coordinator.model.assessment import Assessment
-from hangwatch_coordinator.model.collectives import MatchedCollective
+from hangwatch_coordinator.model.collectives import MatchedCollective, UnmatchedTransfer
 from hangwatch_coordinator.model.evidence import Job, Snapshot
 from hangwatch_coordinator.model.findings import Finding
 from hangwatch_coordinator.model.stacks import Stack
@@ -66,6 +66,20 @@ class UnplacedFailure:
     has_lost_peer: bool = False
 
 
+@dataclass(frozen=True)
+class Watchdog:
+    """How much the timeouts that NCCL's watchdog logged can tell."""
+
+    names_calls: bool
+    """Its lines give the number of each call that timed out. From torch 2.15 they do not."""
+    may_have_bystanders: bool
+    """All timeouts are on subgroups, and a rank that is silent need not be a member of any."""
+    has_several_groups: bool
+    """Calls timed out on several groups, and the log does not say which one held up the rest."""
+    dump_file: str | None
+    """A dump that it wrote. Empty if the log does not say where, and None if it tells of none."""
+
+
 @dataclass(slots=True)
 class SavedJob(Job):
     """A job as it stood at its first failure. Each rank's `snapshot` is a `Sighting`."""
@@ -83,6 +97,8 @@ class SavedJob(Job):
     alike: Sequence[int] = ()
     """Other ranks that raised the same exception as the first, on the same line."""
     lead: Lead | None = None
+    watchdog: Watchdog | None = None
+    """None unless the log has timeouts of NCCL."""
     has_only_exit: bool = False
     """The first failure is an exit code with no error, and a timeout ends with the same."""
     is_abridged: bool = False
@@ -101,6 +117,8 @@ class Absence(Finding):
     clue: Clue | None
     """What else shows that it is they."""
     collectives: Sequence[MatchedCollective]
+    transfers: Sequence[UnmatchedTransfer]
+    """The sends and receives whose peers never made the opposite call."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -32,6 +32,7 @@ class Frame(NamedTuple):
     polls: bool = False
     edited: bool = False
     loop_exits: tuple[tuple[int, str], ...] = ()
+    is_one_sided: bool = False
 
     @property
     def place(self) -> str:

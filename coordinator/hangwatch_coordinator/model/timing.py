@@ -83,6 +83,8 @@ class Comparison:
     suspects: tuple[int, ...] = ()
     """All ranks that then looked slow, sampled or not."""
     steps_per_second: float | None = None
+    rate_falls: tuple[float, ...] = ()
+    """The shares by which the job's rate of calls has suddenly fallen to what it was then."""
 
 
 @dataclass(slots=True)

@@ -128,6 +128,8 @@ class Inputs:
             dump.file = content.name
         self.stack_dumps += dumps
         self.faulthandler_dumps += [as_dump(*each) for each in log.thread_dumps.items()]
+        for thread in (thread for dump in dumps for thread in dump.threads):
+            thread.name = self._source.mask_prose(thread.name)
         self.notes += [f"In {content.name}, py-spy failed on a process: {c}." for c in failures]
         self.logs.append(attempts)
         self.kernel_kills |= log.timeline.kernel_kills

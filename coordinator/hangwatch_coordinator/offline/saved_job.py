@@ -63,6 +63,7 @@ def saved_job(
         as_early=as_early,
         alike=alike,
         lead=log.lead,
+        watchdog=log.watchdog,
         has_only_exit=log.has_only_exit,
         is_abridged=log.is_abridged,
     )

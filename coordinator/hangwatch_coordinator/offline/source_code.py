@@ -15,6 +15,9 @@ class SourceCode(Protocol):
     def frames(self, places: Sequence[Place], ran_at: float) -> list[Frame]:
         """With the source of those files that have not changed since that Unix time."""
 
+    def backward_places(self, stacks: Sequence[Sequence[Place]], ran_at: float) -> list[Place]:
+        """Return `backward()` and, if they show, its callers on a thread that had these stacks."""
+
     def mask_prose(self, text: str) -> str: ...
 
     def mask_code(self, line: str) -> str: ...

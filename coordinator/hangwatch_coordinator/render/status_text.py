@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
+from hangwatch_coordinator.explain.calls import unrecorded_calls_sentence
 from hangwatch_coordinator.explain.wording import (
     counted,
     duration,
@@ -177,6 +178,9 @@ def _notes(job: Document) -> list[tuple[str, Style]]:
     if unread := [rank for rank in ranks if rank["stack_error"] and rank["activity"] != "gone"]:
         named = ranks_phrase([rank["rank"] for rank in unread])
         notes.append((f"No stacks of {named}: {unread[0]['stack_error']}", "warning"))
+    if unrecorded := [rank for rank in ranks if rank["calls_error"] and rank["activity"] != "gone"]:
+        numbers = [rank["rank"] for rank in unrecorded]
+        notes.append((unrecorded_calls_sentence(numbers, unrecorded[0]["calls_error"]), "warning"))
     by_error: dict[str, list[int]] = defaultdict(list)
     for rank in ranks:
         if rank.get("gpu_error") and rank["activity"] != "gone":  # An older coordinator sends none.

@@ -4,7 +4,7 @@ from typing import Any
 
 import grpc
 
-from hangwatch_proto.state import Tokens
+from hangwatch_proto.tokens import Tokens
 
 Context = grpc.aio.ServicerContext[Any, Any]
 

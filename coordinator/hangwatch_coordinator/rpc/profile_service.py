@@ -14,7 +14,7 @@ from hangwatch_coordinator.rpc.queries import Queries
 from hangwatch_proto import profile_pb2 as pb
 from hangwatch_proto import profiling
 from hangwatch_proto.errors import HangwatchError
-from hangwatch_proto.state import Tokens
+from hangwatch_proto.tokens import Tokens
 
 
 def profile_handlers(queries: Queries, tokens: Tokens) -> grpc.GenericRpcHandler:

@@ -10,20 +10,19 @@ from typing import Any
 
 import grpc
 from google.protobuf.message import DecodeError
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from hangwatch_coordinator.ingest.decoding import HeartbeatRefused
 from hangwatch_coordinator.model.documents import Document
 from hangwatch_coordinator.rpc.calls import Context, check_token
+from hangwatch_coordinator.rpc.health import health_handlers
 from hangwatch_coordinator.rpc.profile_service import profile_handlers
 from hangwatch_coordinator.rpc.queries import Queries
-from hangwatch_coordinator.tracking.engine import Engine
 from hangwatch_coordinator.tracking.registry import AgentStream
 from hangwatch_proto import limits
 from hangwatch_proto import watch_pb2 as pb
 from hangwatch_proto.channel import SERVICE
 from hangwatch_proto.errors import HangwatchError
-from hangwatch_proto.state import Tokens
+from hangwatch_proto.tokens import Tokens
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +46,7 @@ _OPTIONS = [
 ]
 
 
-async def build_server(queries: Queries, tokens: Tokens) -> grpc.aio.Server:
+def build_server(queries: Queries, tokens: Tokens) -> grpc.aio.Server:
     service = _Service(queries, tokens)
     # A dump makes agents work, and may pause ranks, so it is not mere reading.
     unary = {
@@ -65,23 +64,8 @@ async def build_server(queries: Queries, tokens: Tokens) -> grpc.aio.Server:
     server = grpc.aio.server(options=_OPTIONS)
     server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, handlers)])
     server.add_generic_rpc_handlers([profile_handlers(queries, tokens)])
-    checker = _Health(queries.engine)
-    await checker.set(SERVICE, health_pb2.HealthCheckResponse.SERVING)
-    health_pb2_grpc.add_HealthServicer_to_server(checker, server)
+    server.add_generic_rpc_handlers([health_handlers(queries.engine)])
     return server
-
-
-class _Health(health.aio.HealthServicer):  # type: ignore[misc]
-    """gRPC's health check, which fails while jobs are not being diagnosed."""
-
-    def __init__(self, engine: Engine) -> None:
-        super().__init__()
-        self._engine = engine
-
-    async def Check(self, request: Any, context: Context) -> Any:
-        if self._engine.is_ticking(time.monotonic()):
-            return await super().Check(request, context)
-        return health_pb2.HealthCheckResponse(status=health_pb2.HealthCheckResponse.NOT_SERVING)
 
 
 class _Service:

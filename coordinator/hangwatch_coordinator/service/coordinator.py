@@ -5,13 +5,12 @@ import contextlib
 import logging
 import os
 import resource
-import secrets
 import socket
-import ssl
 import threading
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import grpc
@@ -22,13 +21,11 @@ from hangwatch_coordinator.incidents.store import Store
 from hangwatch_coordinator.model.terms import Resolution
 from hangwatch_coordinator.rpc.queries import Queries
 from hangwatch_coordinator.rpc.server import build_server
+from hangwatch_coordinator.service.credentials import load_credentials
 from hangwatch_coordinator.service.settings import Settings
 from hangwatch_coordinator.tracking.engine import QUIET_TICK_S, TICK_S, Engine
 from hangwatch_proto.address import Address, cannot_listen
-from hangwatch_proto.channel import read_pem
-from hangwatch_proto.errors import HangwatchError
 from hangwatch_proto.notes import NOTE_REFRESH_S, Note
-from hangwatch_proto.state import Tokens, load_token
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +39,8 @@ class Coordinator:
 
     def __init__(self, settings: Settings, listeners: Sequence[Listener] = ()) -> None:
         """Raises HangwatchError if it cannot serve."""
-        self.settings, self.tokens = settings, _load_tokens(settings)
+        self.settings = settings
+        self.tokens, tls = load_credentials(settings)
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         with contextlib.suppress(ValueError, OSError):  # One descriptor for each agent.
             resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 1 << 18), most_files))
@@ -52,21 +50,15 @@ class Coordinator:
         self._engine = Engine(settings.policy, self._publisher, unowned, time.monotonic())
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, name="coordinator", daemon=True).start()
-        self._server, port = self._submit(self._start()).result()
+        self._server, port = self._submit(self._start(tls)).result()
         self._ticking = self._submit(self._tick())
         listen = settings.listen
         host = settings.advertise or (socket.gethostname() if listen.is_wildcard else listen.host)
         self.address = Address(host, port)
-        self._note = Note.of_this_process(self.address)
+        self._note = Note.of_this_process(self.address, is_plaintext=tls is None)
         with contextlib.suppress(OSError):  # Queries can still be given --coordinator.
             self._note.write(settings.state_dir)
         threading.Thread(target=self._refresh_note, name="note", daemon=True).start()
-        if not listen.is_loopback and settings.tls_cert is None:
-            log.warning(
-                "listening on %s in plaintext: the token and stacks can be read on the network. "
-                "--tls-cert and --tls-key encrypt them.",
-                Address(listen.host, port),
-            )
 
     @property
     def has_agents(self) -> bool:
@@ -94,14 +86,14 @@ class Coordinator:
     def _submit(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
 
-    async def _start(self) -> tuple[grpc.aio.Server, int]:
-        listen, credentials = self.settings.listen, _credentials(self.settings)
-        server = await build_server(Queries(self._engine), self.tokens)
+    async def _start(self, tls: grpc.ServerCredentials | None) -> tuple[grpc.aio.Server, int]:
+        listen, tokens = self.settings.listen, replace(self.tokens, admits_hashes=tls is None)
+        server = build_server(Queries(self._engine), tokens)
         try:
-            if credentials is None:
+            if tls is None:
                 port = server.add_insecure_port(str(listen))
             else:
-                port = server.add_secure_port(str(listen), credentials)
+                port = server.add_secure_port(str(listen), tls)
         except RuntimeError:
             raise cannot_listen(listen) from None
         await server.start()
@@ -129,32 +121,3 @@ class Coordinator:
         await self._server.stop(None)
         for monitor in self._engine.monitors.values() if jobs_are_over else ():
             monitor.incidents.close_all(Resolution.ENDED)
-
-
-def _load_tokens(settings: Settings) -> Tokens:
-    try:
-        full = load_token(settings.state_dir, create=True)
-    except HangwatchError as error:
-        if not settings.is_private:
-            raise
-        log.warning("%s Watching anyway, but queries will be refused.", error)
-        return Tokens(secrets.token_urlsafe(32), "")
-    try:
-        return Tokens(full, load_token(settings.state_dir, read_only=True, create=True))
-    except HangwatchError as error:
-        log.warning("there is no read-only token: %s", error)
-        return Tokens(full, "")
-
-
-def _credentials(settings: Settings) -> grpc.ServerCredentials | None:
-    cert, key = settings.tls_cert, settings.tls_key
-    if cert is None or key is None:
-        return None
-    pair = read_pem(key), read_pem(cert)
-    try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(cert, key, password="")
-    except ssl.SSLError:
-        raise HangwatchError(
-            f"{cert} and {key} are not a certificate and its unencrypted key"
-        ) from None
-    return grpc.ssl_server_credentials([pair])

@@ -22,3 +22,9 @@ class Settings:
     kept_incidents: int = KEPT_INCIDENTS
     is_private: bool = False
     """It serves only the agent in its own process, so it can do without a token file."""
+    plaintext: bool = False
+    """The user has asked for no TLS even beyond loopback."""
+
+    @property
+    def serves_tls(self) -> bool:
+        return self.tls_cert is not None or not (self.plaintext or self.listen.is_loopback)

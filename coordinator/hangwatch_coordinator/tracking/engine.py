@@ -256,6 +256,8 @@ class Engine:
             ]
             if self.publisher.is_idle and all(c is None or c.is_settled(heard_at) for c in ended):
                 del self._unacknowledged[stream]
+                for monitor in filter(None, ended):
+                    monitor.totals.tell_ended_nodes(stream)  # Now it is known what was saved.
                 stream.send(pb.Command(acknowledged=sequence))
 
 

@@ -36,7 +36,7 @@ class JobMonitor:
     def __init__(self, job: LiveJob, policy: Policy, publisher: Publisher, owner: Owner) -> None:
         self.job = job
         self.incidents = JobIncidents(self._publish, owner)
-        self.totals = RunTotals(job)
+        self.totals = RunTotals(job, publisher.save_error)
         self.diagnosis: Diagnosis | None = None
         self.due_at = NEVER
         self._policy, self._publisher = policy, publisher

@@ -1,6 +1,8 @@
 """Adds up one job's run from its diagnoses, and tells it to agents whose ranks have ended."""
 
 import json
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import PurePosixPath
 
 from hangwatch_coordinator.diagnosis.progress import trained_at
@@ -11,7 +13,7 @@ from hangwatch_coordinator.model.findings import Diagnosis
 from hangwatch_coordinator.model.run_summary import IncidentOutline, PeakMemory, RunSummary
 from hangwatch_coordinator.model.terms import Cause, Kind, Resolution, State
 from hangwatch_coordinator.model.timing import Pace
-from hangwatch_coordinator.tracking.registry import LiveJob
+from hangwatch_coordinator.tracking.registry import AgentStream, LiveJob
 from hangwatch_proto import watch_pb2 as pb
 
 _KEPT_INCIDENTS = 100
@@ -25,8 +27,9 @@ _LATE_S = 2.0
 class RunTotals:
     """Keeps what a job's summary needs, in bounded space."""
 
-    def __init__(self, job: LiveJob) -> None:
-        self._job = job
+    def __init__(self, job: LiveJob, save_error: Callable[[str], str | None]) -> None:
+        """`save_error` tells why an incident is not on disk."""
+        self._job, self._save_error = job, save_error
         self._pauses = LongestPause()
         self._peak: PeakMemory | None = None
         self._incidents: dict[str, IncidentOutline] = {}
@@ -37,7 +40,7 @@ class RunTotals:
         self._last, self._pace = diagnosis, pace
         self._pauses.follow(diagnosis)
         self._follow_memory(diagnosis.job)
-        self._tell_ended_nodes()
+        self.tell_ended_nodes()
 
     def note_incident(self, document: Document) -> None:
         self._incidents[document["id"]] = _outline(document)
@@ -57,7 +60,10 @@ class RunTotals:
             longest_pause_s=self._pauses.seconds and round(self._pauses.seconds, 1),
             peak_memory=self._peak,
             killed=any(live.node.killed for live in job.nodes),
-            incidents=tuple(self._incidents.values()),
+            incidents=tuple(
+                replace(each, save_error=self._save_error(each.id))
+                for each in self._incidents.values()
+            ),
         )
 
     def _follow_memory(self, job: Job) -> None:
@@ -69,13 +75,16 @@ class RunTotals:
                     node.name, memory.scope, memory.used_bytes, memory.limit_bytes
                 )
 
-    def _tell_ended_nodes(self) -> None:
+    def tell_ended_nodes(self, only: AgentStream | None = None) -> None:
         """An agent lists an ended job until that is acknowledged, which follows a review."""
         job = self._job
         ended = [
             live
-            for live in job.nodes
-            if live.has_ended and live.stream.is_open and live.stream.nodes.get(live.key) is live
+            for live in (only.nodes.values() if only else job.nodes)
+            if live.job is job
+            and live.has_ended
+            and live.stream.is_open
+            and live.stream.nodes.get(live.key) is live
         ]
         if ended:
             document = run_summary_document(self.summary()) | {"id": job.id, "name": job.name}

@@ -20,6 +20,7 @@ from hangwatch_coordinator.model.timing import (
     TimeUse,
     Timing,
 )
+from hangwatch_coordinator.tracking.call_rate import CallRate
 
 _DURATIONS_S = (10, 10, 20, 40, 80, 160)
 """Of the comparisons in a row. Long steps need long ones, and after the last we give up."""
@@ -66,6 +67,7 @@ class SlowRankWatch:
         self._early: dict[int, TimeUse] = {}
         self._settled_early: set[int] = set()
         self._signs: set[Sign] = set()
+        self._call_rate = CallRate()
         self._heard_at: dict[int, float] = {}
         self._answers: dict[int, RankSamples] = {}
         self._trial: list[Comparison] = []
@@ -109,6 +111,8 @@ class SlowRankWatch:
         surveyed = diagnosis.assessments[:_HABIT_RANKS]
         self._signs |= signs_of_training(each.stack for each in surveyed)
         counts = surveyed[0].rank.call_counts if surveyed else None
+        if counts:
+            self._call_rate.follow(counts)
         if counts and NEVER < counts.changed_at < counts.read_at - _START_UP_PAUSE_S:
             self._paused_at = diagnosis.now
 
@@ -160,7 +164,8 @@ class SlowRankWatch:
         answers = [replace(each, early=self._early.get(n)) for n, each in self._answers.items()]
         self._answers, self._due_at = {}, None
         now, outcome = diagnosis.now, None
-        comparison = Comparison(now, answers, self._present_suspects(diagnosis), rate)
+        suspects, falls = self._present_suspects(diagnosis), self._call_rate.falls()
+        comparison = Comparison(now, answers, suspects, rate, falls)
         suspected = [each.rank in comparison.suspects for each in answers]
         is_telling = any(suspected) and not all(suspected)
         if is_telling and not is_in_pause(comparison, diagnosis, self._signs):

@@ -21,6 +21,8 @@ class Entrance(NamedTuple):
     has_tls: bool
     is_private: bool
     """It serves only the agent in its own process."""
+    is_plaintext: bool = False
+    """It was told to go without TLS, which its clients must then be told too."""
 
 
 def front_page(request: Request, index: Index, entrance: Entrance) -> Response:

@@ -10,7 +10,6 @@ import threading
 import time
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
-from pathlib import Path
 from typing import Any
 
 from hangwatch_coordinator.render.html_page import content_security_policy
@@ -22,6 +21,11 @@ log = logging.getLogger(__name__)
 
 MOST_CONNECTIONS = 64
 _CONNECTION_S = 60.0
+_TLS_HANDSHAKE = b"\x16"
+_USE_TLS = (
+    b"HTTP/1.0 400 Bad Request\r\nContent-Type: text/plain\r\n\r\n"
+    b"This port serves TLS. Use https:// in place of http://.\n"
+)
 
 
 class WebServer(socketserver.ThreadingTCPServer):
@@ -32,19 +36,10 @@ class WebServer(socketserver.ThreadingTCPServer):
     request_queue_size = 2 * MOST_CONNECTIONS
 
     def __init__(
-        self,
-        listen: Address,
-        site: Site,
-        advertise: str,
-        tls_cert: Path | None,
-        tls_key: Path | None,
+        self, listen: Address, site: Site, advertise: str, tls: ssl.SSLContext | None
     ) -> None:
         """Raises HangwatchError if it cannot listen."""
-        self.site = site
-        self._tls = None
-        if tls_cert:
-            self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            self._tls.load_cert_chain(tls_cert, tls_key)
+        self.site, self._tls = site, tls
         self._accepted_at: dict[socket.socket, float] = {}
         self._lock = threading.Lock()  # Over `_accepted_at`, and the closing of what is in it.
         self.address_family = socket.AF_INET6 if ":" in listen.host else socket.AF_INET
@@ -55,12 +50,6 @@ class WebServer(socketserver.ThreadingTCPServer):
         port = self.socket.getsockname()[1]
         host = (advertise or socket.gethostname()) if listen.is_wildcard else listen.host
         self.url = f"{'https' if self._tls else 'http'}://{Address(host, port)}"
-        if not listen.is_loopback and not self._tls:
-            log.warning(
-                "serving HTTP on %s in plaintext: the token and reports can be read on the "
-                "network. --tls-cert and --tls-key encrypt them.",
-                Address(listen.host, port),
-            )
         threading.Thread(target=self.serve_forever, name="http", daemon=True).start()
 
     def stop(self) -> None:
@@ -78,6 +67,14 @@ class WebServer(socketserver.ThreadingTCPServer):
         with self._lock:
             self._accepted_at[connection] = time.monotonic()
         return connection, peer
+
+    def finish_request(self, request: Any, client_address: Any) -> None:
+        """Answer the request, or tell a client that came without TLS what to change."""
+        if self._tls and socket.socket.recv(request, 1, socket.MSG_PEEK) != _TLS_HANDSHAKE:
+            socket.socket.recv(request, 1 << 16)  # Left unread, it would reset the connection.
+            socket.socket.sendall(request, _USE_TLS)
+        else:
+            super().finish_request(request, client_address)
 
     def service_actions(self) -> None:
         """The oldest connections make room, so that idle ones cannot lock out the health check."""

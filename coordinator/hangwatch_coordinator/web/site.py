@@ -15,7 +15,7 @@ from hangwatch_coordinator.web.overview import AskEngine, OverviewCache
 from hangwatch_coordinator.web.request import Refusal, Request, Response
 from hangwatch_coordinator.web.stacks import StackRequests
 from hangwatch_proto.errors import HangwatchError
-from hangwatch_proto.state import Tokens
+from hangwatch_proto.tokens import Tokens
 
 _TURN_WAIT_S = 10.0
 _RANK_DIGITS = 9

@@ -1,6 +1,7 @@
 """Alerts, to receivers on loopback."""
 
 import contextlib
+import email.utils
 import json
 import shlex
 import sys
@@ -32,6 +33,7 @@ class Inbox(ThreadingHTTPServer):
     def __init__(self, *statuses, is_slow=False):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.statuses, self.posts, self.headers = list(statuses), [], []
+        self.retry_after, self.times = None, []
         self.may_answer = threading.Event()
         if not is_slow:
             self.may_answer.set()
@@ -51,12 +53,15 @@ class Inbox(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
+        self.server.times.append(time.time())
         self.server.headers.append(self.headers)
         self.server.posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
         self.server.may_answer.wait()
         with contextlib.suppress(OSError):
             self.send_response(self.server.statuses.pop(0) if self.server.statuses else 200)
             self.send_header("Location", "/elsewhere")
+            if self.server.retry_after:
+                self.send_header("Retry-After", self.server.retry_after)
             self.end_headers()
 
     def log_message(self, *_):
@@ -147,6 +152,48 @@ def test_retries_are_bounded_and_only_where_they_can_help(
         assert deliver(opening(incident), webhooks=[inbox.url]) == {outcome: 1}
     assert len(inbox.posts) == attempts
     assert (f"it answered HTTP {statuses[0]}" in caplog.text) == (outcome == "failed")
+
+
+@pytest.mark.parametrize("as_date", [False, True])
+def test_no_retry_comes_before_retry_after_even_when_stopping(incident, as_date):
+    not_before = int(time.time()) + 2
+    with Inbox(429) as inbox:
+        inbox.retry_after = email.utils.formatdate(not_before, usegmt=True) if as_date else "2"
+        dispatcher = Dispatcher(build_receivers([inbox.url], None, []))
+        dispatcher.on_event(Event("opened", incident, None))
+        dispatcher.stop(within_s=30)
+    assert dispatcher.outcomes()["delivered"] == 1
+    assert inbox.times[1] >= not_before - 0.1
+
+
+@pytest.mark.parametrize("header", ["soon", "-5", "1.5e9", "Mon, 01 Jan 2001 00:00:00 GMT"])
+def test_a_retry_after_that_is_wrong_or_past_is_ignored(incident, header):
+    with Inbox(503) as inbox:
+        inbox.retry_after = header
+        assert deliver(opening(incident), webhooks=[inbox.url]) == {"delivered": 1}
+
+
+def test_an_alert_names_no_report_that_was_not_saved(incident):
+    assert incident["id"] not in opening(incident).body
+    saved = Alert("opened", incident, "/state/folder", None)
+    assert saved.body.endswith(f"Report: hangwatch incidents {incident['id']}")
+
+
+def test_a_full_queue_keeps_the_closing_of_an_alert_that_is_open(incident):
+    with Inbox(is_slow=True) as slow:
+        runner = delivery.DeliveryQueue(*build_receivers([slow.url], None, []))
+        runner.post(opening(incident, id="told"))
+        wait_for(lambda: slow.posts)
+        runner.post(closing(incident, id="told"))
+        for number in range(delivery.MOST_QUEUED):
+            runner.post(opening(incident, id=str(number)))
+            runner.post(closing(incident, id=str(number)))
+        slow.may_answer.set()
+        wait_for(lambda: runner.outcomes.total() == 2 * delivery.MOST_QUEUED + 2)
+    opened, closed = (
+        {p["id"] for p in slow.posts if p["event"] == e} for e in ("opened", "closed")
+    )
+    assert opened <= closed and {"told", str(delivery.MOST_QUEUED - 1)} <= opened
 
 
 def test_a_login_in_the_url_becomes_basic_authentication(incident):

@@ -150,6 +150,26 @@ def test_a_host_that_computes_is_slow_only_if_its_gpu_idles(busy, is_slow):
     assert bool(verdict(sampled(slow, peer_gpu=busy and FAST_GPU, on="computing"))) is is_slow
 
 
+@pytest.mark.parametrize(("falls", "is_slow"), [((0.38,), True), ((0.8,), False), ((), False)])
+def test_a_host_whose_gpu_reads_busy_is_slow_if_the_job_has_slowed_by_its_share(falls, is_slow):
+    """Otherwise its work runs beside its GPU's, and costs nothing."""
+    slow = samples(1, SLEEP, "futex", gpu=FAST_GPU)
+    evidence = sampled(slow, peer_gpu=FAST_GPU, on="computing")
+    for comparison in evidence.timing.comparisons:
+        comparison.rate_falls = falls
+    assert bool(verdict(evidence)) is is_slow
+
+
+@pytest.mark.parametrize(("work_error", "is_slow"), [(0.03, True), (0.4, False)])
+def test_peers_that_seem_to_wait_without_end_are_in_a_pause_only_if_the_suspect_is(
+    work_error, is_slow
+):
+    evidence = sampled(samples(1, SLEEP, "futex", waiting=0.6), peer_waits=0.99)
+    for each in evidence.timing.comparisons[0].ranks:
+        each.use.wait_error, each.use.work_error = (0.1, work_error) if each.rank == 1 else (0.6, 0)
+    assert bool(verdict(evidence)) is is_slow
+
+
 @pytest.mark.parametrize(
     ("reasons", "limit_watts", "is_slow"),
     [(0x20, 700, True), (0x4, 400, True), (0x4, 700, False), (0, 700, False)],

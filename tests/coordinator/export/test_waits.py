@@ -20,7 +20,7 @@ def waits_in(name, tmp_path):
 
 def test_in_a_mismatch_the_sides_wait_for_each_other(tmp_path):
     expected = dict.fromkeys([(0, 1), (2, 1), (1, 0), (1, 2)], True)
-    assert waits_in("nccl_skipped_collective", tmp_path) == expected
+    assert waits_in("nccl/torch-2.14/nccl_skipped_collective", tmp_path) == expected
 
 
 def test_a_rank_does_not_wait_for_one_that_made_the_same_call(tmp_path):

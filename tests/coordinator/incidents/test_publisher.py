@@ -48,3 +48,32 @@ def test_only_an_incident_that_nobody_adopted_is_given_up(tmp_path):
     JobIncidents(publisher.publish, Owner("here", os.getpid())).adopt(claimed, 100)
     publisher.drain(30)
     assert [report.id for report in bystander.give_up()] == [incident(2)["id"]]
+
+
+def test_an_incident_has_no_folder_until_a_version_of_it_is_on_disk(tmp_path):
+    events, blocker = [], tmp_path / "incidents"
+    blocker.touch()
+    publisher, incident_id = Publisher(Store(tmp_path), [events.append]), incident(1)["id"]
+    publisher.publish("opened", incident(1))
+    publisher.drain(30)
+    assert publisher.save_error(incident_id).startswith(f"cannot write to {blocker}: ")
+    blocker.unlink()
+    publisher.publish("closed", incident(1))
+    publisher.drain(30)
+    assert publisher.save_error(incident_id) is None
+    assert [event.folder for event in events] == [None, blocker / incident_id]
+
+
+def test_a_disk_that_does_not_answer_has_saved_nothing(tmp_path):
+    events, answers = [], threading.Event()
+
+    class StuckStore(Store):
+        def save(self, *arguments):
+            answers.wait()
+            super().save(*arguments)
+
+    publisher = Publisher(StuckStore(tmp_path), [events.append])
+    publisher.publish("opened", incident(1))
+    assert wait_for(lambda: events)[0].folder is None
+    assert publisher.save_error(incident(1)["id"]).startswith("still writing to ")
+    answers.set()

@@ -43,7 +43,12 @@ def test_every_released_format_opens_whole_and_replays(cluster, sample):
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: f"{path.parent.name}-{path.name}")
 def test_evidence_is_written_under_the_names_that_it_was_released_with(sample):
-    stored = json.loads(gzip.decompress((sample / EVIDENCE).read_bytes()))
+    def migrated(fields):
+        if fields.get("timing") == {"times": []}:  # That is the default, which need not be written.
+            del fields["timing"]
+        return fields | {"on_stream": True} if fields.get("backend") == "nccl" else fields
+
+    stored = json.loads(gzip.decompress((sample / EVIDENCE).read_bytes()), object_hook=migrated)
     assert json.loads(b"".join(encode(read_evidence(sample)))) == stored
 
 

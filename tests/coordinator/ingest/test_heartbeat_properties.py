@@ -72,6 +72,9 @@ class Recorder:
     def publish(self, change, document, replay=None):
         self.published.append((document, replay))
 
+    def save_error(self, incident_id):
+        return None
+
 
 def new_engine():
     nowhere = Path(tempfile.gettempdir(), "hangwatch-test-absent")

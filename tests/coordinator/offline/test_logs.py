@@ -142,6 +142,14 @@ def test_secrets_in_a_traceback_are_masked(tmp_path):
     assert "hunter2x" not in json.dumps(analyzed(tmp_path, {"job": text}))
 
 
+@pytest.mark.parametrize("line", ['sign_in("admin", "correct horse")', "go()  # correct horse"])
+def test_a_tracebacks_lines_show_only_harmless_literals(tmp_path, line):
+    said = "correct horse" if "sign_in" in line else "it"
+    text = raised(0, f"OSError: {said} was refused").replace("work()", line)
+    document = json.dumps(analyzed(tmp_path, {"job": text}), ensure_ascii=False)
+    assert "horse" not in document and line.partition("(")[0] + "(" in document
+
+
 def test_faulthandlers_stack_shows_where_the_absent_rank_was(tmp_path):
     stack = (
         "Timeout (0:05:00)!\nThread 0x00007f5ade85db80 (most recent call first):\n"

@@ -1,7 +1,8 @@
 """`hangwatch analyze` on Flight Recorder's dumps.
 
-data/recorder holds those of benchmarks/post_mortem, with neutral paths: gloo's own, and for
-`nccl_*` the stand-in's. The forms of torch 2.2 and 2.3 are made here, after their TraceUtils.h.
+data/recorder holds those of benchmarks/post_mortem, with neutral paths: gloo's from torch 2.13, and
+in its folders NCCL's, on a fake GPU. The forms of torch 2.2 and 2.3 are made here, after their
+TraceUtils.h.
 """
 
 import json
@@ -19,6 +20,7 @@ from hangwatch_proto.errors import HangwatchError
 from support.analyzing import analyzed, incidents_in, timed_out, verdict, words
 from support.paths import DATA
 from support.saved_dumps import write
+from support.saved_gpu_job import LEGACY, archive_of, dumps_in
 
 RECORDER = DATA / "recorder"
 HOUR_NS = 3600 * 10**9
@@ -27,6 +29,11 @@ HOUR_NS = 3600 * 10**9
 def dumps_of(name):
     with tarfile.open(RECORDER / f"{name}.tar.xz") as archive:
         return [pickle.load(archive.extractfile(member)) for member in archive]
+
+
+def nccl_dumps():
+    """Rank 1 is in an extra barrier at line 54, and ranks 0 and 2 are in all_reduce at line 59."""
+    return list(map(pickle.loads, dumps_in(LEGACY, "extra_barrier").values()))
 
 
 def saved(dumps, name="comm_lib_trace_rank_{}", write_=pickle.dumps):
@@ -40,7 +47,6 @@ def saved(dumps, name="comm_lib_trace_rank_{}", write_=pickle.dumps):
         ("deadlock_async_handle", "divergent_call", 2, 20, "likely"),
         ("origin_drifted_long_ago", "divergent_call", 2, 18, "certain"),
         ("origin_skipped_collective", "divergent_call", 1, 21, "certain"),
-        ("nccl_rank0_only_call", "divergent_call", 0, 26, "likely"),
         ("torchrun_barrier", "divergent_call", 1, 37, "certain"),
     ],
 )
@@ -49,17 +55,6 @@ def test_dumps_alone_give_the_verdict_and_the_origin(name, cause, rank, origin, 
     assert (document["kind"], document["cause"]) == ("deadlock", cause)
     assert [culprit["rank"] for culprit in document["culprits"]] == [rank]
     assert (document["origin"]["line"], document["confidence"]) == (origin, confidence)
-
-
-@pytest.mark.parametrize("name", ["nccl_wrong_size", "nccl_groups_in_wrong_order"])
-def test_calls_that_differ_on_one_line_are_mismatched(name):
-    [document] = incidents_in(RECORDER / f"{name}.tar.xz")
-    assert (document["cause"], len(document["culprits"])) == ("mismatched_call", 1)
-
-
-def test_a_rank_that_only_began_a_receive_never_arrived():
-    [document] = incidents_in(RECORDER / "nccl_loader_stuck_with_irecv.tar.xz")
-    assert document["summary"].startswith("Rank 1 never arrived.")
 
 
 def test_gloos_unrecorded_transfers_leave_it_undecided():
@@ -95,46 +90,49 @@ FORMS = {
     "pickle and JSON": lambda dumps: saved(dumps) | saved(dumps, "{}.json", json.dumps),
     "host names": lambda dumps: saved(dumps, "rank{}_gpu07 (1).pkl"),
     "a folder for each rank": lambda dumps: saved(dumps, "rank_{}/trace"),
-    "with the log": lambda dumps: saved(dumps) | {"job.out": timed_out(1) + timed_out(2)},
+    "with the log": lambda dumps: saved(dumps) | {"job.out": timed_out(0) + timed_out(2)},
 }
 
 
 @pytest.mark.parametrize("form", FORMS)
 def test_each_form_gives_the_same_culprit(tmp_path, form):
-    document = analyzed(tmp_path, FORMS[form](dumps_of("nccl_rank0_only_call")))
-    line = None if form == "JSON without frames" else 26
-    assert verdict(document) == ("deadlock", "divergent_call", [(0, line)])
+    document = analyzed(tmp_path, FORMS[form](nccl_dumps()))
+    line = None if form == "JSON without frames" else 54
+    assert verdict(document) == ("deadlock", "divergent_call", [(1, line)])
 
 
 def test_a_missing_dump_is_evidence(tmp_path):
-    document = analyzed(tmp_path, saved([None, *dumps_of("nccl_rank0_only_call")[1:]]))
+    first, _, last = nccl_dumps()
+    document = analyzed(tmp_path, saved([first, None, last]))
     assert (verdict(document), document["confidence"]) == (
-        ("stall", "unknown", [(0, None)]),
+        ("stall", "unknown", [(1, None)]),
         "likely",
     )
-    assert "There is no Flight Recorder dump of rank 0." in document["observed"]
+    assert "There is no Flight Recorder dump of rank 1." in document["observed"]
 
 
 def test_one_ranks_dump_does_not_clear_that_rank(tmp_path):
-    document = analyzed(tmp_path, saved(dumps_of("nccl_rank0_only_call")[:1]))
+    document = analyzed(tmp_path, saved(nccl_dumps()[:1]))
     assert "victim" not in document["summary"]
 
 
-@pytest.mark.parametrize(("cut", "kind"), [(0, "stall"), (2, "deadlock")])
-def test_a_dump_that_is_cut_off_costs_only_its_own_part(tmp_path, cut, kind):
-    contents = saved(dumps_of("nccl_rank0_only_call"), "trace_{}")
+@pytest.mark.parametrize(
+    ("cut", "expected"), [(1, ("stall", "undecided")), (2, ("deadlock", "likely"))]
+)
+def test_a_dump_that_is_cut_off_costs_only_its_own_part(tmp_path, cut, expected):
+    contents = saved(nccl_dumps(), "trace_{}")
     contents[f"trace_{cut}"] = contents[f"trace_{cut}"][:-50]
     document = analyzed(tmp_path, contents)
-    assert (document["kind"], document["confidence"]) == (kind, "undecided")
+    assert (document["kind"], document["confidence"]) == expected
     assert f"trace_{cut}: its pickle is cut off" in words(document)
 
 
 def test_an_earlier_jobs_file_is_not_taken_for_the_missing_dump(tmp_path):
-    dumps = dumps_of("nccl_rank0_only_call")
-    for entry in dumps[0]["entries"]:
+    dumps = nccl_dumps()
+    for entry in dumps[1]["entries"]:
         entry["time_created_ns"] -= 5 * HOUR_NS
     document = analyzed(tmp_path, saved(dumps))
-    assert verdict(document) == ("stall", "unknown", [(0, None)])
+    assert verdict(document) == ("stall", "unknown", [(1, None)])
     assert "left out as an earlier job's" in words(document)
 
 
@@ -156,18 +154,19 @@ def cut_to(dump, count, *, is_finished):
 
 
 def test_dumps_of_a_healthy_job_show_no_deadlock(tmp_path):
-    done = [cut_to(dump, 50, is_finished=True) for dump in dumps_of("nccl_rank0_only_call")]
+    done = [cut_to(dump, 14, is_finished=True) for dump in nccl_dumps()]
     assert verdict(analyzed(tmp_path, saved(done))) == ("none", "unknown", [])
-    pairs = zip(dumps_of("nccl_rank0_only_call"), (30, 40, 50), strict=True)
+    pairs = zip(nccl_dumps(), (6, 10, 14), strict=True)
     moving = analyzed(tmp_path, saved([cut_to(d, n, is_finished=False) for d, n in pairs]))
     assert verdict(moving) == ("none", "unknown", [])
     assert "The job went on after the dump of ranks 0-1 was taken" in words(moving)
 
 
 def test_a_rank_with_nothing_unfinished_never_arrived(tmp_path):
-    first, *rest = dumps_of("nccl_rank0_only_call")
-    document = analyzed(tmp_path, saved([cut_to(first, 80, is_finished=True), *rest]))
-    assert document["summary"].startswith("Rank 0 never arrived. Ranks 1-2 waited in barrier")
+    dumps = nccl_dumps()
+    dumps[1] = cut_to(dumps[1], 15, is_finished=True)
+    document = analyzed(tmp_path, saved(dumps))
+    assert document["summary"].startswith("Rank 1 never arrived. Ranks 0,2 waited in all_reduce")
 
 
 @pytest.mark.parametrize(("age_s", "is_shown"), [(3600, True), (-3600, False)])
@@ -240,5 +239,5 @@ def test_any_wrong_field_gives_an_error_or_a_report(tmp_path_factory, field, val
 
 def test_torch_is_not_needed():
     script = "import sys; sys.modules['torch'] = None; from hangwatch.main import main; main()"
-    command = [sys.executable, "-c", script, "analyze", RECORDER / "nccl_wrong_size.tar.xz"]
-    assert subprocess.check_output(command, text=True).startswith("DEADLOCK  nccl_wrong_size.py (")
+    command = [sys.executable, "-c", script, "analyze", archive_of(LEGACY, "other_size")]
+    assert subprocess.check_output(command, text=True).startswith("DEADLOCK  gpu_job.py (")

@@ -4,7 +4,7 @@ from hangwatch_coordinator.export.status import job_document
 from hangwatch_coordinator.model.timing import Pace
 from hangwatch_coordinator.render.lines import plain
 from hangwatch_coordinator.render.status_text import status_lines
-from support.evidence import ITEM, NOW, gpu, job, judge, own, rank, stack
+from support.evidence import BACKWARD, GUARDED, ITEM, NOW, gpu, job, judge, own, rank, stack, words
 
 
 def test_status_says_why_a_gpu_gives_no_reading():
@@ -24,3 +24,13 @@ def test_status_says_what_the_step_is_how_old_and_each_ranks_phase():
     assert (
         "Phase: save on rank 0, train on rank 1. STEP is `step` in train(), as read up to 12 s ago."
     ) in " ".join(plain(status_lines([document])).split())
+
+
+def test_status_and_the_report_say_why_calls_have_no_record():
+    reason = "torch 9.0 has no Flight Recorder for the backend new"
+    evidence = job(*(rank(where, calls_error=reason) for where in (BACKWARD, BACKWARD, GUARDED)))
+    document = job_document(judge(evidence), [], Pace(), NOW)
+    assert document["ranks"][0]["calls_error"] == reason
+    text = " ".join(plain(status_lines([document])).split())
+    assert f"Calls of ranks 0-2 go unrecorded: {reason}." in text
+    assert f"Calls of ranks 0-2 go unrecorded: {reason}." in words(evidence).observed[-1]

@@ -55,14 +55,14 @@ def wait_for(look, timeout_s=10):
 def watching(endpoint, messages=None):
     """A function that sends heartbeats or bytes, and the commands that come back."""
     outbox = queue.SimpleQueue()
-    with endpoint.open() as channel:
+    with endpoint.open() as (channel, metadata):
         yield (
             outbox.put,
             channel.stream_stream(
                 f"/{SERVICE}/Watch",
                 lambda sent: sent if isinstance(sent, bytes) else sent.SerializeToString(),
                 pb.Command.FromString,
-            )(messages or iter(outbox.get, None), metadata=endpoint.metadata(), timeout=30),
+            )(messages or iter(outbox.get, None), metadata=metadata, timeout=30),
         )
         outbox.put(None)
 
@@ -108,7 +108,7 @@ def assert_a_deadlock_is_still_caught(endpoint):
 def test_only_the_health_check_answers_without_the_token(endpoint, header):
     metadata = [] if header is None else [("authorization", header)]
     methods = pb.DESCRIPTOR.services_by_name["Coordinator"].methods_by_name
-    with endpoint.open() as channel:
+    with endpoint.open() as (channel, _):
         for name in methods:
             call = channel.stream_stream(f"/{SERVICE}/{name}")(iter([b""]), metadata=metadata)
             with pytest.raises(grpc.RpcError) as error:
@@ -116,6 +116,18 @@ def test_only_the_health_check_answers_without_the_token(endpoint, header):
             assert error.value.code() is grpc.StatusCode.UNAUTHENTICATED
         health = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
     assert health.status == health_pb2.HealthCheckResponse.SERVING
+
+
+def test_the_health_check_knows_its_own_service_only(endpoint):
+    request, response = health_pb2.HealthCheckRequest, health_pb2.HealthCheckResponse
+    with endpoint.open() as (channel, _):
+        health = health_pb2_grpc.HealthStub(channel)
+        assert health.Check(request(service=SERVICE)).status == response.SERVING
+        assert next(health.Watch(request(service=SERVICE))).status == response.SERVING
+        assert next(health.Watch(request(service="other"))).status == response.SERVICE_UNKNOWN
+        with pytest.raises(grpc.RpcError) as error:
+            health.Check(request(service="other"))
+    assert error.value.code() is grpc.StatusCode.NOT_FOUND
 
 
 def test_a_wrong_token_is_told_where_the_right_one_is(endpoint):
@@ -133,23 +145,21 @@ def test_the_read_only_token_reads_but_neither_watches_nor_dumps(endpoint):
 
 
 @pytest.mark.parametrize(
-    ("options", "bound", "warns"),
-    [([], "0100007F", False), (["--listen", "0.0.0.0"], "00000000", True)],
+    ("options", "bound"), [([], "0100007F"), (["--listen", "0.0.0.0"], "00000000")]
 )
-def test_it_listens_on_loopback_unless_told_and_then_warns(tmp_path, options, bound, warns):
+def test_it_listens_on_loopback_unless_told(tmp_path, options, bound):
     isolated = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
     if not shutil.which("unshare") or subprocess.run([*isolated, "true"]).returncode:
         pytest.skip("needs a network namespace")
     command = [*isolated, BIN / "hangwatch-coordinator", "--state-dir", tmp_path, *options]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
-            log = "".join(itertools.takewhile(lambda x: "with state in" not in x, process.stderr))
+            next(line for line in process.stderr if "with state in" in line)
             tables = "".join(map(Path.read_text, Path(f"/proc/{process.pid}/net").glob("tcp*")))
         finally:
             process.terminate()
     rows = map(str.split, tables.splitlines())
     assert {row[1][-13:] for row in rows if row[3] == "0A"} == {f"{bound}:{DEFAULT_PORT:04X}"}
-    assert ("in plaintext" in log and "--tls-cert" in log) == warns
 
 
 @pytest.fixture(scope="module")
@@ -178,8 +188,8 @@ def test_tls_serves_only_those_who_trust_its_certificate(pems, tmp_path):
             answer = subprocess.run([*status, endpoint.tls_ca], capture_output=True).stdout
             assert [job["name"] for job in json.loads(answer)["jobs"]] == ["good"]
             for trusted, problem in [
-                (pems / "other.crt", "The TLS handshake failed: check --tls-ca"),
-                (None, "whether it needs --tls-ca"),
+                (pems / "other.crt", r"TLS handshake with \S+ failed\. Check --tls-ca"),
+                (None, "with --tls-cert, give --tls-ca"),
                 (pems / "ours.key", "ours.key holds no certificate"),
                 (pems / "absent", "cannot read .*absent"),
             ]:
@@ -190,7 +200,7 @@ def test_tls_serves_only_those_who_trust_its_certificate(pems, tmp_path):
 
 
 def test_a_tls_client_does_not_fall_back_to_plaintext(pems, endpoint):
-    with pytest.raises(HangwatchError, match="that the coordinator has --tls-cert"):
+    with pytest.raises(HangwatchError, match=r"serves no TLS.*it needs --tls-cert"):
         ask(replace(endpoint, tls_ca=pems / "ours.crt"), "Status")
 
 
@@ -265,8 +275,8 @@ def test_stacks_are_limited_in_bytes_until_they_are_forgotten(endpoint, monkeypa
 
 
 def test_junk_for_a_query_is_refused(endpoint):
-    with endpoint.open() as channel, pytest.raises(grpc.RpcError) as error:
-        channel.unary_unary(f"/{SERVICE}/Status")(b"\xff", metadata=endpoint.metadata())
+    with endpoint.open() as (channel, metadata), pytest.raises(grpc.RpcError) as error:
+        channel.unary_unary(f"/{SERVICE}/Status")(b"\xff", metadata=metadata)
     assert str(endpoint.explain(error.value)) == "that is not a query"
 
 

@@ -42,9 +42,9 @@ def older_agent(coordinator, name):
 
     outbox, now, endpoint = queue.SimpleQueue(), time.monotonic(), coordinator.endpoint
     outbox.put(SimulatedJob(name, 8, now - 60).agents()[0].heartbeat(now).SerializeToString())
-    with endpoint.open() as channel:
+    with endpoint.open() as (channel, metadata):
         watch = channel.stream_stream(f"/{SERVICE}/Watch", None, pb.Command.FromString)
-        call = watch(iter(outbox.get, None), metadata=endpoint.metadata())
+        call = watch(iter(outbox.get, None), metadata=metadata)
         until(lambda: name in coordinator.ask(names, 10))
         yield call
         outbox.put(None)
@@ -74,10 +74,10 @@ def test_every_call_needs_the_full_token(coordinator):
     reader = replace(coordinator.endpoint, token=coordinator.tokens.read_only)
     with pytest.raises(HangwatchError, match=r"read-only.*HANGWATCH_TOKEN"):
         find_job([reader], "")
-    with reader.open() as channel:
+    with reader.open() as (channel, read_only):
         for name in profile_pb2.DESCRIPTOR.services_by_name["Profiler"].methods_by_name:
             call = channel.stream_stream(f"/{profiling.SERVICE}/{name}")
-            for metadata, code in ((), "UNAUTHENTICATED"), (reader.metadata(), "PERMISSION_DENIED"):
+            for metadata, code in ((), "UNAUTHENTICATED"), (read_only, "PERMISSION_DENIED"):
                 with pytest.raises(grpc.RpcError) as error:
                     next(call(iter([b""]), metadata=metadata))
                 assert error.value.code().name == code

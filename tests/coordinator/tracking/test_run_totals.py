@@ -33,7 +33,7 @@ def test_a_job_that_was_never_seen_to_train_has_no_figure():
 
 def incident(kind, cause, resolution, place="train.py:47"):
     fields = {"kind": kind, "cause": cause, "resolution": resolution, "place": place}
-    return {"id": f"id-{kind}", "ranks": [1], **fields}
+    return {"id": f"id-{kind}", "ranks": [1], "save_error": None, **fields}
 
 
 SUMMARY = {

@@ -3,11 +3,11 @@
 import json
 import re
 import shutil
-import urllib.request
 
 import pytest
 
 from support.cluster import free_port, wait_for
+from support.network import two_hosts
 from support.paths import ROOT
 
 DEPLOY = ROOT / "deploy" / "prometheus"
@@ -18,18 +18,15 @@ pytestmark = [
 ]
 
 
-def get(url, token=""):
-    request = urllib.request.Request(url, headers={"Authorization": f"Bearer {token}"})
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with direct.open(request, timeout=10) as response:
-        return response.read().decode()
+def get(cluster, url, *options):
+    return cluster.run("curl", "-sf", "--noproxy", "*", url, *options, check=True).stdout
 
 
-def start_prometheus(cluster, target):
-    """With the shipped files, but for the target and a faster pace."""
-    config = (DEPLOY / "prometheus.yml").read_text()
+def start_prometheus(cluster):
+    """With the shipped files, but for a faster pace."""
     path = cluster.folder / "prometheus.yml"
-    path.write_text(config.replace("127.0.0.1:7472", target).replace("15s", "1s"))
+    path.write_text((DEPLOY / "prometheus.yml").read_text().replace("15s", "1s"))
+    shutil.copy(cluster.state_dir / "https-cert.pem", cluster.folder)
     shutil.copy(DEPLOY / "rules.yml", cluster.folder)
     shutil.copy(cluster.state_dir / "read-token", cluster.folder)
     checked = cluster.run("promtool", "check", "config", path)
@@ -40,16 +37,22 @@ def start_prometheus(cluster, target):
         "prometheus", f"--config.file={path}", f"--web.listen-address={address}"
     )
     wait_for(lambda: "ready to receive web requests" in process.log)
-    return lambda query: json.loads(get(f"http://{address}/api/v1/{query}"))["data"]
+    return lambda query: json.loads(get(cluster, f"http://{address}/api/v1/{query}"))["data"]
 
 
-def test_the_alert_fires_on_a_real_hang_and_ends_with_it(cluster):
+@pytest.fixture
+def own_network(cluster):
+    with two_hosts(cluster.folder) as on:
+        cluster.prefix = on["gpu-01"]
+        yield
+
+
+def test_the_alert_fires_on_a_real_hang_and_ends_with_it(cluster, own_network):
     def firing():
         return [alert for alert in ask("alerts")["alerts"] if alert["state"] == "firing"]
 
-    target = f"127.0.0.1:{free_port()}"
-    cluster.coordinator("--http", target, "--stall-after", "4", "--alert-command", "true")
-    ask = start_prometheus(cluster, target)
+    cluster.coordinator("--http", "0.0.0.0:7472", "--stall-after", "4", "--alert-command", "true")
+    ask = start_prometheus(cluster)
     job = cluster.lockstep(2)
     cluster.agent(job.process.pid)
     wait_for(lambda: ask("query?query=hangwatch_job_step")["result"])
@@ -64,7 +67,9 @@ def test_the_alert_fires_on_a_real_hang_and_ends_with_it(cluster):
         "description": f"Report: hangwatch incidents {incident['id']}",
     }
 
-    metrics = get(f"http://{target}/metrics", (cluster.state_dir / "read-token").read_text())
+    token = (cluster.state_dir / "read-token").read_text()
+    access = "--cacert", "https-cert.pem", "--oauth2-bearer", token
+    metrics = get(cluster, "https://gpu-01:7472/metrics", *access)
     linted = cluster.run("promtool", "check", "metrics", input=metrics)
     assert (linted.returncode, linted.stderr.strip()) == (0, "")
     for name in re.findall(r"hangwatch_\w+", (DEPLOY / "rules.yml").read_text()):

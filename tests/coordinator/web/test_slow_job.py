@@ -11,7 +11,7 @@ from hangwatch_coordinator.web import metrics
 from hangwatch_coordinator.web.front_page import Entrance
 from hangwatch_coordinator.web.site import Site
 from hangwatch_proto.address import Address
-from hangwatch_proto.state import Tokens
+from hangwatch_proto.tokens import Tokens
 from support import timed_jobs
 
 _RUN_S = 70

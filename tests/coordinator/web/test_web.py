@@ -242,17 +242,8 @@ def test_tls_is_served_while_another_client_never_shakes_hands(tmp_path):
         link = http.client.HTTPSConnection("127.0.0.1", site.port, timeout=10, context=trust)
         link.request("GET", "/healthz")
         assert link.getresponse().read() == b"ok\n"
-        with pytest.raises((OSError, http.client.HTTPException)):
-            site.request("/healthz")
-
-
-def test_plaintext_beyond_loopback_gets_a_warning(cluster):
-    apart = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && "$@"', "sh"]
-    if cluster.run(*apart, "true").returncode:
-        pytest.skip("cannot make a network namespace")
-    process = cluster.start(*apart, "hangwatch-coordinator", "--http", "0.0.0.0:7472")
-    wait_for(lambda: "with state in" in process.log)
-    assert "serving HTTP on 0.0.0.0:7472 in plaintext" in process.log
+        refusal = site.get("/metrics")
+        assert (refusal.status, "Use https://" in refusal.text) == (400, True)
 
 
 def test_a_port_in_use_stops_a_coordinator_but_not_the_watching_of_a_job(cluster):

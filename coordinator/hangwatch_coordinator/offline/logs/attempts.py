@@ -30,6 +30,8 @@ class Attempt:
     raised: dict[Writer, Raised] = field(default_factory=dict)
     crashed: dict[Writer, Crashed] = field(default_factory=dict)
     timeouts: dict[int, NcclTimeout] = field(default_factory=dict)
+    """Each rank's first."""
+    timed_out_groups: dict[str, Where] = field(default_factory=dict)
     counts: dict[int, tuple[int, int]] = field(default_factory=dict)
     """By rank: the last enqueued and completed calls of the default group, as a peer timed out."""
     alarms: dict[int, Where] = field(default_factory=dict)
@@ -41,6 +43,8 @@ class Attempt:
     stopped: dict[tuple[str, int], bool] = field(default_factory=dict)
     """By launcher and pid, those that it told to stop, and whether it then had to kill them."""
     endings: dict[Ending, Where] = field(default_factory=dict)
+    dump_file: str | None = None
+    """A file that Flight Recorder wrote. It is empty if the log tells of a dump but not where."""
     world_size: int = 0
     """At least."""
     clock: float | None = None
@@ -70,6 +74,8 @@ class Attempt:
                         keep(table, key, value)
         self.world_size = max(self.world_size, later.world_size)
         self.clock = later.clock or self.clock
+        if later.dump_file is not None:
+            self.dump_file = self.dump_file or later.dump_file
         self.is_abridged |= later.is_abridged
 
     def is_followed_by(self, later: "Attempt") -> bool:

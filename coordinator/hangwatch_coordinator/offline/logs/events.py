@@ -7,13 +7,14 @@ from typing import NamedTuple
 from hangwatch_coordinator.catalog.errors import PEER_ERROR
 from hangwatch_coordinator.model.stacks import Stack
 
+DEFAULT_GROUP = "0"
 _FROM_TORCH = re.compile(r"RuntimeError|torch\.distributed\.|Dist[A-Z]|\[|NCCL")
 """A download can be reset by its peer or time out too, and that is the rank's own failure."""
 _TIMED_OUT = re.compile(
     r"Timed out waiting \d+ms for|Watchdog caught collective|to pass monitoredBarrier"
     r"|Application timeout caused pair closure|clients joined|wait timeout after|Socket Timeout"
     r"|timed out in blocking wait|Timed out initializing process group|Timeout waiting for key"
-    r"|client socket has timed out"
+    r"|client socket has timed out|NCCL operation timed out|Work timed out during finalize"
 )
 _ABORTED = re.compile(
     r"communicator was aborted|Connection was likely closed|ncclCommAbort"
@@ -134,7 +135,8 @@ class Crashed:
 class NcclTimeout:
     """A call that NCCL's watchdog gave up on."""
 
-    sequence: int
+    sequence: int | None
+    """None if the log does not say, as from torch 2.15."""
     operation: str
     """Empty if the line that names it is missing."""
     elements: int | None
@@ -144,6 +146,11 @@ class NcclTimeout:
     """Empty if the log does not say, as before torch 2.3."""
     last_enqueued: int = 0
     stack: Stack | None = None
+
+    @property
+    def collective_number(self) -> int | None:
+        """None for sends and receives, which are numbered apart. A coalesced call may be those."""
+        return None if self.operation in ("send", "recv", "coalesced") else self.sequence
 
 
 @dataclass(frozen=True)

@@ -2,15 +2,23 @@
 
 import re
 import signal
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from hangwatch_coordinator.catalog.kernel import DATA_WORKER_NAME
 from hangwatch_coordinator.explain.wording import ranks_phrase, size
 from hangwatch_coordinator.model.evidence import Collective, Exit, Failure, OomVerdict, Rank
-from hangwatch_coordinator.model.saved import Ending, UnplacedFailure
+from hangwatch_coordinator.model.saved import Ending, UnplacedFailure, Watchdog
 from hangwatch_coordinator.offline.logs.attempts import Attempt
-from hangwatch_coordinator.offline.logs.events import Crashed, Ended, KernelKill, Raised, Where
+from hangwatch_coordinator.offline.logs.events import (
+    DEFAULT_GROUP,
+    Crashed,
+    Ended,
+    KernelKill,
+    Raised,
+    Where,
+)
 from hangwatch_coordinator.offline.logs.launcher_lines import exit_code
 from hangwatch_coordinator.offline.logs.leads import groups_of, lead_of
 from hangwatch_coordinator.offline.logs.ranks import LoggedRank, place
@@ -33,6 +41,7 @@ class LoggedJob:
         self.least_size = max(least_size, attempt.world_size)
         self.is_size_known = attempt.world_size >= max(1, least_size)
         self.is_abridged = attempt.is_abridged
+        self.watchdog = _watchdog_of(attempt)
         self._kills, self._has_abort = kills, bool(attempt.aborts)
         self._timed_out_at = _earliest(each.timed_out_at for each in self.ranks.values())
         self.failed = self._failed_in_order()
@@ -184,21 +193,39 @@ class LoggedJob:
         """The watchdog's numbers, by rank."""
         timeouts = {number: each.timeout for number, each in self.ranks.items() if each.timeout}
         groups = groups_of(timeouts)
-        named = {(groups[n], t.sequence): t for n, t in timeouts.items() if t.operation}
+        named = {(groups[n], t.collective_number): t for n, t in timeouts.items() if t.operation}
         found: dict[int, tuple[Collective, ...]] = {}
         for number, each in timeouts.items():
-            if group := groups[number]:
-                made = each if each.operation else named.get((group, each.sequence), each)
+            if (group := groups[number]) and (sequence := each.collective_number) is not None:
+                made = each if each.operation else named.get((group, sequence), each)
                 operation = made.operation or "a collective"
                 shape = "" if made.elements is None else f"{made.elements} {UNKNOWN_DTYPE}s"
-                call = Collective(group, each.sequence, operation, shape, True, each.last_enqueued)
-                is_p2p = operation in ("send", "recv")
-                found[number] = () if is_p2p else (call,)
+                call = Collective(group, sequence, operation, shape, True, each.last_enqueued)
+                found[number] = (call,)
         for number, logged in self.ranks.items():
             if logged.counts and not logged.timed_out_at and logged.counts[0] == logged.counts[1]:
                 last = max(0, logged.counts[0])
-                found[number] = (Collective("0", last, "", "", False, last),)
+                found[number] = (Collective(DEFAULT_GROUP, last, "", "", False, last),)
         return found
+
+
+def _watchdog_of(attempt: Attempt) -> Watchdog | None:
+    timeouts = attempt.timeouts.values()
+    if not timeouts:
+        return None
+    places = defaultdict(set)
+    for each in timeouts:
+        places[each.group].add(each.rank_in_group or 0)
+    return Watchdog(
+        names_calls=all(each.sequence is not None for each in timeouts),
+        # A gap in the ranks within a group is a member that did not time out on it.
+        may_have_bystanders=all(
+            group not in ("", DEFAULT_GROUP) and max(seen) < len(seen)
+            for group, seen in places.items()
+        ),
+        has_several_groups=len(attempt.timed_out_groups) > 1,
+        dump_file=attempt.dump_file,
+    )
 
 
 def describe_kill(kill: KernelKill) -> str:

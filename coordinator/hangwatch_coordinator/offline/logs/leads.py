@@ -24,7 +24,10 @@ def _behind(ranks: Mapping[int, LoggedRank]) -> list[int]:
     groups = set(groups_of(timeouts).values())
     if len(groups) != 1 or not all(groups):
         return []
-    lowest = min(each.sequence for each in timeouts.values())
+    numbers = [n for each in timeouts.values() if (n := each.collective_number) is not None]
+    if len(numbers) < len(timeouts):
+        return []
+    lowest = min(numbers)
     behind = [number for number, each in timeouts.items() if each.sequence == lowest]
     return behind if 2 * len(behind) < len(timeouts) else []
 

@@ -1,18 +1,34 @@
-"""The lines of NCCL's watchdog, by their text in PyTorch's source from 2.0 on."""
+"""Reads the lines of NCCL's watchdog, by their text in PyTorch from 2.0 on.
+
+There are two watchdogs: that of ProcessGroupNCCL, and that of its rewrite, which is the default
+from torch 2.15. The rewrite's lines start with `[TC]`, and say nothing about the call.
+"""
 
 import re
 
 from hangwatch_coordinator.catalog.locations import make_frame
 from hangwatch_coordinator.model.stacks import Stack
-from hangwatch_coordinator.offline.logs.attempts import MOST_RANKS, Timeline
-from hangwatch_coordinator.offline.logs.events import NcclTimeout, Raised, Where, Writer
+from hangwatch_coordinator.offline.logs.attempts import MOST_RANKS, Timeline, keep
+from hangwatch_coordinator.offline.logs.events import (
+    DEFAULT_GROUP,
+    NcclTimeout,
+    Raised,
+    Where,
+    Writer,
+)
 from hangwatch_coordinator.offline.source_code import SourceCode
 from hangwatch_coordinator.offline.text import writer_of
 from hangwatch_proto import limits
 from hangwatch_proto.recorder_entries import operation_name
 
-TRIGGERS = ("atchdog ", "ast enqueued ", "Received a dump signal", "of the failed collective")
-UNFINISHED = re.compile(r"Watchdog caught|by watchdog|Received a dump signal|Timeout at NCCL work")
+TRIGGERS = (
+    "atchdog ", "ast enqueued ", "Received a dump signal", "of the failed collective", "[TC][",
+    "FlightRecorderHook: ", " debug info",
+)  # fmt: skip
+UNFINISHED = re.compile(
+    r"Watchdog caught|by watchdog|Received a dump signal|Timeout at NCCL work"
+    r"|\[TC\]\[\S*\](?: Operation(?: timed)?)?$"
+)
 """The start of a message, whose rest may have been wrapped onto the next line."""
 
 _TIMEOUT = re.compile(
@@ -29,6 +45,15 @@ _REPEATED = re.compile(r"\[repeated \d+x across cluster\]")
 _GROUP = re.compile(r"\[PG (?:ID \d+ PG GUID )?(\w{1,64})")
 _RANK = re.compile(r"\bRank (\d{1,6})\]")
 _ERROR = re.compile(r"watchdog thread terminated with exception: (.*)")
+_REWRITE_FAILURE = re.compile(
+    r"\[TC\]\[rank=(?P<in_group>\d{1,6})\]\[name=(?P<group>[^\]]{0,200})\]\s+"
+    r"(?:Operation\s+timed\s+out|Aborting\s+process\s+on\s+rank\s+\d+\s+due\s+to\s+"
+    r"(?:timeout|(?:error\s+-\s+)?(?P<error>\S.*)))"
+)
+_DUMPING = re.compile(
+    r"dumping trace on collective failure|preparing to dump debug info"
+    r"|Finished writing (?:Flight Recorder|NCCLPG) debug info to (?P<file>\S{1,500})"
+)
 _FRAME = re.compile(r"#(\d{1,4}) (\S*) from (.{1,500}):(\d{1,9})$")
 _NO_SIZE = 1 << 63
 _OPEN_LINES = 200
@@ -56,6 +81,13 @@ class WatchdogReader:
         if self._printing and (found := _FRAME.search(text)):
             self._add_frame(writer_of(text[: found.start()] if rank is None else prefix), found)
             self._last_line = where.line
+            return True
+        if found := _DUMPING.search(text):
+            pending = self._timeline.pending
+            pending.dump_file = pending.dump_file or self._source.mask_prose(found["file"] or "")
+            return True
+        if found := _REWRITE_FAILURE.search(text):
+            self._add_rewrite_failure(rank, found, where)
             return True
         # Before torch 2.2 there is only the rank within the group. Later releases print that too,
         # without the tag, as they repeat the message in aborting.
@@ -86,6 +118,20 @@ class WatchdogReader:
         pending.is_abridged |= bool(_REPEATED.search(text))
         return True
 
+    def _add_rewrite_failure(self, rank: int | None, found: re.Match[str], where: Where) -> None:
+        """Adds a timeout or an error. Only in the default group is `[rank=R]` the global rank."""
+        pending, in_group, group = self._timeline.pending, int(found["in_group"]), found["group"]
+        if rank is None and group == DEFAULT_GROUP and in_group < MOST_RANKS:
+            rank = in_group
+        if found["error"]:
+            error = self._source.mask_prose(found["error"][:_TEXT_CHARS])
+            pending.raised.setdefault(Writer(rank), Raised(f"NCCL: {error}", None, where))
+        elif rank is None:
+            pending.raised.setdefault(Writer(), Raised("NCCL operation timed out", None, where))
+        else:
+            pending.timeouts.setdefault(rank, NcclTimeout(None, "", None, where, in_group, group))
+        pending.is_abridged |= bool(_REPEATED.search(found.string))
+
     def _add(self, rank: int, timeout: NcclTimeout) -> None:
         self._latest[rank] = timeout
         self._timeline.pending.timeouts.setdefault(rank, timeout)
@@ -99,8 +145,9 @@ class WatchdogReader:
             return
         if rank not in self._latest and (found := _COUNTED_TIMEOUT.search(text)):
             self._add(rank, NcclTimeout(int(found[1]), "", None, where, _rank_in_group(text)))
+        if group := _GROUP.search(text):
+            keep(pending.timed_out_groups, group[1], where)
         if (timeout := self._latest.get(rank)) and not timeout.last_enqueued:
-            group = _GROUP.search(text)
             timeout.group, timeout.last_enqueued = group[1] if group else "", int(counts[1])
 
     def _add_frame(self, prefix: str, found: re.Match[str]) -> None:

@@ -43,13 +43,14 @@ def records_of(dumps: Sequence[RecorderDump], world_size: int, failed: Collectio
     raised = set(failed) | _in_impossible_calls(chosen)
     for dump in chosen:
         unfinished, last = dump.unfinished, len(dump.history) - 1
-        if not unfinished and dump.rank in raised and _ends_on_gloo(dump):
+        if not unfinished and dump.rank in raised and dump.may_have_failed:
             unfinished = [last]
         result.by_rank[dump.rank] = Record(groups.of(dump), dump.history, unfinished)
     result.has_guessed_members = groups.has_guessed
     if idle := [d.rank for d in chosen if d.hides_transfers and not d.unfinished]:
         result.notes.append(
-            f"{ranks_phrase(idle)} may wait in a send or a receive, which gloo does not record"
+            f"{ranks_phrase(idle)} may wait in a send or a receive, which gloo does not record "
+            "before torch 2.15"
         )
     if groups.has_guessed:
         result.notes.append("the dumps do not name the members of every group; some are inferred")
@@ -69,11 +70,19 @@ def _one_for_each_rank(dumps: Sequence[RecorderDump], notes: list[str]) -> list[
 def _of_the_last_job(dumps: Sequence[RecorderDump], notes: list[str]) -> list[RecorderDump]:
     """All jobs write to the same names, so a rank that wrote nothing leaves an older job's file.
 
-    Within one job, no rank's last call is older than its peers' by more than a timeout.
+    Within one job, no rank's last call is older than its peers' by more than a timeout. A dump
+    may show only the shorter timeout of another group, so that limit is generous. A job that was
+    started again at once is told by its whole record being newer than the old file's timeout.
     """
     newest = max(dumps, key=lambda dump: dump.last_call_at)
     since = newest.last_call_at - max(newest.timeout_s, _LEAST_TIMEOUT_S) - _ABORT_S
-    if stale := [dump for dump in dumps if 0 < dump.last_call_at < since]:
+
+    def is_stale(dump: RecorderDump) -> bool:
+        has_run = len(dump.unfinished) < len(dump.history)
+        had_timed_out = has_run and dump.last_call_at + dump.timeout_s < newest.first_call_at
+        return dump.last_call_at > 0 and (dump.last_call_at < since or had_timed_out)
+
+    if stale := list(filter(is_stale, dumps)):
         age = duration(newest.last_call_at - max(dump.last_call_at for dump in stale))
         notes.append(
             f"the dump of {ranks_phrase([dump.rank for dump in stale])} ends {age} before the "
@@ -103,7 +112,7 @@ def _of_one_moment(dumps: Sequence[RecorderDump], notes: list[str]) -> list[Reco
 
 def _is_identified(group: DumpedGroup) -> bool:
     """torch 2.2 only numbers its groups, and one number may be another group on another rank."""
-    return bool(group.members) or group.name == "0" or group.backend == "gloo"
+    return bool(group.members) or group.name == "0" or not group.on_stream
 
 
 def _key(group: DumpedGroup) -> _Key:
@@ -126,8 +135,8 @@ def _last_issued(dump: RecorderDump) -> dict[_Key, int]:
 
 
 def _surely_finished(dump: RecorderDump) -> Iterable[int]:
-    """The newest first. gloo shows a call that has failed as finished, so its last is left out."""
-    unfinished, end = set(dump.unfinished), len(dump.history) - _ends_on_gloo(dump)
+    """The newest first. A last call that may have failed is left out."""
+    unfinished, end = set(dump.unfinished), len(dump.history) - dump.may_have_failed
     return (
         position
         for position in reversed(range(end))
@@ -135,8 +144,11 @@ def _surely_finished(dump: RecorderDump) -> Iterable[int]:
     )
 
 
-def _ends_on_gloo(dump: RecorderDump) -> bool:
-    return bool(len(dump.history)) and dump.groups[dump.history[-1].group].backend == "gloo"
+def _ends_on_host(dump: RecorderDump) -> bool:
+    """Whether its last call is a collective on a backend that waits on the host."""
+    if not len(dump.history):
+        return False
+    return not (dump.history[-1].is_p2p or dump.groups[dump.history[-1].group].on_stream)
 
 
 def _in_impossible_calls(dumps: Sequence[RecorderDump]) -> set[int]:
@@ -144,7 +156,7 @@ def _in_impossible_calls(dumps: Sequence[RecorderDump]) -> set[int]:
     operations: dict[tuple[_Key, int], set[str]] = defaultdict(set)
     lowest: dict[_Key, int] = {}
     last_calls = {}
-    for dump in filter(_ends_on_gloo, dumps):
+    for dump in filter(_ends_on_host, dumps):
         call = dump.history[-1]
         numbered = _key(dump.groups[call.group]), dump.history.sequences[-1]
         operations[numbered].add(call.operation)
@@ -165,7 +177,7 @@ class _Groups:
     def __init__(self, dumps: Sequence[RecorderDump], world_size: int) -> None:
         self.has_guessed = False
         self._everyone = tuple(range(world_size))
-        self._guessed = _callers_on_gloo(dumps) if len(dumps) == world_size else {}
+        self._guessed = _callers_on_host(dumps) if len(dumps) == world_size else {}
         for dump in dumps:
             # Only a group's first call can hang with no entry on the other members.
             for position in dump.unfinished:
@@ -174,7 +186,7 @@ class _Groups:
                     continue
                 self.has_guessed |= not _is_identified(group)
                 members = dump.last_members or self._everyone
-                is_first = dump.history.sequences[position] == 1 and group.backend == "gloo"
+                is_first = dump.history.sequences[position] == 1 and not group.on_stream
                 if is_first and dump.rank in members:
                     self._guessed[group.name, group.backend] = members
                     self.has_guessed = True
@@ -191,7 +203,13 @@ class _Groups:
 
     def _own(self, dump: RecorderDump) -> list[Group]:
         return [
-            Group(group.name, _runs(self._members(group)), group.description, group.backend)
+            Group(
+                group.name,
+                _runs(self._members(group)),
+                group.description,
+                group.backend,
+                on_stream=group.on_stream,
+            )
             for group in dump.groups
         ]
 
@@ -200,12 +218,12 @@ class _Groups:
         return group.members or (self._everyone if group.name == "0" else inferred)
 
 
-def _callers_on_gloo(dumps: Sequence[RecorderDump]) -> dict[tuple[str, str], tuple[int, ...]]:
+def _callers_on_host(dumps: Sequence[RecorderDump]) -> dict[tuple[str, str], tuple[int, ...]]:
     """Once a group is past its first call, its members are the ranks that have called on it."""
     callers = defaultdict(list)
     for dump in dumps:
         for group in dump.groups:
-            if group.backend == "gloo":
+            if not group.on_stream:
                 callers[group.name, group.backend].append(dump.rank)
     return {key: tuple(ranks) for key, ranks in callers.items()}
 

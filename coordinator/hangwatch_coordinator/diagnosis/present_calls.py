@@ -1,0 +1,96 @@
+"""Tells from a rank's record which of its unfinished calls have begun, and which one it waits in.
+
+On a stream, a call holds up those that were queued after it. The exception is a *posted* send or
+recv, made with `isend`, `irecv` or in a batch: it does so only if the rank has waited for it or if
+they share a communicator, and a record shows neither.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from hangwatch_coordinator.catalog.meaning import meaning_of
+from hangwatch_coordinator.model.assessment import Assessment
+from hangwatch_coordinator.model.records import Call, Record
+from hangwatch_coordinator.model.stacks import Frame, Stack, user_frame_of
+
+_BLOCKING_TRANSFERS = ("send", "recv", "send_object_list", "recv_object_list")
+
+
+class PresentCalls(NamedTuple):
+    """Where a rank stands among its unfinished calls, as positions in its history."""
+
+    awaited: Sequence[int] = ()
+    """One collective, or the sends and receives that it waits for together."""
+    is_sure: bool = False
+    """The rank cannot go on before all of those have finished."""
+    queued: Sequence[int] = ()
+    """The calls that cannot begin before then."""
+
+
+def present_calls(assessment: Assessment, record: Record, *, posted_hold: bool) -> PresentCalls:
+    """With `posted_hold`, a posted send or recv is taken to hold up all later calls."""
+    history, unfinished = record.history, record.unfinished
+    if not unfinished:
+        return PresentCalls()
+    if history[unfinished[-1]].is_connecting and all(
+        is_posted(history[p]) for p in unfinished[:-1]
+    ):
+        return PresentCalls(unfinished[-1:], is_sure=True)
+    if not record.groups[history[unfinished[0]].group].on_stream:
+        return _on_host(assessment, record)
+    batch = _first_batch(record)
+    if posted_hold or len(batch) == len(unfinished):
+        is_sure = not is_posted(history[batch[0]])
+        return PresentCalls(batch, is_sure, unfinished[len(batch) :])
+    for at, position in enumerate(unfinished):
+        if not is_posted(history[position]):
+            return PresentCalls([position], True, unfinished[at + 1 :])
+    return PresentCalls(unfinished)
+
+
+def has_calls_behind_posted(record: Record) -> bool:
+    """Return whether it matters to this rank if posted sends and receives hold up later calls."""
+    if len(record.unfinished) < 2 or not is_posted(first := record.history[record.unfinished[0]]):
+        return False
+    return record.groups[first.group].on_stream and len(_first_batch(record)) < len(
+        record.unfinished
+    )
+
+
+def is_posted(call: Call) -> bool:
+    return call.is_p2p and meaning_of(call.site).call not in _BLOCKING_TRANSFERS
+
+
+def _first_batch(record: Record) -> Sequence[int]:
+    """Return the oldest unfinished call, with the rest of its batch if it is in one."""
+    history, unfinished = record.history, record.unfinished
+    site, count = _batch_site(history[unfinished[0]]), 1
+    while site and count < len(unfinished) and _batch_site(history[unfinished[count]]) == site:
+        count += 1
+    return unfinished[:count]
+
+
+def _batch_site(call: Call) -> str:
+    """Return where its batch was made, or an empty string for a call that is in none."""
+    _, found, callers = call.place.partition(" batch_isend_irecv\n")
+    return callers if found and call.is_p2p else ""
+
+
+def _on_host(assessment: Assessment, record: Record) -> PresentCalls:
+    """On a CPU backend calls overtake one another, so a rank waits in the one that it stands in."""
+    history, unfinished = record.history, record.unfinished
+    if history[unfinished[-1]].is_p2p:
+        return PresentCalls(unfinished[-1:])
+    frame = user_frame_of(assessment.stack)
+    collectives = [position for position in unfinished if not history[position].is_p2p]
+    here = [p for p in collectives if frame and _is_on_line(history[p].site, frame)]
+    candidates = here or collectives
+    is_one_group = len({history[position].group for position in candidates}) == 1
+    # A call that another thread made holds this one up only if it is that thread's own wait.
+    is_own = bool(here) or not any(history[position].thread for position in candidates)
+    return PresentCalls(candidates[:1], is_one_group and is_own)
+
+
+def _is_on_line(site: Stack | None, frame: Frame) -> bool:
+    own = user_frame_of(site)
+    return own is not None and own.place == frame.place
