@@ -10,5 +10,5 @@ RUN install -d -o 65532 -g 65532 /state
 # The NVIDIA runtime mounts NVML, and nothing of CUDA, for `utility`.
 ENV PATH=/opt/hangwatch/bin:$PATH HANGWATCH_STATE_DIR=/state NVIDIA_DRIVER_CAPABILITIES=utility
 USER 65532:65532
-EXPOSE 7471
+EXPOSE 7471 7472
 CMD ["hangwatch-coordinator", "--listen", "0.0.0.0:7471"]

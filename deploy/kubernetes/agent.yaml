@@ -10,8 +10,11 @@ spec:
       labels: {app.kubernetes.io/name: hangwatch-agent}
     spec:
       hostPID: true
-      # Uncomment where the NVIDIA runtime is not the default, or the agent will see no GPU.
-      # runtimeClassName: nvidia
+      # Without this, the agent sees no GPU under GPU Operator 25.10 and newer. Delete it where
+      # `kubectl get runtimeclass nvidia` finds nothing, or no pod will be created.
+      runtimeClassName: nvidia
+      # A node without GPUs has no such runtime. GPU Operator sets this label on the others.
+      nodeSelector: {nvidia.com/gpu.present: "true"}
       automountServiceAccountToken: false
       enableServiceLinks: false
       tolerations:
@@ -45,9 +48,12 @@ spec:
             appArmorProfile: {type: Unconfined}
           volumeMounts:
             - {name: state, mountPath: /state}
+            - {name: tmp, mountPath: /tmp}
             - {name: cgroups, mountPath: /sys/fs/cgroup, readOnly: true}
       volumes:
         - name: state
+          emptyDir: {sizeLimit: 256Mi}
+        - name: tmp
           emptyDir: {sizeLimit: 256Mi}
         - name: cgroups
           hostPath: {path: /sys/fs/cgroup, type: Directory}

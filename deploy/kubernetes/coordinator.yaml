@@ -5,9 +5,10 @@ metadata:
   labels: {app.kubernetes.io/name: hangwatch-coordinator}
 spec:
   selector: {app.kubernetes.io/name: hangwatch-coordinator}
+  # A service mesh takes a port's name for its protocol, and would read `grpc` as plaintext.
   ports:
-    - {name: grpc, port: 7471, targetPort: grpc}
-    - {name: http, port: 7472, targetPort: http}
+    - {name: tls, port: 7471, targetPort: agents}
+    - {name: https, port: 7472, targetPort: https}
 ---
 apiVersion: apps/v1
 kind: StatefulSet
@@ -39,17 +40,15 @@ spec:
             - name: HANGWATCH_TOKEN
               valueFrom:
                 secretKeyRef: {name: hangwatch-token, key: token}
-            - name: HANGWATCH_READ_TOKEN
-              valueFrom:
-                secretKeyRef: {name: hangwatch-token, key: read-token}
           ports:
-            - {name: grpc, containerPort: 7471}
-            - {name: http, containerPort: 7472}
+            - {name: agents, containerPort: 7471}
+            - {name: https, containerPort: 7472}
+          # The kubelet's gRPC probe speaks no TLS. Its HTTPS probe accepts any certificate.
           readinessProbe:
-            grpc: {port: 7471}
-            timeoutSeconds: 5
+            httpGet: {path: /healthz, port: https, scheme: HTTPS}
+            timeoutSeconds: 10
           livenessProbe:
-            httpGet: {path: /healthz, port: http}
+            httpGet: {path: /healthz, port: https, scheme: HTTPS}
             timeoutSeconds: 10
             failureThreshold: 6
           resources:
@@ -61,6 +60,10 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: state, mountPath: /state}
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - name: tmp
+          emptyDir: {sizeLimit: 256Mi}
   volumeClaimTemplates:
     - metadata:
         name: state

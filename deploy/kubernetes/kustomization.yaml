@@ -9,9 +9,9 @@ images:
   - name: hangwatch
     newName: registry.example.com/hangwatch # Where you pushed the image of deploy/Dockerfile.
     newTag: 0.1.0
-# No token is shipped. Make these two files first: openssl rand -hex 32 > token
+# No token is shipped. Make this file first: openssl rand -hex 32 > token
 secretGenerator:
   - name: hangwatch-token
-    files: [token, read-token]
+    files: [token]
     options:
       disableNameSuffixHash: true

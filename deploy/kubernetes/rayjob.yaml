@@ -31,7 +31,8 @@ spec:
               - name: ray-worker
                 image: registry.example.com/train:1.0 # With hangwatch installed.
                 # For the probe: every worker inherits the variables of `ray start`.
-                command: [/bin/bash, -lc, --]
-                args: ['eval "$(hangwatch env)" && ulimit -n 65536 && eval "$KUBERAY_GEN_RAY_START_CMD"']
+                # A login shell would reset the image's PATH, and find neither hangwatch nor ray.
+                command: [/bin/bash, -c, --]
+                args: ['eval "$(hangwatch env)"; ulimit -n 65536; eval "$KUBERAY_GEN_RAY_START_CMD"']
                 resources:
                   limits: {nvidia.com/gpu: 8}

@@ -4,7 +4,7 @@
 #   sbatch --nodes=4 --gpus-per-node=8 train.sbatch train.py --epochs 3
 #
 # hangwatch and torchrun must be on PATH. The token and the incidents go to the state folder in
-# your home. Where nodes share no home, export HANGWATCH_TOKEN before you submit.
+# your home. Where nodes share no home, export HANGWATCH_TOKEN=$(openssl rand -hex 32) first.
 #
 # Where each node already runs hangwatch-agent as root, use the last lines of this file instead.
 #
@@ -18,11 +18,12 @@ head=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)
 # Two ports of this job's own, below the range that the kernel hands out.
 port=$((20000 + SLURM_JOB_ID % 5000 * 2))
 
-exec srun hangwatch run --coordinator "$head:$port" --serve -- \
+# Without --kill-on-bad-exit, the other nodes would hold their GPUs after one has failed.
+exec srun --kill-on-bad-exit=1 hangwatch run --coordinator "$head:$port" --serve -- \
     torchrun --nnodes "$SLURM_JOB_NUM_NODES" --nproc-per-node "${RANKS_PER_NODE:-gpu}" \
     --rdzv-backend c10d --rdzv-endpoint "$head:$((port + 1))" --rdzv-id "$SLURM_JOB_ID" "$@"
 
 # With an agent on each node, the job only has to carry the probe. srun passes the variables on.
 #
 #   eval "$(hangwatch env)"
-#   exec srun torchrun ...
+#   exec srun --kill-on-bad-exit=1 torchrun ...
