@@ -1,3 +1,5 @@
+from hangwatch_proto import stacks_pb2 as _stacks_pb2
+from hangwatch_proto import timing_pb2 as _timing_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
@@ -47,18 +49,8 @@ class Command(_message.Message):
     profile: ProfileRequest
     run_summary: str
     takes_shared_calls: bool
-    samples: SampleRequest
-    def __init__(self, acknowledged: _Optional[int] = ..., heartbeat_interval_s: _Optional[float] = ..., needs_no_heartbeat: bool = ..., dump: _Optional[_Union[DumpRequest, _Mapping]] = ..., kill: _Optional[_Union[KillRequest, _Mapping]] = ..., notice: _Optional[str] = ..., report: _Optional[str] = ..., records: _Optional[_Iterable[_Union[RecordRequest, _Mapping]]] = ..., profile: _Optional[_Union[ProfileRequest, _Mapping]] = ..., run_summary: _Optional[str] = ..., takes_shared_calls: bool = ..., samples: _Optional[_Union[SampleRequest, _Mapping]] = ...) -> None: ...
-
-class SampleRequest(_message.Message):
-    __slots__ = ("part", "ranks", "duration_s")
-    PART_FIELD_NUMBER: _ClassVar[int]
-    RANKS_FIELD_NUMBER: _ClassVar[int]
-    DURATION_S_FIELD_NUMBER: _ClassVar[int]
-    part: str
-    ranks: _containers.RepeatedScalarFieldContainer[int]
-    duration_s: float
-    def __init__(self, part: _Optional[str] = ..., ranks: _Optional[_Iterable[int]] = ..., duration_s: _Optional[float] = ...) -> None: ...
+    samples: _timing_pb2.SampleRequest
+    def __init__(self, acknowledged: _Optional[int] = ..., heartbeat_interval_s: _Optional[float] = ..., needs_no_heartbeat: bool = ..., dump: _Optional[_Union[DumpRequest, _Mapping]] = ..., kill: _Optional[_Union[KillRequest, _Mapping]] = ..., notice: _Optional[str] = ..., report: _Optional[str] = ..., records: _Optional[_Iterable[_Union[RecordRequest, _Mapping]]] = ..., profile: _Optional[_Union[ProfileRequest, _Mapping]] = ..., run_summary: _Optional[str] = ..., takes_shared_calls: bool = ..., samples: _Optional[_Union[_timing_pb2.SampleRequest, _Mapping]] = ...) -> None: ...
 
 class ProfileRequest(_message.Message):
     __slots__ = ("id", "parts", "duration_s")
@@ -113,14 +105,14 @@ class Heartbeat(_message.Message):
     clock: float
     sequence: int
     parts: _containers.RepeatedCompositeFieldContainer[JobPart]
-    stacks: _containers.RepeatedCompositeFieldContainer[Stack]
+    stacks: _containers.RepeatedCompositeFieldContainer[_stacks_pb2.Stack]
     forget_stacks: bool
     answers_dump: int
     allows_native: bool
     allows_kill: bool
     records: _containers.RepeatedCompositeFieldContainer[Record]
-    timings: _containers.RepeatedCompositeFieldContainer[PartTiming]
-    def __init__(self, node: _Optional[str] = ..., clock: _Optional[float] = ..., sequence: _Optional[int] = ..., parts: _Optional[_Iterable[_Union[JobPart, _Mapping]]] = ..., stacks: _Optional[_Iterable[_Union[Stack, _Mapping]]] = ..., forget_stacks: bool = ..., answers_dump: _Optional[int] = ..., allows_native: bool = ..., allows_kill: bool = ..., records: _Optional[_Iterable[_Union[Record, _Mapping]]] = ..., timings: _Optional[_Iterable[_Union[PartTiming, _Mapping]]] = ...) -> None: ...
+    timings: _containers.RepeatedCompositeFieldContainer[_timing_pb2.PartTiming]
+    def __init__(self, node: _Optional[str] = ..., clock: _Optional[float] = ..., sequence: _Optional[int] = ..., parts: _Optional[_Iterable[_Union[JobPart, _Mapping]]] = ..., stacks: _Optional[_Iterable[_Union[_stacks_pb2.Stack, _Mapping]]] = ..., forget_stacks: bool = ..., answers_dump: _Optional[int] = ..., allows_native: bool = ..., allows_kill: bool = ..., records: _Optional[_Iterable[_Union[Record, _Mapping]]] = ..., timings: _Optional[_Iterable[_Union[_timing_pb2.PartTiming, _Mapping]]] = ...) -> None: ...
 
 class JobPart(_message.Message):
     __slots__ = ("key", "identity", "master_names", "name", "attempt", "world_size", "ranks", "memory", "launcher", "fabric_at", "killed", "may_be_partial")
@@ -277,48 +269,6 @@ class Thread(_message.Message):
     awaits: _containers.RepeatedScalarFieldContainer[int]
     peer: int
     def __init__(self, id: _Optional[int] = ..., name: _Optional[str] = ..., stack: _Optional[int] = ..., state: _Optional[str] = ..., wait_channel: _Optional[str] = ..., system_call: _Optional[str] = ..., target: _Optional[str] = ..., ran_at: _Optional[float] = ..., busy_at: _Optional[float] = ..., io_at: _Optional[float] = ..., confirmed_at: _Optional[float] = ..., frozen_since: _Optional[float] = ..., place_since: _Optional[float] = ..., slept_at: _Optional[float] = ..., awaits: _Optional[_Iterable[int]] = ..., peer: _Optional[int] = ...) -> None: ...
-
-class Stack(_message.Message):
-    __slots__ = ("id", "frames")
-    ID_FIELD_NUMBER: _ClassVar[int]
-    FRAMES_FIELD_NUMBER: _ClassVar[int]
-    id: int
-    frames: _containers.RepeatedCompositeFieldContainer[Frame]
-    def __init__(self, id: _Optional[int] = ..., frames: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ...) -> None: ...
-
-class Frame(_message.Message):
-    __slots__ = ("file", "line", "function", "source", "hands_to", "polls", "edited", "package_path", "installed", "loop_exits", "is_one_sided")
-    FILE_FIELD_NUMBER: _ClassVar[int]
-    LINE_FIELD_NUMBER: _ClassVar[int]
-    FUNCTION_FIELD_NUMBER: _ClassVar[int]
-    SOURCE_FIELD_NUMBER: _ClassVar[int]
-    HANDS_TO_FIELD_NUMBER: _ClassVar[int]
-    POLLS_FIELD_NUMBER: _ClassVar[int]
-    EDITED_FIELD_NUMBER: _ClassVar[int]
-    PACKAGE_PATH_FIELD_NUMBER: _ClassVar[int]
-    INSTALLED_FIELD_NUMBER: _ClassVar[int]
-    LOOP_EXITS_FIELD_NUMBER: _ClassVar[int]
-    IS_ONE_SIDED_FIELD_NUMBER: _ClassVar[int]
-    file: str
-    line: int
-    function: str
-    source: _containers.RepeatedCompositeFieldContainer[SourceLine]
-    hands_to: _containers.RepeatedScalarFieldContainer[str]
-    polls: bool
-    edited: bool
-    package_path: str
-    installed: bool
-    loop_exits: _containers.RepeatedCompositeFieldContainer[SourceLine]
-    is_one_sided: bool
-    def __init__(self, file: _Optional[str] = ..., line: _Optional[int] = ..., function: _Optional[str] = ..., source: _Optional[_Iterable[_Union[SourceLine, _Mapping]]] = ..., hands_to: _Optional[_Iterable[str]] = ..., polls: bool = ..., edited: bool = ..., package_path: _Optional[str] = ..., installed: bool = ..., loop_exits: _Optional[_Iterable[_Union[SourceLine, _Mapping]]] = ..., is_one_sided: bool = ...) -> None: ...
-
-class SourceLine(_message.Message):
-    __slots__ = ("line", "text")
-    LINE_FIELD_NUMBER: _ClassVar[int]
-    TEXT_FIELD_NUMBER: _ClassVar[int]
-    line: int
-    text: str
-    def __init__(self, line: _Optional[int] = ..., text: _Optional[str] = ...) -> None: ...
 
 class Counter(_message.Message):
     __slots__ = ("function", "name", "value", "changed_at", "rose", "loop_variable")
@@ -577,87 +527,3 @@ class Holder(_message.Message):
     name: str
     bytes: int
     def __init__(self, pid: _Optional[int] = ..., name: _Optional[str] = ..., bytes: _Optional[int] = ...) -> None: ...
-
-class PartTiming(_message.Message):
-    __slots__ = ("part", "times", "samples")
-    PART_FIELD_NUMBER: _ClassVar[int]
-    TIMES_FIELD_NUMBER: _ClassVar[int]
-    SAMPLES_FIELD_NUMBER: _ClassVar[int]
-    part: str
-    times: _containers.RepeatedCompositeFieldContainer[RankTime]
-    samples: _containers.RepeatedCompositeFieldContainer[RankSamples]
-    def __init__(self, part: _Optional[str] = ..., times: _Optional[_Iterable[_Union[RankTime, _Mapping]]] = ..., samples: _Optional[_Iterable[_Union[RankSamples, _Mapping]]] = ...) -> None: ...
-
-class RankTime(_message.Message):
-    __slots__ = ("rank", "span_s", "waiting", "loading", "collecting", "wait_error", "work_error", "gpu")
-    RANK_FIELD_NUMBER: _ClassVar[int]
-    SPAN_S_FIELD_NUMBER: _ClassVar[int]
-    WAITING_FIELD_NUMBER: _ClassVar[int]
-    LOADING_FIELD_NUMBER: _ClassVar[int]
-    COLLECTING_FIELD_NUMBER: _ClassVar[int]
-    WAIT_ERROR_FIELD_NUMBER: _ClassVar[int]
-    WORK_ERROR_FIELD_NUMBER: _ClassVar[int]
-    GPU_FIELD_NUMBER: _ClassVar[int]
-    rank: int
-    span_s: float
-    waiting: float
-    loading: float
-    collecting: float
-    wait_error: float
-    work_error: float
-    gpu: GpuUse
-    def __init__(self, rank: _Optional[int] = ..., span_s: _Optional[float] = ..., waiting: _Optional[float] = ..., loading: _Optional[float] = ..., collecting: _Optional[float] = ..., wait_error: _Optional[float] = ..., work_error: _Optional[float] = ..., gpu: _Optional[_Union[GpuUse, _Mapping]] = ...) -> None: ...
-
-class GpuUse(_message.Message):
-    __slots__ = ("busy", "clock_mhz", "throttled", "throttle_reasons", "power_limit_watts")
-    BUSY_FIELD_NUMBER: _ClassVar[int]
-    CLOCK_MHZ_FIELD_NUMBER: _ClassVar[int]
-    THROTTLED_FIELD_NUMBER: _ClassVar[int]
-    THROTTLE_REASONS_FIELD_NUMBER: _ClassVar[int]
-    POWER_LIMIT_WATTS_FIELD_NUMBER: _ClassVar[int]
-    busy: float
-    clock_mhz: float
-    throttled: float
-    throttle_reasons: int
-    power_limit_watts: float
-    def __init__(self, busy: _Optional[float] = ..., clock_mhz: _Optional[float] = ..., throttled: _Optional[float] = ..., throttle_reasons: _Optional[int] = ..., power_limit_watts: _Optional[float] = ...) -> None: ...
-
-class RankSamples(_message.Message):
-    __slots__ = ("time", "queued", "stacks", "worker_stacks", "worker_pid", "kernel")
-    TIME_FIELD_NUMBER: _ClassVar[int]
-    QUEUED_FIELD_NUMBER: _ClassVar[int]
-    STACKS_FIELD_NUMBER: _ClassVar[int]
-    WORKER_STACKS_FIELD_NUMBER: _ClassVar[int]
-    WORKER_PID_FIELD_NUMBER: _ClassVar[int]
-    KERNEL_FIELD_NUMBER: _ClassVar[int]
-    time: RankTime
-    queued: float
-    stacks: _containers.RepeatedCompositeFieldContainer[SampledStack]
-    worker_stacks: _containers.RepeatedCompositeFieldContainer[SampledStack]
-    worker_pid: int
-    kernel: _containers.RepeatedCompositeFieldContainer[KernelShare]
-    def __init__(self, time: _Optional[_Union[RankTime, _Mapping]] = ..., queued: _Optional[float] = ..., stacks: _Optional[_Iterable[_Union[SampledStack, _Mapping]]] = ..., worker_stacks: _Optional[_Iterable[_Union[SampledStack, _Mapping]]] = ..., worker_pid: _Optional[int] = ..., kernel: _Optional[_Iterable[_Union[KernelShare, _Mapping]]] = ...) -> None: ...
-
-class SampledStack(_message.Message):
-    __slots__ = ("stack", "share", "is_wait")
-    STACK_FIELD_NUMBER: _ClassVar[int]
-    SHARE_FIELD_NUMBER: _ClassVar[int]
-    IS_WAIT_FIELD_NUMBER: _ClassVar[int]
-    stack: int
-    share: float
-    is_wait: bool
-    def __init__(self, stack: _Optional[int] = ..., share: _Optional[float] = ..., is_wait: bool = ...) -> None: ...
-
-class KernelShare(_message.Message):
-    __slots__ = ("share", "state", "wait_channel", "system_call", "target")
-    SHARE_FIELD_NUMBER: _ClassVar[int]
-    STATE_FIELD_NUMBER: _ClassVar[int]
-    WAIT_CHANNEL_FIELD_NUMBER: _ClassVar[int]
-    SYSTEM_CALL_FIELD_NUMBER: _ClassVar[int]
-    TARGET_FIELD_NUMBER: _ClassVar[int]
-    share: float
-    state: str
-    wait_channel: str
-    system_call: str
-    target: str
-    def __init__(self, share: _Optional[float] = ..., state: _Optional[str] = ..., wait_channel: _Optional[str] = ..., system_call: _Optional[str] = ..., target: _Optional[str] = ...) -> None: ...

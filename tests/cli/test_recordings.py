@@ -7,6 +7,7 @@ from pathlib import Path
 from hangwatch.recordings.expectation import Expectation
 from hangwatch.recordings.format import Event, Recording, load, save
 from hangwatch.recordings.scrubbing import Scrubber
+from hangwatch_proto import stacks_pb2
 from hangwatch_proto import watch_pb2 as pb
 
 
@@ -33,7 +34,9 @@ def test_folders_and_the_host_are_renamed_and_code_is_not(monkeypatch):
         "/data/job/train.py": "/scratch/train.py",
         "/data/jobs/train.py": "/data/jobs/train.py",
     }
-    stack = pb.Stack(frames=[pb.Frame(file=file, function="train") for file in files])
+    stack = stacks_pb2.Stack(
+        frames=[stacks_pb2.Frame(file=file, function="train") for file in files]
+    )
     sent = pb.Heartbeat(node="train.lab.example", stacks=[stack]).SerializeToString()
     kept = pb.Heartbeat.FromString(Scrubber({Path("/data/job"): "/scratch"}).scrub(sent))
     assert kept.node == "host"

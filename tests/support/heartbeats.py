@@ -11,6 +11,7 @@ from hangwatch_coordinator.incidents.publisher import Publisher
 from hangwatch_coordinator.incidents.store import KEPT_INCIDENTS, Store
 from hangwatch_coordinator.tracking.engine import Engine
 from hangwatch_coordinator.tracking.policy import Policy
+from hangwatch_proto import stacks_pb2, timing_pb2
 from hangwatch_proto import watch_pb2 as pb
 
 RANKS_PER_NODE = 8
@@ -29,8 +30,8 @@ _SITE = "/opt/venv/lib/python3.11/site-packages"
 
 
 def _frame(file, line, function, *source):
-    lines = [pb.SourceLine(line=line - n, text=text) for n, text in enumerate(source[::-1])]
-    return pb.Frame(file=file, line=line, function=function, source=lines[::-1])
+    lines = [stacks_pb2.SourceLine(line=line - n, text=text) for n, text in enumerate(source[::-1])]
+    return stacks_pb2.Frame(file=file, line=line, function=function, source=lines[::-1])
 
 
 @cache
@@ -45,7 +46,7 @@ def _stack(number):
     elif number == _IDLE_THREAD:
         names = ("wait", "run", "_bootstrap_inner", "_bootstrap")
         threading = "/usr/lib/python3.11/threading.py"
-        return pb.Stack(id=number, frames=[_frame(threading, 327, name) for name in names])
+        return stacks_pb2.Stack(id=number, frames=[_frame(threading, 327, name) for name in names])
     elif number == _WORKER:
         inner = [
             _frame("/usr/lib/python3.11/multiprocessing/queues.py", 113, "get"),
@@ -62,7 +63,7 @@ def _stack(number):
         _frame(f"{_SITE}/lightning/pytorch/loops/loop_{n}.py", 100 + n, f"advance_{n}")
         for n in range(DEPTH - len(inner) - len(outer))
     ]
-    return pb.Stack(id=number, frames=[*inner, *between, *outer])
+    return stacks_pb2.Stack(id=number, frames=[*inner, *between, *outer])
 
 
 @cache
@@ -82,13 +83,13 @@ def _calls(is_culprit):
 
 def _timings(part, numbers):
     """All ranks wait about alike."""
-    gpu = pb.GpuUse(busy=0.98, clock_mhz=1980, power_limit_watts=400)
+    gpu = timing_pb2.GpuUse(busy=0.98, clock_mhz=1980, power_limit_watts=400)
     errors = {"wait_error": 0.03, "work_error": 0.03}
     times = [
-        pb.RankTime(rank=n, span_s=30, waiting=0.3 + n % 97 / 5000, gpu=gpu, **errors)
+        timing_pb2.RankTime(rank=n, span_s=30, waiting=0.3 + n % 97 / 5000, gpu=gpu, **errors)
         for n in numbers
     ]
-    return [pb.PartTiming(part=part, times=times)]
+    return [timing_pb2.PartTiming(part=part, times=times)]
 
 
 class SimulatedJob:

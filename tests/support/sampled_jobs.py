@@ -9,7 +9,7 @@ from hangwatch_agent.stacks.source import Frame
 from hangwatch_agent.tracking.profile_samples import NodeSamples, Target
 from hangwatch_agent.tracking.profiler import NodeProfile
 from hangwatch_agent.transport.profile_delivery import pack
-from hangwatch_coordinator.diagnosis.profile.verdict import profile_of
+from hangwatch_coordinator.diagnosis.pace.profile.verdict import profile_of
 from hangwatch_coordinator.export.profile import profile_document
 from hangwatch_coordinator.rpc.samples import SampleReader
 from hangwatch_proto import profile_pb2 as pb

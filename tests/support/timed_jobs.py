@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from hangwatch_agent.stacks.time_use import Use, add_up
 from hangwatch_agent.tracking.timing import RankTiming
-from hangwatch_proto import watch_pb2 as pb
+from hangwatch_proto import stacks_pb2, timing_pb2
 from support.heartbeats import DrivenCoordinator, SimulatedJob
 
 START = 1000.0
@@ -29,11 +29,16 @@ class Loop(NamedTuple):
         """Where a rank works, and where it waits."""
 
         def frame(line, text):
-            lines = [pb.SourceLine(line=5, text=self.header), pb.SourceLine(line=line, text=text)]
-            return pb.Frame(file="/srv/train.py", line=line, function=self.function, source=lines)
+            lines = [
+                stacks_pb2.SourceLine(line=5, text=self.header),
+                stacks_pb2.SourceLine(line=line, text=text),
+            ]
+            return stacks_pb2.Frame(
+                file="/srv/train.py", line=line, function=self.function, source=lines
+            )
 
         c10d = "/venv/lib/python3.11/site-packages/torch/distributed/distributed_c10d.py"
-        call = pb.Frame(file=c10d, line=1, function=self.waits_in)
+        call = stacks_pb2.Frame(file=c10d, line=1, function=self.waits_in)
         return [frame(7, "time.sleep(delay)")], [call, frame(9, "exchange()")]
 
 
@@ -111,7 +116,7 @@ class TimedJob:
         for number, since, until in self._asked:
             if number in numbers and until <= self.now:
                 use = add_up(self._sample(number, since, until, _REQUESTED_SAMPLES))
-                samples = timing.samples.add(time=pb.RankTime(rank=number, **use._asdict()))
+                samples = timing.samples.add(time=timing_pb2.RankTime(rank=number, **use._asdict()))
                 loops = Counter(self._loop(at - START) for at in range(int(since), int(until)))
                 for loop, seconds in loops.items():
                     self._add_stacks(heartbeat, samples, loop, seconds / loops.total())

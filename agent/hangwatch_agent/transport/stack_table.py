@@ -2,7 +2,7 @@
 
 from hangwatch_agent.base.text import clean
 from hangwatch_agent.stacks.source import Stack
-from hangwatch_proto import limits
+from hangwatch_proto import limits, stacks_pb2
 from hangwatch_proto import watch_pb2 as pb
 
 
@@ -34,14 +34,16 @@ class StackTable:
                 file=frame.file,
                 line=frame.line,
                 function=frame.function,
-                source=[pb.SourceLine(line=line, text=text) for line, text in frame.source],
+                source=[stacks_pb2.SourceLine(line=line, text=text) for line, text in frame.source],
                 hands_to=frame.hands_to,
                 polls=frame.polls,
                 edited=frame.edited,
                 is_one_sided=frame.is_one_sided,
                 package_path=clean(frame.package_path),
                 installed=frame.installed,
-                loop_exits=[pb.SourceLine(line=line, text=text) for line, text in frame.loop_exits],
+                loop_exits=[
+                    stacks_pb2.SourceLine(line=line, text=text) for line, text in frame.loop_exits
+                ],
             )
         self._ids[stack] = message.id
         return message.id

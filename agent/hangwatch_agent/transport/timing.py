@@ -7,13 +7,14 @@ from hangwatch_agent.tracking.job import LocalJob
 from hangwatch_agent.tracking.job_timing import RankTime
 from hangwatch_agent.tracking.stack_study import SampledStack
 from hangwatch_agent.transport.stack_table import StackTable
+from hangwatch_proto import timing_pb2
 from hangwatch_proto import watch_pb2 as pb
 
 
 def add_timing(heartbeat: pb.Heartbeat, job: LocalJob, stacks: StackTable) -> None:
-    def sampled(found: Sequence[SampledStack]) -> list[pb.SampledStack]:
+    def sampled(found: Sequence[SampledStack]) -> list[timing_pb2.SampledStack]:
         return [
-            pb.SampledStack(stack=stacks.id_of(stack), share=share, is_wait=is_wait)
+            timing_pb2.SampledStack(stack=stacks.id_of(stack), share=share, is_wait=is_wait)
             for stack, share, is_wait in found
         ]
 
@@ -39,6 +40,6 @@ def add_timing(heartbeat: pb.Heartbeat, job: LocalJob, stacks: StackTable) -> No
             )
 
 
-def _time(time: RankTime) -> pb.RankTime:
-    gpu = pb.GpuUse(**time.gpu._asdict()) if time.gpu else None
-    return pb.RankTime(rank=time.rank, gpu=gpu, **(time.use._asdict() if time.use else {}))
+def _time(time: RankTime) -> timing_pb2.RankTime:
+    gpu = timing_pb2.GpuUse(**time.gpu._asdict()) if time.gpu else None
+    return timing_pb2.RankTime(rank=time.rank, gpu=gpu, **(time.use._asdict() if time.use else {}))

@@ -10,7 +10,7 @@ import click
 from hangwatch import options, output
 from hangwatch.direct import endpoints_for, pid_option
 from hangwatch.profiling import find_job, sample
-from hangwatch_coordinator.diagnosis.profile.verdict import profile_of
+from hangwatch_coordinator.diagnosis.pace.profile.verdict import profile_of
 from hangwatch_coordinator.export.profile import profile_document
 from hangwatch_coordinator.export.profile_stacks import stacks_document
 from hangwatch_coordinator.model.documents import Document

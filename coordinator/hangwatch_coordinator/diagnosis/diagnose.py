@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from hangwatch_coordinator.diagnosis.assess import assess_ranks
-from hangwatch_coordinator.diagnosis.death import find_death
-from hangwatch_coordinator.diagnosis.dismissal import were_dismissed
-from hangwatch_coordinator.diagnosis.growth import find_growth, may_reach_limit
-from hangwatch_coordinator.diagnosis.hang import Standstill
-from hangwatch_coordinator.diagnosis.idleness import assess_idleness
-from hangwatch_coordinator.diagnosis.progress import choose_step
-from hangwatch_coordinator.diagnosis.setup_time import allow_for_setup
-from hangwatch_coordinator.diagnosis.slowdown import find_slowdown
-from hangwatch_coordinator.diagnosis.snapshot import assess_by_snapshots, limit_to_snapshot
-from hangwatch_coordinator.diagnosis.standing_calls import find_hang_by_counts
+from hangwatch_coordinator.diagnosis.deaths.death import find_death
+from hangwatch_coordinator.diagnosis.deaths.growth import find_growth, may_reach_limit
+from hangwatch_coordinator.diagnosis.deaths.intended_exits import were_dismissed
+from hangwatch_coordinator.diagnosis.hangs.hang import Standstill
+from hangwatch_coordinator.diagnosis.hangs.setup_time import allow_for_setup
+from hangwatch_coordinator.diagnosis.hangs.snapshot import assess_by_snapshots, limit_to_snapshot
+from hangwatch_coordinator.diagnosis.hangs.standing_calls import find_hang_by_counts
+from hangwatch_coordinator.diagnosis.pace.slowdown import find_slowdown
+from hangwatch_coordinator.diagnosis.ranks.assess import assess_ranks
+from hangwatch_coordinator.diagnosis.ranks.idleness import assess_idleness
+from hangwatch_coordinator.diagnosis.ranks.progress import choose_step
 from hangwatch_coordinator.model.assessment import Detail
 from hangwatch_coordinator.model.evidence import NEVER, Job, Rank
 from hangwatch_coordinator.model.findings import Diagnosis, Finding, MemoryGrowth

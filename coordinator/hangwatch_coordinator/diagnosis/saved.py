@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from hangwatch_coordinator.diagnosis.collectives import match_collectives, records_of
-from hangwatch_coordinator.diagnosis.culprits import culprit_of
+from hangwatch_coordinator.diagnosis.calls.collectives import match_collectives, records_of
+from hangwatch_coordinator.diagnosis.calls.present_calls import is_posted
+from hangwatch_coordinator.diagnosis.deaths.first_failure import exit_of
 from hangwatch_coordinator.diagnosis.diagnose import diagnose
-from hangwatch_coordinator.diagnosis.first_failure import exit_of
-from hangwatch_coordinator.diagnosis.present_calls import is_posted
-from hangwatch_coordinator.diagnosis.snapshot import NO_HANG_SHOWN
-from hangwatch_coordinator.diagnosis.stack_groups import is_transfer
-from hangwatch_coordinator.diagnosis.wait_graph import build_wait_graph
+from hangwatch_coordinator.diagnosis.hangs.snapshot import NO_HANG_SHOWN
+from hangwatch_coordinator.diagnosis.hangs.wait_graph import build_wait_graph
+from hangwatch_coordinator.diagnosis.ranks.culprits import culprit_of
+from hangwatch_coordinator.diagnosis.ranks.stack_groups import is_transfer
 from hangwatch_coordinator.model.assessment import Assessment
 from hangwatch_coordinator.model.collectives import Edge
 from hangwatch_coordinator.model.evidence import NEVER, Rank

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from hangwatch_coordinator.diagnosis.collectives import signature
+from hangwatch_coordinator.diagnosis.calls.collectives import signature
 from hangwatch_coordinator.explain import phrases
 from hangwatch_coordinator.explain.wording import counted, listing, ranges, ranks_phrase, sentence
 from hangwatch_coordinator.model.assessment import Assessment, StackGroup

@@ -3,7 +3,7 @@
 import signal
 
 from hangwatch_coordinator.catalog.errors import STALE_ADDRESS_ERROR
-from hangwatch_coordinator.diagnosis.first_failure import is_in_collective
+from hangwatch_coordinator.diagnosis.deaths.first_failure import is_in_collective
 from hangwatch_coordinator.explain import phrases
 from hangwatch_coordinator.explain.calls import describe_call
 from hangwatch_coordinator.explain.explanation import Explanation

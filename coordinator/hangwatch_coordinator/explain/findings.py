@@ -10,7 +10,6 @@ from hangwatch_coordinator.explain.death import (
     explain_node_loss,
 )
 from hangwatch_coordinator.explain.explanation import Explanation
-from hangwatch_coordinator.explain.held_up import explain_held_up
 from hangwatch_coordinator.explain.memory import explain_growth, explain_oom_kill
 from hangwatch_coordinator.explain.mutual_wait import explain_mutual_wait
 from hangwatch_coordinator.explain.saved import (
@@ -20,6 +19,7 @@ from hangwatch_coordinator.explain.saved import (
 )
 from hangwatch_coordinator.explain.slowdown import explain_slowdown
 from hangwatch_coordinator.explain.snapshot import add_limits_of_snapshot, explain_no_hang
+from hangwatch_coordinator.explain.stall import explain_held_up
 from hangwatch_coordinator.explain.wording import agree, ranks_phrase, sentence
 from hangwatch_coordinator.model.evidence import Job
 from hangwatch_coordinator.model.findings import (

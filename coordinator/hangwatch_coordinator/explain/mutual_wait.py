@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from hangwatch_coordinator.catalog.advice import GENERAL_ADVICE
 from hangwatch_coordinator.catalog.meaning import meaning_of
-from hangwatch_coordinator.diagnosis.stack_groups import is_transfer
+from hangwatch_coordinator.diagnosis.ranks.stack_groups import is_transfer
 from hangwatch_coordinator.explain import calls, phrases
 from hangwatch_coordinator.explain.advice import Situation, advise, facts_that_hold
 from hangwatch_coordinator.explain.explanation import Explanation

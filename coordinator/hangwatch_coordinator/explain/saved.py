@@ -3,8 +3,8 @@
 import signal
 from collections.abc import Sequence
 
+from hangwatch_coordinator.diagnosis.ranks.stack_groups import group_by_stack
 from hangwatch_coordinator.diagnosis.saved import shows_calls, sighting_of
-from hangwatch_coordinator.diagnosis.stack_groups import group_by_stack
 from hangwatch_coordinator.explain import calls, phrases
 from hangwatch_coordinator.explain.explanation import Explanation
 from hangwatch_coordinator.explain.wording import agree, ranks_phrase, sentence, signal_name

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from datetime import datetime, timezone
 
-from hangwatch_coordinator.diagnosis.oom import until_peak
+from hangwatch_coordinator.diagnosis.deaths.oom import until_peak
 from hangwatch_coordinator.explain.findings import explain
 from hangwatch_coordinator.export.calls import origin_document, table_document
 from hangwatch_coordinator.export.groups import group_documents

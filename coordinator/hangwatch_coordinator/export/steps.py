@@ -2,7 +2,7 @@
 
 from hangwatch_coordinator.catalog.counter_names import SCRIPT, TRAINER, restarts_each_epoch
 from hangwatch_coordinator.catalog.phases import Phase, phase_of
-from hangwatch_coordinator.diagnosis.progress import present_steps
+from hangwatch_coordinator.diagnosis.ranks.progress import present_steps
 from hangwatch_coordinator.model.assessment import Assessment, StepKey
 from hangwatch_coordinator.model.documents import Document
 from hangwatch_coordinator.model.evidence import NEVER

@@ -4,8 +4,8 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from hangwatch_coordinator.diagnosis.collectives import records_of
-from hangwatch_coordinator.diagnosis.wait_graph import Waiters, build_wait_graph
+from hangwatch_coordinator.diagnosis.calls.collectives import records_of
+from hangwatch_coordinator.diagnosis.hangs.wait_graph import Waiters, build_wait_graph
 from hangwatch_coordinator.model.collectives import Edge
 from hangwatch_coordinator.model.documents import Document
 from hangwatch_coordinator.model.findings import Diagnosis

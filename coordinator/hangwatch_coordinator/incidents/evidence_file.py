@@ -11,7 +11,7 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hangwatch_coordinator.catalog.locations import library_path, make_frame
-from hangwatch_coordinator.diagnosis.growth import may_reach_limit
+from hangwatch_coordinator.diagnosis.deaths.growth import may_reach_limit
 from hangwatch_coordinator.model.documents import FORMAT
 from hangwatch_coordinator.model.evidence import Gpu, Job, Node, Rank
 from hangwatch_coordinator.model.records import Call, CallHistory, Group

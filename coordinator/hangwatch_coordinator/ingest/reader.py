@@ -11,7 +11,7 @@ from hangwatch_coordinator.ingest.timing import ReportedTiming, decode_timing
 from hangwatch_coordinator.model.evidence import Node, Rank
 from hangwatch_coordinator.model.records import Record
 from hangwatch_coordinator.model.stacks import Stack
-from hangwatch_proto import limits
+from hangwatch_proto import limits, stacks_pb2, timing_pb2
 from hangwatch_proto import watch_pb2 as pb
 
 _TEXT = limits.TEXT_CHARS
@@ -64,7 +64,7 @@ class HeartbeatReader:
         self.records = decoder.records
         return reported
 
-    def timing(self, message: pb.PartTiming, node: Node) -> ReportedTiming:
+    def timing(self, message: timing_pb2.PartTiming, node: Node) -> ReportedTiming:
         """Of the heartbeat that was read last."""
         return decode_timing(message, node.ranks, self._stacks)
 
@@ -83,7 +83,7 @@ class HeartbeatReader:
         for number in kept.keys() - named:
             del kept[number]
 
-    def _intern(self, message: pb.Stack) -> Stack:
+    def _intern(self, message: stacks_pb2.Stack) -> Stack:
         key = message.SerializeToString()
         self._stack_bytes += len(key)
         at_most(self._stack_bytes, limits.STACK_BYTES_PER_STREAM, "bytes of stacks")

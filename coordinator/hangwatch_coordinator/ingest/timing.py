@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from hangwatch_coordinator.model import timing as model
 from hangwatch_coordinator.model.stacks import Stack
-from hangwatch_proto import limits
-from hangwatch_proto import watch_pb2 as pb
+from hangwatch_proto import limits, timing_pb2
 
 _TEXT = slice(limits.TEXT_CHARS)
 _MOST = slice(limits.SAMPLED_STACKS)
@@ -21,7 +20,7 @@ class ReportedTiming(NamedTuple):
 
 
 def decode_timing(
-    message: pb.PartTiming, ranks: Sequence[int], stacks: Mapping[int, Stack]
+    message: timing_pb2.PartTiming, ranks: Sequence[int], stacks: Mapping[int, Stack]
 ) -> ReportedTiming:
     """What is about other ranks than these is left out."""
     times = [_time(each) for each in message.times[: len(ranks)] if each.rank in ranks]
@@ -37,7 +36,7 @@ def _amount(value: float) -> float:
     return value if 0 < value < 1e6 else 0.0
 
 
-def _time(message: pb.RankTime) -> model.RankTime:
+def _time(message: timing_pb2.RankTime) -> model.RankTime:
     time = model.RankTime(message.rank)
     if span_s := _amount(message.span_s):
         shares = message.waiting, message.loading, message.collecting
@@ -55,8 +54,10 @@ def _time(message: pb.RankTime) -> model.RankTime:
     return time
 
 
-def _samples(message: pb.RankSamples, stacks: Mapping[int, Stack]) -> model.RankSamples | None:
-    def sampled(messages: Sequence[pb.SampledStack]) -> list[model.SampledStack]:
+def _samples(
+    message: timing_pb2.RankSamples, stacks: Mapping[int, Stack]
+) -> model.RankSamples | None:
+    def sampled(messages: Sequence[timing_pb2.SampledStack]) -> list[model.SampledStack]:
         known = (each for each in messages[_MOST] if each.stack in stacks)
         return [model.SampledStack(stacks[e.stack], _share(e.share), e.is_wait) for e in known]
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
-from hangwatch_coordinator.diagnosis.progress import present_steps
+from hangwatch_coordinator.diagnosis.ranks.progress import present_steps
 from hangwatch_coordinator.explain.findings import explain
 from hangwatch_coordinator.explain.wording import job_title
 from hangwatch_coordinator.model.documents import Document

@@ -4,7 +4,7 @@ from array import array
 from collections.abc import Sequence
 
 from hangwatch_coordinator.catalog.counter_names import is_named_step
-from hangwatch_coordinator.diagnosis.progress import step_of
+from hangwatch_coordinator.diagnosis.ranks.progress import step_of
 from hangwatch_coordinator.model.assessment import StepKey
 from hangwatch_coordinator.model.evidence import HistoryPoint, Node, Rank
 

@@ -18,6 +18,7 @@ from hangwatch_coordinator.tracking.policy import Policy
 from hangwatch_coordinator.tracking.registry import LiveJob, LiveNode, is_overdue
 from hangwatch_coordinator.tracking.run_totals import RunTotals
 from hangwatch_coordinator.tracking.thresholds import AdaptiveThresholds
+from hangwatch_proto import timing_pb2
 from hangwatch_proto import watch_pb2 as pb
 
 _ENDED_SHOWN_S = 300.0
@@ -116,7 +117,7 @@ class JobMonitor:
             self.refresh_stacks(diagnosis.now, only=set(wanted.ranks))
             for live in self.reachable_nodes():
                 if ranks := sorted(set(wanted.ranks).intersection(live.node.ranks)):
-                    request = pb.SampleRequest(
+                    request = timing_pb2.SampleRequest(
                         part=live.key, ranks=ranks, duration_s=wanted.duration_s
                     )
                     live.stream.send(pb.Command(samples=request))

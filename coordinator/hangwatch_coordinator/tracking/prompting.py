@@ -7,7 +7,7 @@ job has stood still for long enough, and only then is the whole job worth hearin
 from collections import deque
 from collections.abc import Iterable, Sequence
 
-from hangwatch_coordinator.diagnosis.assess import STILL_S, assess_ranks
+from hangwatch_coordinator.diagnosis.ranks.assess import STILL_S, assess_ranks
 from hangwatch_coordinator.model.assessment import Assessment
 from hangwatch_coordinator.model.evidence import NEVER, Job, Rank
 from hangwatch_coordinator.model.findings import Diagnosis, Hang

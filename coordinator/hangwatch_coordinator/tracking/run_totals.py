@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from hangwatch_coordinator.diagnosis.progress import trained_at
+from hangwatch_coordinator.diagnosis.ranks.progress import trained_at
 from hangwatch_coordinator.export.run_summary import run_summary_document
 from hangwatch_coordinator.model.documents import Document
 from hangwatch_coordinator.model.evidence import NEVER, SURVEYED_RANKS, Job, Rank

@@ -5,9 +5,9 @@ from dataclasses import replace
 from statistics import median
 from typing import NamedTuple
 
-from hangwatch_coordinator.diagnosis.balance import are_few, find_balance, peers_of
-from hangwatch_coordinator.diagnosis.pauses import Sign, is_in_pause, signs_of_training
-from hangwatch_coordinator.diagnosis.slowdown import Outcome, find_slowdown, judge
+from hangwatch_coordinator.diagnosis.pace.balance import are_few, find_balance, peers_of
+from hangwatch_coordinator.diagnosis.pace.pauses import Sign, is_in_pause, signs_of_training
+from hangwatch_coordinator.diagnosis.pace.slowdown import Outcome, find_slowdown, judge
 from hangwatch_coordinator.model.evidence import NEVER, Job
 from hangwatch_coordinator.model.findings import Diagnosis, Slowdown
 from hangwatch_coordinator.model.terms import Cause, State

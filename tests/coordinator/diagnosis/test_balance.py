@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from hangwatch_agent.stacks.time_use import Use, add_up
-from hangwatch_coordinator.diagnosis.balance import find_balance
+from hangwatch_coordinator.diagnosis.pace.balance import find_balance
 from hangwatch_coordinator.model.evidence import Job
 from hangwatch_coordinator.model.timing import RankTime, TimeUse, Timing
 

@@ -19,7 +19,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from hangwatch.client import ask
 from hangwatch_coordinator.service.coordinator import Coordinator
 from hangwatch_coordinator.service.settings import Settings
-from hangwatch_proto import limits
+from hangwatch_proto import limits, stacks_pb2
 from hangwatch_proto import watch_pb2 as pb
 from hangwatch_proto.address import DEFAULT_PORT, Address
 from hangwatch_proto.channel import OPTIONS, SERVICE, Endpoint
@@ -218,7 +218,9 @@ def with_ranks(count, threads=1):
 
 
 def with_stacks(count, frames=0):
-    stacks = [pb.Stack(id=n + 1, frames=[pb.Frame()] * frames) for n in range(count)]
+    stacks = [
+        stacks_pb2.Stack(id=n + 1, frames=[stacks_pb2.Frame()] * frames) for n in range(count)
+    ]
     return [pb.Heartbeat(clock=1, stacks=stacks)]
 
 
@@ -350,7 +352,9 @@ def test_threads_that_all_wait_for_one_another_disturb_no_other_job(endpoint):
     still = {"confirmed_at": 1000, "frozen_since": 990, "place_since": 990, "system_call": "futex"}
     threads = [pb.Thread(id=number, stack=1, awaits=ids, **still) for number in ids]
     heartbeat = heartbeat_of("tangle", process=pb.Process(pid=1, threads=threads))
-    heartbeat.stacks.add(id=1, frames=[pb.Frame(file="/srv/pool.py", line=3, function="take")])
+    heartbeat.stacks.add(
+        id=1, frames=[stacks_pb2.Frame(file="/srv/pool.py", line=3, function="take")]
+    )
     with watching(endpoint) as (send, _):
         send(heartbeat)
         wait_for(lambda: states(endpoint) == {"tangle": "waiting"})

@@ -8,9 +8,9 @@ from hangwatch_coordinator.catalog import stall_causes
 from hangwatch_coordinator.catalog.library import Mark
 from hangwatch_coordinator.catalog.meaning import has_mark
 from hangwatch_coordinator.catalog.stall_causes import STALL_CAUSES
-from hangwatch_coordinator.diagnosis.culprits import culprit_of
-from hangwatch_coordinator.diagnosis.progress import span_without_progress
-from hangwatch_coordinator.diagnosis.wait_graph import WaitGraph
+from hangwatch_coordinator.diagnosis.hangs.wait_graph import WaitGraph
+from hangwatch_coordinator.diagnosis.ranks.culprits import culprit_of
+from hangwatch_coordinator.diagnosis.ranks.progress import span_without_progress
 from hangwatch_coordinator.model.advice import StallCause
 from hangwatch_coordinator.model.assessment import Assessment, Detail
 from hangwatch_coordinator.model.evidence import NEVER, Job

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from hangwatch_coordinator.catalog.library import Mark
 from hangwatch_coordinator.catalog.meaning import has_mark
-from hangwatch_coordinator.diagnosis.balance import are_few, error_of_gap, loss_to_clock
-from hangwatch_coordinator.diagnosis.extra_time import ExtraTime, find_extra_time
-from hangwatch_coordinator.diagnosis.pauses import waits_in_pauses
-from hangwatch_coordinator.diagnosis.stack_groups import is_transfer
+from hangwatch_coordinator.diagnosis.pace.balance import are_few, error_of_gap, loss_to_clock
+from hangwatch_coordinator.diagnosis.pace.extra_time import ExtraTime, find_extra_time
+from hangwatch_coordinator.diagnosis.pace.pauses import waits_in_pauses
+from hangwatch_coordinator.diagnosis.ranks.stack_groups import is_transfer
 from hangwatch_coordinator.model.evidence import Job
 from hangwatch_coordinator.model.findings import Culprit, Slowdown
 from hangwatch_coordinator.model.terms import Cause, Confidence, Kind

@@ -8,11 +8,11 @@ import graphlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from hangwatch_coordinator.diagnosis.collectives import match, match_collectives
-from hangwatch_coordinator.diagnosis.group_setup import ranks_awaited_by_creator
-from hangwatch_coordinator.diagnosis.present_calls import PresentCalls, present_calls
-from hangwatch_coordinator.diagnosis.stack_groups import are_alternatives
-from hangwatch_coordinator.diagnosis.transfers import RankCalls, needs_of_transfers
+from hangwatch_coordinator.diagnosis.calls.collectives import match, match_collectives
+from hangwatch_coordinator.diagnosis.calls.group_setup import ranks_awaited_by_creator
+from hangwatch_coordinator.diagnosis.calls.present_calls import PresentCalls, present_calls
+from hangwatch_coordinator.diagnosis.calls.transfers import RankCalls, needs_of_transfers
+from hangwatch_coordinator.diagnosis.ranks.stack_groups import are_alternatives
 from hangwatch_coordinator.model.assessment import Assessment
 from hangwatch_coordinator.model.collectives import Edge, MatchedCollective, UnmatchedTransfer
 from hangwatch_coordinator.model.records import Call, Group, GroupKey, Record

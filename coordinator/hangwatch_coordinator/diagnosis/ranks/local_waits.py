@@ -2,8 +2,8 @@
 
 from hangwatch_coordinator.catalog.kernel import SENDING_CALLS, kernel_wait
 from hangwatch_coordinator.catalog.meaning import meaning_of
-from hangwatch_coordinator.diagnosis.dependencies import dependencies_of, is_data_worker
-from hangwatch_coordinator.diagnosis.progress import advanced_at, native_work_at
+from hangwatch_coordinator.diagnosis.ranks.dependencies import dependencies_of, is_data_worker
+from hangwatch_coordinator.diagnosis.ranks.progress import advanced_at, native_work_at
 from hangwatch_coordinator.model.assessment import Role, WaitLink
 from hangwatch_coordinator.model.evidence import NEVER, Process, Rank, Thread
 from hangwatch_coordinator.model.terms import WAITS_ON_PEERS, Wait

@@ -7,7 +7,7 @@ from hangwatch_coordinator.catalog.kernel import kernel_wait
 from hangwatch_coordinator.catalog.library import Mark
 from hangwatch_coordinator.catalog.meaning import ENTRY_FUNCTIONS, has_mark
 from hangwatch_coordinator.catalog.xids import is_fatal
-from hangwatch_coordinator.diagnosis.local_waits import (
+from hangwatch_coordinator.diagnosis.ranks.local_waits import (
     BURNING_S,
     children_worked_at,
     follow,
@@ -16,14 +16,17 @@ from hangwatch_coordinator.diagnosis.local_waits import (
     wait_of,
     waits_locally,
 )
-from hangwatch_coordinator.diagnosis.progress import (
+from hangwatch_coordinator.diagnosis.ranks.progress import (
     has_call_in_flight,
     native_work_at,
     progressed_at,
     step_of,
     trained_at,
 )
-from hangwatch_coordinator.diagnosis.training_thread import choose_threads, unseen_thread_called_at
+from hangwatch_coordinator.diagnosis.ranks.training_thread import (
+    choose_threads,
+    unseen_thread_called_at,
+)
 from hangwatch_coordinator.model.advice import StallCause
 from hangwatch_coordinator.model.assessment import Assessment, Detail, StepKey, WaitLink
 from hangwatch_coordinator.model.evidence import NEVER, Gpu, GpuActivity, Job, Rank, Thread

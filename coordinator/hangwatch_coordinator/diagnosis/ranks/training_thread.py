@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from hangwatch_coordinator.catalog.library import Mark
 from hangwatch_coordinator.catalog.meaning import has_mark, meaning_of
-from hangwatch_coordinator.diagnosis.progress import trained_at
+from hangwatch_coordinator.diagnosis.ranks.progress import trained_at
 from hangwatch_coordinator.model.evidence import NEVER, Rank, Thread
 from hangwatch_coordinator.model.stacks import user_frame_of
 from hangwatch_coordinator.model.terms import WAITS_ON_PEERS, Wait

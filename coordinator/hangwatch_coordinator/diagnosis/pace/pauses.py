@@ -7,7 +7,7 @@ from itertools import pairwise
 from hangwatch_coordinator.catalog.counter_names import is_named_step
 from hangwatch_coordinator.catalog.meaning import meaning_of
 from hangwatch_coordinator.catalog.phases import Phase, phase_of
-from hangwatch_coordinator.diagnosis.progress import present_steps
+from hangwatch_coordinator.diagnosis.ranks.progress import present_steps
 from hangwatch_coordinator.model.evidence import SURVEYED_RANKS
 from hangwatch_coordinator.model.findings import Diagnosis
 from hangwatch_coordinator.model.stacks import Stack

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby, pairwise
 
-from hangwatch_coordinator.diagnosis.growth import (
+from hangwatch_coordinator.diagnosis.deaths.growth import (
     Trend,
     find_growers,
     is_in_workers,

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from hangwatch_coordinator.catalog.meaning import meaning_of
-from hangwatch_coordinator.diagnosis.assess import STILL_S
-from hangwatch_coordinator.diagnosis.collectives import records_of
-from hangwatch_coordinator.diagnosis.hang import Standstill, find_hang
-from hangwatch_coordinator.diagnosis.local_waits import wait_of, waits_locally
-from hangwatch_coordinator.diagnosis.progress import advanced_at
-from hangwatch_coordinator.diagnosis.wait_graph import WaitGraph, build_wait_graph
+from hangwatch_coordinator.diagnosis.calls.collectives import records_of
+from hangwatch_coordinator.diagnosis.hangs.hang import Standstill, find_hang
+from hangwatch_coordinator.diagnosis.hangs.wait_graph import WaitGraph, build_wait_graph
+from hangwatch_coordinator.diagnosis.ranks.assess import STILL_S
+from hangwatch_coordinator.diagnosis.ranks.local_waits import wait_of, waits_locally
+from hangwatch_coordinator.diagnosis.ranks.progress import advanced_at
 from hangwatch_coordinator.model.assessment import Assessment, Detail
 from hangwatch_coordinator.model.collectives import Edge
 from hangwatch_coordinator.model.evidence import GpuActivity, Job

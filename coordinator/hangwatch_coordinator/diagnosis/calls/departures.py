@@ -9,9 +9,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from hangwatch_coordinator.diagnosis.call_pattern import HABIT, pattern_of
-from hangwatch_coordinator.diagnosis.collectives import signature
-from hangwatch_coordinator.diagnosis.stack_groups import are_alternatives
+from hangwatch_coordinator.diagnosis.calls.call_pattern import HABIT, pattern_of
+from hangwatch_coordinator.diagnosis.calls.collectives import signature
+from hangwatch_coordinator.diagnosis.ranks.stack_groups import are_alternatives
 from hangwatch_coordinator.model.collectives import Departure, DepartureKind, MatchedCollective
 from hangwatch_coordinator.model.records import Call, CallHistory, Group, Record
 

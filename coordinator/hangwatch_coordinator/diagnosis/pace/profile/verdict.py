@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from hangwatch_coordinator.diagnosis.profile.comparison import LEAST_GAP, Comparison
-from hangwatch_coordinator.diagnosis.profile.places import Places
-from hangwatch_coordinator.diagnosis.profile.tracks import tracks_of
+from hangwatch_coordinator.diagnosis.pace.profile.comparison import LEAST_GAP, Comparison
+from hangwatch_coordinator.diagnosis.pace.profile.places import Places
+from hangwatch_coordinator.diagnosis.pace.profile.tracks import tracks_of
 from hangwatch_coordinator.model.profile import (
     Difference,
     Profile,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from hangwatch_coordinator.catalog.kernel import DATA_WORKER_NAME
 from hangwatch_coordinator.catalog.stall_causes import NO_TASK, stall_cause_of
 from hangwatch_coordinator.catalog.xids import meaning_of_xid
-from hangwatch_coordinator.diagnosis.stack_groups import group_by_stack
+from hangwatch_coordinator.diagnosis.ranks.stack_groups import group_by_stack
 from hangwatch_coordinator.explain import phrases
 from hangwatch_coordinator.explain.advice import Situation, advise, facts_that_hold
 from hangwatch_coordinator.explain.calls import missing_record_lines

@@ -8,9 +8,9 @@ import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from hangwatch_coordinator.diagnosis.call_pattern import HABIT, pattern_of
-from hangwatch_coordinator.diagnosis.collectives import signature
-from hangwatch_coordinator.diagnosis.present_calls import is_posted
+from hangwatch_coordinator.diagnosis.calls.call_pattern import HABIT, pattern_of
+from hangwatch_coordinator.diagnosis.calls.collectives import signature
+from hangwatch_coordinator.diagnosis.calls.present_calls import is_posted
 from hangwatch_coordinator.model.collectives import Departure, DepartureKind
 from hangwatch_coordinator.model.records import Call, Record
 

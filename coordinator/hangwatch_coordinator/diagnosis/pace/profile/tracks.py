@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from hangwatch_coordinator.catalog.library import Mark
 from hangwatch_coordinator.catalog.meaning import ENTRY_FUNCTIONS, has_mark, meaning_of
-from hangwatch_coordinator.diagnosis.profile.places import Places
+from hangwatch_coordinator.diagnosis.pace.profile.places import Places
 from hangwatch_coordinator.model.profile import RankSamples, Role, ThreadSamples, Track
 from hangwatch_coordinator.model.stacks import Stack
 from hangwatch_coordinator.model.terms import WAITS_ON_PEERS, Wait

@@ -7,10 +7,10 @@ from dataclasses import replace
 from hangwatch_coordinator.catalog import stall_causes
 from hangwatch_coordinator.catalog.library import Mark
 from hangwatch_coordinator.catalog.meaning import has_mark, meaning_of
-from hangwatch_coordinator.diagnosis.assess import STILL_S
-from hangwatch_coordinator.diagnosis.dependencies import engine_of
-from hangwatch_coordinator.diagnosis.local_waits import follow, is_burning, wait_of
-from hangwatch_coordinator.diagnosis.progress import called_at
+from hangwatch_coordinator.diagnosis.ranks.assess import STILL_S
+from hangwatch_coordinator.diagnosis.ranks.dependencies import engine_of
+from hangwatch_coordinator.diagnosis.ranks.local_waits import follow, is_burning, wait_of
+from hangwatch_coordinator.diagnosis.ranks.progress import called_at
 from hangwatch_coordinator.model.assessment import Assessment, Role, WaitLink
 from hangwatch_coordinator.model.evidence import NEVER, Process
 from hangwatch_coordinator.model.terms import Activity, Cause, Wait

@@ -6,7 +6,7 @@ from dataclasses import replace
 from hangwatch_coordinator.catalog.library import Mark
 from hangwatch_coordinator.catalog.meaning import has_mark, meaning_of, waits_natively
 from hangwatch_coordinator.catalog.stall_causes import stall_cause_of
-from hangwatch_coordinator.diagnosis.stack_groups import group_by_stack
+from hangwatch_coordinator.diagnosis.ranks.stack_groups import group_by_stack
 from hangwatch_coordinator.model.assessment import Assessment, Detail
 from hangwatch_coordinator.model.evidence import NEVER
 from hangwatch_coordinator.model.findings import Finding, MutualWait, NoHangShown

@@ -10,8 +10,8 @@ from functools import cached_property
 from statistics import fmean, median, median_low
 from typing import NamedTuple
 
-from hangwatch_coordinator.diagnosis.profile.places import Places
-from hangwatch_coordinator.diagnosis.profile.tracks import samples_of, seconds_of
+from hangwatch_coordinator.diagnosis.pace.profile.places import Places
+from hangwatch_coordinator.diagnosis.pace.profile.tracks import samples_of, seconds_of
 from hangwatch_coordinator.model.profile import Difference, Place, Role, ThreadSamples, Track
 from hangwatch_coordinator.model.terms import Wait
 

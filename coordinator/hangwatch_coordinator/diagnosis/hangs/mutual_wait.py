@@ -6,28 +6,28 @@ from dataclasses import replace
 
 from hangwatch_coordinator.catalog.advice import RANK_GUARD
 from hangwatch_coordinator.catalog.meaning import meaning_of
-from hangwatch_coordinator.diagnosis.blame import Blame, blame, may_be_in_subgroup
-from hangwatch_coordinator.diagnosis.collectives import were_sizes_equal
-from hangwatch_coordinator.diagnosis.culprits import culprit_of
-from hangwatch_coordinator.diagnosis.disputes import (
+from hangwatch_coordinator.diagnosis.calls.collectives import were_sizes_equal
+from hangwatch_coordinator.diagnosis.calls.group_setup import find_group_conflict
+from hangwatch_coordinator.diagnosis.calls.present_calls import has_calls_behind_posted
+from hangwatch_coordinator.diagnosis.calls.synced_values import find_key_after_exits
+from hangwatch_coordinator.diagnosis.calls.transfer_departures import has_new_calls
+from hangwatch_coordinator.diagnosis.hangs.blame import Blame, blame, may_be_in_subgroup
+from hangwatch_coordinator.diagnosis.hangs.deadlock_sides import (
     Dispute,
     dispute_by_stacks,
     dispute_in_cycle,
     dispute_over_calls,
     was_made_before,
 )
-from hangwatch_coordinator.diagnosis.group_setup import find_group_conflict
-from hangwatch_coordinator.diagnosis.present_calls import has_calls_behind_posted
-from hangwatch_coordinator.diagnosis.stack_groups import (
+from hangwatch_coordinator.diagnosis.hangs.wait_graph import Waiters, WaitGraph, build_wait_graph
+from hangwatch_coordinator.diagnosis.ranks.culprits import culprit_of
+from hangwatch_coordinator.diagnosis.ranks.stack_groups import (
     are_alternatives,
     group_by_stack,
     is_transfer,
     study,
     usual_step,
 )
-from hangwatch_coordinator.diagnosis.synced_values import find_key_after_exits
-from hangwatch_coordinator.diagnosis.transfer_departures import has_new_calls
-from hangwatch_coordinator.diagnosis.wait_graph import Waiters, WaitGraph, build_wait_graph
 from hangwatch_coordinator.model.assessment import Assessment, Detail, StackGroup
 from hangwatch_coordinator.model.collectives import (
     Departure,

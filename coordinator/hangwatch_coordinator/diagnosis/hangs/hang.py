@@ -4,16 +4,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from hangwatch_coordinator.diagnosis.collectives import records_of
-from hangwatch_coordinator.diagnosis.held_up import (
+from hangwatch_coordinator.diagnosis.calls.collectives import records_of
+from hangwatch_coordinator.diagnosis.hangs.mutual_wait import (
+    find_recorded_deadlock,
+    judge_mutual_wait,
+)
+from hangwatch_coordinator.diagnosis.hangs.stall import (
     ByActivity,
     judge_all_busy,
     judge_blocked,
     judge_partly_busy,
 )
-from hangwatch_coordinator.diagnosis.idleness import as_awaited
-from hangwatch_coordinator.diagnosis.mutual_wait import find_recorded_deadlock, judge_mutual_wait
-from hangwatch_coordinator.diagnosis.wait_graph import WaitGraph, build_wait_graph
+from hangwatch_coordinator.diagnosis.hangs.wait_graph import WaitGraph, build_wait_graph
+from hangwatch_coordinator.diagnosis.ranks.idleness import as_awaited
 from hangwatch_coordinator.model.assessment import Assessment, Detail
 from hangwatch_coordinator.model.evidence import NEVER, Job, Rank
 from hangwatch_coordinator.model.findings import Hang, MutualWait

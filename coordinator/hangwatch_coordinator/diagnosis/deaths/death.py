@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from hangwatch_coordinator.catalog.meaning import shows_cancel
-from hangwatch_coordinator.diagnosis.first_failure import (
+from hangwatch_coordinator.diagnosis.deaths.first_failure import (
     KNOCK_ON_S,
     SETTLE_S,
     describe_first,
@@ -13,7 +13,7 @@ from hangwatch_coordinator.diagnosis.first_failure import (
     failed_in_order,
     worker_crashes,
 )
-from hangwatch_coordinator.diagnosis.oom import describe_oom, infer_oom
+from hangwatch_coordinator.diagnosis.deaths.oom import describe_oom, infer_oom
 from hangwatch_coordinator.model.evidence import NEVER, Job, Node, Rank
 from hangwatch_coordinator.model.findings import Culprit, Death, NodeLoss, OomKill
 from hangwatch_coordinator.model.terms import Cause, Confidence, Kind

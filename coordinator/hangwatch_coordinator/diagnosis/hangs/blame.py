@@ -11,9 +11,9 @@ from typing import NamedTuple
 from hangwatch_coordinator.catalog.advice import RANK_GUARD
 from hangwatch_coordinator.catalog.library import Mark
 from hangwatch_coordinator.catalog.meaning import has_mark
-from hangwatch_coordinator.diagnosis.call_pattern import HABIT
-from hangwatch_coordinator.diagnosis.disputes import Dispute
-from hangwatch_coordinator.diagnosis.stack_groups import is_transfer
+from hangwatch_coordinator.diagnosis.calls.call_pattern import HABIT
+from hangwatch_coordinator.diagnosis.hangs.deadlock_sides import Dispute
+from hangwatch_coordinator.diagnosis.ranks.stack_groups import is_transfer
 from hangwatch_coordinator.model.assessment import StackGroup
 from hangwatch_coordinator.model.collectives import DepartureKind
 from hangwatch_coordinator.model.stacks import user_frame_of

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from hangwatch_coordinator.catalog.meaning import meaning_of
-from hangwatch_coordinator.diagnosis.present_calls import PresentCalls, is_posted
+from hangwatch_coordinator.diagnosis.calls.present_calls import PresentCalls, is_posted
 from hangwatch_coordinator.model.assessment import Assessment
 from hangwatch_coordinator.model.collectives import Edge, UnmatchedTransfer
 from hangwatch_coordinator.model.evidence import GpuActivity

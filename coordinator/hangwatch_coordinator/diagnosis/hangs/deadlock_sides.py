@@ -7,17 +7,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from hangwatch_coordinator.catalog.advice import RANK_GUARD
-from hangwatch_coordinator.diagnosis.collectives import signature
-from hangwatch_coordinator.diagnosis.departures import (
+from hangwatch_coordinator.diagnosis.calls.collectives import signature
+from hangwatch_coordinator.diagnosis.calls.departures import (
     callers_by_place,
     find_departure,
     find_one_sided,
     find_reshaped,
 )
-from hangwatch_coordinator.diagnosis.stack_groups import are_alternatives, study, usual_step
-from hangwatch_coordinator.diagnosis.synced_values import find_key_difference
-from hangwatch_coordinator.diagnosis.transfer_departures import find_transfer_departure
-from hangwatch_coordinator.diagnosis.wait_graph import Waiters, WaitGraph
+from hangwatch_coordinator.diagnosis.calls.synced_values import find_key_difference
+from hangwatch_coordinator.diagnosis.calls.transfer_departures import find_transfer_departure
+from hangwatch_coordinator.diagnosis.hangs.wait_graph import Waiters, WaitGraph
+from hangwatch_coordinator.diagnosis.ranks.stack_groups import are_alternatives, study, usual_step
 from hangwatch_coordinator.model.assessment import Assessment, StackGroup
 from hangwatch_coordinator.model.collectives import (
     Departure,

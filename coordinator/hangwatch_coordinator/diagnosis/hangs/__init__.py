@@ -1,0 +1,1 @@
+"""Follows the waits between ranks to their roots, and judges a job that stands still."""
