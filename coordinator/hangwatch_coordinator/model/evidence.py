@@ -174,12 +174,19 @@ class Collective:
 
 @dataclass(slots=True)
 class Snapshot:
-    """What saved dumps tell about a rank in place of times."""
+    """What saved files tell about a rank at one moment, in place of the times of a live rank."""
 
-    is_on_processor: bool
+    is_on_processor: bool = False
     times_dumped: int = 1
     has_moved: bool = False
     """Its dumps differ in the user's line or in a step counter."""
+    has_stack_dump: bool = True
+    is_in_call: bool = False
+    """It had a collective, a send or a receive unfinished, or failed in one."""
+    has_timed_out: bool = False
+    has_lost_peer: bool = False
+    is_unheard: bool = False
+    """Nothing in the input is from the rank itself."""
 
 
 @dataclass(slots=True)

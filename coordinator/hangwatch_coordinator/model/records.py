@@ -20,6 +20,8 @@ class CallCounts:
     unfinished: int = 0
     """How many groups are known to have unfinished work. Only a backend on a stream tells."""
     issued: int = 0
+    timeout_s: float = 0.0
+    """The timeout of the process group that it called last. 0 if that is not known."""
 
 
 @dataclass(frozen=True, slots=True)
