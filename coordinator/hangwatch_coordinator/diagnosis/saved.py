@@ -170,10 +170,10 @@ def _absence(job: SavedJob, diagnosis: Diagnosis, kind: Kind) -> Absence:
         blamed_ranks = {each.rank.rank for each in absent}
         waiting = [each for each in waiting if each.rank.rank not in blamed_ranks]
     clue = None
-    if job.lead and not recorded and (job.lead.clue is Clue.NAMED or not absent):
-        clue, led = job.lead.clue, set(job.lead.ranks)
-        absent = [each for each in diagnosis.assessments if each.rank.rank in led]
-        waiting = [each for each in waiting if each.rank.rank not in led]
+    if job.suspects and not recorded and (job.suspects.clue is Clue.NAMED or not absent):
+        clue, named = job.suspects.clue, set(job.suspects.ranks)
+        absent = [each for each in diagnosis.assessments if each.rank.rank in named]
+        waiting = [each for each in waiting if each.rank.rank not in named]
     may_be_bystander = (
         bool(job.watchdog and job.watchdog.may_have_bystanders) and not job.has_records
     )

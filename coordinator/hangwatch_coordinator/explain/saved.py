@@ -45,7 +45,7 @@ _ASK_KERNEL = (
 def explain_absence(finding: Absence, job: SavedJob) -> Explanation:
     absent, waiting = finding.absent, finding.waiting
     observed = calls.collective_lines(finding.collectives, job)
-    observed += calls.transfer_lines(finding.transfers) + _last_call_lines(absent)
+    observed += calls.transfer_lines(finding.transfers) + _last_call_lines(absent, job)
     if finding.kind is Kind.DEATH:
         return _explain_lost_peer(finding, job, observed)
     named, they = phrases.who_of(absent), agree(len(absent), "It was", "They were")
@@ -150,11 +150,11 @@ def _waits(waiting: Sequence[Assessment], finding: Absence | MutualWait) -> str:
     return ", ".join(parts)
 
 
-def _last_call_lines(absent: Sequence[Assessment]) -> list[str]:
+def _last_call_lines(absent: Sequence[Assessment], job: SavedJob) -> list[str]:
     return [
         f"The last call of rank {each.rank.rank} was {calls.call_at(record.history[-1])}."
         for each in absent[:2]
-        if (record := each.rank.record) and len(record.history)
+        if job.has_records and (record := each.rank.record) and len(record.history)
     ]
 
 

@@ -35,7 +35,7 @@ class Clue(Enum):
 
 
 @dataclass(frozen=True)
-class Lead:
+class Suspects:
     """The ranks that a log points at, and how."""
 
     clue: Clue
@@ -96,7 +96,7 @@ class SavedJob(Job):
     """Ranks with a failure of their own that is not known to be later than the first."""
     alike: Sequence[int] = ()
     """Other ranks that raised the same exception as the first, on the same line."""
-    lead: Lead | None = None
+    suspects: Suspects | None = None
     watchdog: Watchdog | None = None
     """None unless the log has timeouts of NCCL."""
     has_only_exit: bool = False

@@ -10,6 +10,7 @@ from hangwatch_coordinator.model.saved import SavedJob, Sighting
 from hangwatch_coordinator.model.stacks import Stack
 from hangwatch_coordinator.offline.logs.evidence import LoggedJob
 from hangwatch_coordinator.offline.logs.ranks import LoggedRank
+from hangwatch_coordinator.offline.logs.timeouts import records_from_watchdog
 from hangwatch_coordinator.offline.py_spy.numbering import BY_ORDER
 from hangwatch_coordinator.offline.py_spy.processes import NOW, STILL_SINCE
 from hangwatch_coordinator.offline.py_spy.snapshot import DumpedJob
@@ -42,8 +43,9 @@ def saved_job(
     if dumps and (lacking := [n for n in range(len(ranks)) if n not in records.by_rank]):
         notes.append(f"there is no Flight Recorder dump of {ranks_phrase(lacking)}")
     # The watchdog gives no types, so its calls would differ from those in any dump.
-    for number, summaries in {} if dumps or log.failed else log.summaries().items():
-        ranks[number].collectives = summaries
+    if not (dumps or log.failed):
+        for number, record in records_from_watchdog(log.ranks, len(ranks)).items():
+            ranks[number].record = record
     for rank in ranks if log.failed else ():
         log.add_end(rank)
     as_early, alike = log.rivals()
@@ -62,7 +64,7 @@ def saved_job(
         has_moved=records.has_moved,
         as_early=as_early,
         alike=alike,
-        lead=log.lead,
+        suspects=log.suspects,
         watchdog=log.watchdog,
         has_only_exit=log.has_only_exit,
         is_abridged=log.is_abridged,

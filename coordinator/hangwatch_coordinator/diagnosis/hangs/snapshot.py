@@ -70,7 +70,7 @@ def limit_to_snapshot(fault: Finding | None, assessments: Sequence[Assessment]) 
         shows_a_wait or blocked or fault.cause is Cause.RANK_EXITED or fault.kind is Kind.DEATH
     ):
         return NO_HANG_SHOWN
-    is_recorded = isinstance(fault, MutualWait) and all(each.rank.record for each in assessments)
+    is_recorded = isinstance(fault, MutualWait) and all(map(_has_own_record, assessments))
     confidence = fault.confidence
     if confidence is Confidence.CERTAIN and not is_recorded:
         confidence = Confidence.LIKELY
@@ -91,6 +91,12 @@ def _is_told_by_stack(assessment: Assessment, sighting: Sighting) -> bool:
     is_blocked = assessment.activity is Activity.BLOCKED and not is_on_plain_line(assessment)
     is_blocked = is_blocked and meaning_of(assessment.stack).wait not in (Wait.DEVICE, Wait.NONE)
     return sighting.has_stack_dump and (is_blocked or sighting.has_moved or not sighting.is_in_call)
+
+
+def _has_own_record(assessment: Assessment) -> bool:
+    """Return whether it has Flight Recorder's record, and not the few numbers that a log gives."""
+    record = assessment.rank.record
+    return record is not None and all(group.backend for group in record.groups)
 
 
 def _undo_exiting(assessment: Assessment) -> None:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from hangwatch_coordinator.catalog.kernel import DATA_WORKER_NAME
 from hangwatch_coordinator.explain.wording import ranks_phrase, size
-from hangwatch_coordinator.model.evidence import Collective, Exit, Failure, OomVerdict, Rank
+from hangwatch_coordinator.model.evidence import Exit, Failure, OomVerdict, Rank
 from hangwatch_coordinator.model.saved import Ending, UnplacedFailure, Watchdog
 from hangwatch_coordinator.offline.logs.attempts import Attempt
 from hangwatch_coordinator.offline.logs.events import (
@@ -20,9 +20,8 @@ from hangwatch_coordinator.offline.logs.events import (
     Where,
 )
 from hangwatch_coordinator.offline.logs.launcher_lines import exit_code
-from hangwatch_coordinator.offline.logs.leads import groups_of, lead_of
 from hangwatch_coordinator.offline.logs.ranks import LoggedRank, place
-from hangwatch_coordinator.offline.recorder.dump import UNKNOWN_DTYPE
+from hangwatch_coordinator.offline.logs.timeouts import find_suspects
 
 _BEFORE, _FIRST, _LATER = 1.0, 2.0, 3.0
 """Times that only give an order."""
@@ -36,8 +35,8 @@ class LoggedJob:
     def __init__(self, attempt: Attempt, kills: Mapping[int, KernelKill]) -> None:
         placed = place(attempt)
         self.ranks, self.notes = dict(sorted(placed.ranks.items())), placed.notes
-        self.lead = lead_of(self.ranks)
-        least_size = max(placed.least_size, max(self.lead.ranks) + 1 if self.lead else 0)
+        self.suspects = find_suspects(self.ranks)
+        least_size = max(placed.least_size, max(self.suspects.ranks) + 1 if self.suspects else 0)
         self.least_size = max(least_size, attempt.world_size)
         self.is_size_known = attempt.world_size >= max(1, least_size)
         self.is_abridged = attempt.is_abridged
@@ -188,25 +187,6 @@ class LoggedJob:
         is_stuck = logged.stuck_watchdog is not None and self._timed_out_at is None
         has_raised = logged.has_lost_peer or (logged.raised and logged.raised.is_mismatch)
         return bool(logged.timed_out_at or has_raised or has_pending or is_stuck)
-
-    def summaries(self) -> dict[int, tuple[Collective, ...]]:
-        """The watchdog's numbers, by rank."""
-        timeouts = {number: each.timeout for number, each in self.ranks.items() if each.timeout}
-        groups = groups_of(timeouts)
-        named = {(groups[n], t.collective_number): t for n, t in timeouts.items() if t.operation}
-        found: dict[int, tuple[Collective, ...]] = {}
-        for number, each in timeouts.items():
-            if (group := groups[number]) and (sequence := each.collective_number) is not None:
-                made = each if each.operation else named.get((group, sequence), each)
-                operation = made.operation or "a collective"
-                shape = "" if made.elements is None else f"{made.elements} {UNKNOWN_DTYPE}s"
-                call = Collective(group, sequence, operation, shape, True, each.last_enqueued)
-                found[number] = (call,)
-        for number, logged in self.ranks.items():
-            if logged.counts and not logged.timed_out_at and logged.counts[0] == logged.counts[1]:
-                last = max(0, logged.counts[0])
-                found[number] = (Collective(DEFAULT_GROUP, last, "", "", False, last),)
-        return found
 
 
 def _watchdog_of(attempt: Attempt) -> Watchdog | None:

@@ -12,7 +12,7 @@ from hangwatch_coordinator.model.stacks import Stack
 from hangwatch_coordinator.offline.logs import launcher_lines, tracebacks, watchdog_lines
 from hangwatch_coordinator.offline.logs.attempts import MOST_RANKS, QUIET_S, Attempt, Timeline, keep
 from hangwatch_coordinator.offline.logs.events import Crashed, Raised, Where, Writer
-from hangwatch_coordinator.offline.logs.going_on import GoingOn, Span
+from hangwatch_coordinator.offline.logs.later_progress import LaterProgress, Progress
 from hangwatch_coordinator.offline.logs.tracebacks import ThreadDump
 from hangwatch_coordinator.offline.logs.wrappings import PREFIX_CHARS, unwrapped
 from hangwatch_coordinator.offline.naming import spelled_rank
@@ -26,9 +26,9 @@ _DAYS_BEFORE = (0, 0, 31, 60, 91, 121, 152, 182, 213, 244, 274, 305, 335)
 _WRAPPED_LINES = 6
 _WRAPPED_ERROR_LINES = 2
 _MOST_UNPLACED = 4096
-_WENT_ON = Span(steps=5, lines=1000)
+_WENT_ON = Progress(steps=5, lines=1000)
 """A stack that so much follows did not end the job, unless an exit says so."""
-_LONG_AGO = Span(steps=50, lines=10_000)
+_LONG_AGO = Progress(steps=50, lines=10_000)
 """Then it does not explain an exit either, and a job that was told to stop has been requeued."""
 _SLURM_FILE = re.compile(r"\bslurm-(\d{3,12})\.(?:out|err)")
 _OF_A_RANK = re.compile(r"(?<!lora)(?<!lora.)rank.?\d", re.I)
@@ -47,7 +47,7 @@ class LogReader:
         self.caught = 0
         """How many tracebacks may have been caught and logged."""
         self.last_caught: Raised | None = None
-        self._going_on = GoingOn()
+        self._progress = LaterProgress()
         self._name, path = name, PurePath(name)
         self._named_rank = (
             spelled_rank(path) if _OF_A_RANK.search("/".join(path.parts[-2:])) else None
@@ -67,14 +67,14 @@ class LogReader:
                 starts.pop()
             is_open = self._stacks.expects_more(number) or self._watchdog.expects_more(number)
             if not (is_open or self._wrapped):
-                self._going_on.read(text[at : starts[-1] if starts else None])
+                self._progress.read(text[at : starts[-1] if starts else None])
                 if not starts:
                     return
                 number, at = number + text.count("\n", at, starts[-1]), starts[-1]
             end = text.find("\n", at) + 1 or len(text)
             known = [self._read_line(line, number) for line in unwrapped(text[at:end])]
             if not any(known):
-                self._going_on.read(text[at:end])
+                self._progress.read(text[at:end])
             number, at = number + 1, end
 
     def attempts(self) -> list[Attempt]:
@@ -137,9 +137,9 @@ class LogReader:
             pending.clock = clock
             return False
         if self._stacks.has_thread_dumps:
-            self._going_on.after(_WENT_ON, "threads", self._drop_thread_dumps)
+            self._progress.after(_WENT_ON, "threads", self._drop_thread_dumps)
         if self.timeline.pending is not pending and self.timeline.was_told_to_stop:
-            self._going_on.after(_LONG_AGO, "order", self.timeline.restart)
+            self._progress.after(_LONG_AGO, "order", self.timeline.restart)
         return True
 
     def _add_raised(self, writer: Writer, raised: Raised, is_chained: bool) -> None:
@@ -165,8 +165,8 @@ class LogReader:
         if writer.rank is not None or earlier or len(self.timeline.pending.raised) < _MOST_UNPLACED:
             self.timeline.pending.raised[writer], self._last_error = raised, (writer, "")
             if is_doubtful or not raised.is_fatal:
-                self._going_on.after(_WENT_ON, writer, lambda: self._take_as_caught(writer, raised))
-                self._going_on.after(_LONG_AGO, writer, lambda: self._forget(writer, raised))
+                self._progress.after(_WENT_ON, writer, lambda: self._take_as_caught(writer, raised))
+                self._progress.after(_LONG_AGO, writer, lambda: self._forget(writer, raised))
 
     def _take_as_caught(self, writer: Writer, raised: Raised) -> None:
         if raised.is_fatal and self.timeline.pending.raised.get(writer) is raised:

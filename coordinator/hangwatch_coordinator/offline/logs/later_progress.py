@@ -16,30 +16,30 @@ _STEPS = [
 _RECENT_STEPS = 8
 
 
-class Span(NamedTuple):
-    """So many new step numbers, or else so many lines that tell of no failure."""
+class Progress(NamedTuple):
+    """An amount of progress in a log: so many new step numbers, or else so many ordinary lines."""
 
     steps: int
     lines: int
 
 
-class GoingOn:
-    """Counts a log's ordinary lines while anyone waits for them."""
+class LaterProgress:
+    """Counts a log's steps and ordinary lines, and runs actions once enough have gone by."""
 
     def __init__(self) -> None:
         self._steps = self._lines = 0
         self._recent: deque[str] = deque(maxlen=_RECENT_STEPS)
         """Each rank may print the same step, and one step shows nothing."""
-        self._waiting: dict[Span, dict[Hashable, tuple[Span, Callable[[], None]]]] = {}
+        self._waiting: dict[Progress, dict[Hashable, tuple[Progress, Callable[[], None]]]] = {}
 
-    def after(self, span: Span, key: Hashable, action: Callable[[], None]) -> None:
-        """Replaces what waited under that key."""
-        waiting = self._waiting.setdefault(span, {})
+    def after(self, progress: Progress, key: Hashable, action: Callable[[], None]) -> None:
+        """Run the action after that much progress, in place of any that waits under that key."""
+        waiting = self._waiting.setdefault(progress, {})
         waiting.pop(key, None)
-        waiting[key] = Span(self._steps + span.steps, self._lines + span.lines), action
+        waiting[key] = Progress(self._steps + progress.steps, self._lines + progress.lines), action
 
     def read(self, text: str) -> None:
-        """Takes whole lines that have no known text."""
+        """Count whole lines that tell of no failure."""
         if not any(self._waiting.values()):
             return
         self._lines += text.count("\n") - text.count("frame #")  # Those are of C++ stacks.
