@@ -1,4 +1,4 @@
-# From the repository's root: docker build -f deploy/Dockerfile -t hangwatch:0.1.0 .
+# From the repository's root: docker build -f deploy/Dockerfile -t hangwatch:0.2.0 .
 FROM python:3.12-slim AS build
 WORKDIR /source
 COPY . .

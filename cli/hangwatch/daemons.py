@@ -16,6 +16,7 @@ from hangwatch.hosting import CoordinatorOptions, host, hosting_options
 from hangwatch.main import invoke
 from hangwatch.watching import AgentOptions, watch, watching_options
 from hangwatch_proto.address import DEFAULT_PORT, Address
+from hangwatch_proto.release import RELEASE
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +29,7 @@ _BUSY_SHARE, _LONGEST_BUSY_S = 0.75, 60
     "--pid", type=click.IntRange(1), metavar="PID", help="Watch only PID and its descendants."
 )
 @watching_options
-@click.version_option(package_name="hangwatch")
+@click.version_option(RELEASE)
 def _agent(pid: int | None, **values: Any) -> None:
     """Watch the training jobs on this node.
 
@@ -52,7 +53,7 @@ def _agent(pid: int | None, **values: Any) -> None:
 @options.state_dir_option
 @options.plaintext_option
 @hosting_options
-@click.version_option(package_name="hangwatch")
+@click.version_option(RELEASE)
 def _coordinator(listen: Address, state_dir: Path, plaintext: bool, **values: Any) -> None:
     """Diagnose the jobs that agents report, and keep their incidents."""
     output.log_progress()

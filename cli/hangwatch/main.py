@@ -10,6 +10,7 @@ import click
 from hangwatch import output
 from hangwatch_proto.environment import apply_grpc_defaults
 from hangwatch_proto.errors import HangwatchError
+from hangwatch_proto.release import RELEASE
 
 _COMMANDS = (
     "run",
@@ -43,7 +44,7 @@ class _Commands(click.Group):
 
 
 @click.group(cls=_Commands)
-@click.version_option(package_name="hangwatch")
+@click.version_option(RELEASE)
 def _hangwatch() -> None:
     """Finds the rank, the line and the cause when distributed training hangs or dies."""
 

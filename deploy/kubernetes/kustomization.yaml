@@ -8,7 +8,7 @@ resources:
 images:
   - name: hangwatch
     newName: registry.example.com/hangwatch # Where you pushed the image of deploy/Dockerfile.
-    newTag: 0.1.0
+    newTag: 0.2.0
 # No token is shipped. Make this file first: openssl rand -hex 32 > token
 secretGenerator:
   - name: hangwatch-token

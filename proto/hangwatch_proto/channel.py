@@ -11,9 +11,10 @@ import grpc
 from hangwatch_proto import limits, peer
 from hangwatch_proto.address import DEFAULT_PORT, Address
 from hangwatch_proto.errors import HangwatchError
+from hangwatch_proto.release import RELEASE, service_name
 from hangwatch_proto.tokens import fingerprint_in, hashed, load_token, token_is_set
 
-SERVICE = "hangwatch.v1.Coordinator"
+SERVICE = service_name("Coordinator")
 
 OPTIONS = [
     ("grpc.enable_http_proxy", 0),
@@ -172,11 +173,8 @@ class Endpoint:
     def explain(self, error: grpc.RpcError) -> HangwatchError:
         code, details = error.code(), error.details() or ""
         if code is grpc.StatusCode.UNAUTHENTICATED:
-            is_hashed = self.address.is_loopback and not self.tls_ca
-            older = " If it is an older hangwatch, upgrade it."
             return HangwatchError(
-                f"the coordinator at {self.address} refused the token",
-                _SET_TOKEN + (older if is_hashed else ""),
+                f"the coordinator at {self.address} refused the token", _SET_TOKEN
             )
         if code is grpc.StatusCode.DEADLINE_EXCEEDED:
             return HangwatchError(
@@ -191,5 +189,8 @@ class Endpoint:
                 "If this is a query, ask about one job or incident.",
             )
         if code is grpc.StatusCode.UNIMPLEMENTED:
-            return HangwatchError(f"the server at {self.address} is not a hangwatch coordinator")
+            return HangwatchError(
+                f"the server at {self.address} is not a coordinator of hangwatch {RELEASE}",
+                f"If it is an older hangwatch, upgrade it to {RELEASE}. If not, check the address.",
+            )
         return HangwatchError(details or f"the call to {self.address} failed ({code.name})")

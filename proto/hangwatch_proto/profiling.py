@@ -1,6 +1,8 @@
 """What both sides of profile.proto keep to."""
 
-SERVICE = "hangwatch.v1.Profiler"
+from hangwatch_proto.release import service_name
+
+SERVICE = service_name("Profiler")
 
 SHORTEST_S, LONGEST_S = 1.0, 600.0
 FRAMES_PER_NODE = 20_000

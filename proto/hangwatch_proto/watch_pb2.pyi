@@ -25,7 +25,7 @@ class Answer(_message.Message):
     def __init__(self, json: _Optional[str] = ...) -> None: ...
 
 class Command(_message.Message):
-    __slots__ = ("acknowledged", "heartbeat_interval_s", "needs_no_heartbeat", "dump", "kill", "notice", "report", "records", "profile", "run_summary", "takes_shared_calls", "samples")
+    __slots__ = ("acknowledged", "heartbeat_interval_s", "needs_no_heartbeat", "dump", "kill", "notice", "report", "records", "profile", "run_summary", "samples")
     ACKNOWLEDGED_FIELD_NUMBER: _ClassVar[int]
     HEARTBEAT_INTERVAL_S_FIELD_NUMBER: _ClassVar[int]
     NEEDS_NO_HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
@@ -36,7 +36,6 @@ class Command(_message.Message):
     RECORDS_FIELD_NUMBER: _ClassVar[int]
     PROFILE_FIELD_NUMBER: _ClassVar[int]
     RUN_SUMMARY_FIELD_NUMBER: _ClassVar[int]
-    TAKES_SHARED_CALLS_FIELD_NUMBER: _ClassVar[int]
     SAMPLES_FIELD_NUMBER: _ClassVar[int]
     acknowledged: int
     heartbeat_interval_s: float
@@ -48,9 +47,8 @@ class Command(_message.Message):
     records: _containers.RepeatedCompositeFieldContainer[RecordRequest]
     profile: ProfileRequest
     run_summary: str
-    takes_shared_calls: bool
     samples: _timing_pb2.SampleRequest
-    def __init__(self, acknowledged: _Optional[int] = ..., heartbeat_interval_s: _Optional[float] = ..., needs_no_heartbeat: bool = ..., dump: _Optional[_Union[DumpRequest, _Mapping]] = ..., kill: _Optional[_Union[KillRequest, _Mapping]] = ..., notice: _Optional[str] = ..., report: _Optional[str] = ..., records: _Optional[_Iterable[_Union[RecordRequest, _Mapping]]] = ..., profile: _Optional[_Union[ProfileRequest, _Mapping]] = ..., run_summary: _Optional[str] = ..., takes_shared_calls: bool = ..., samples: _Optional[_Union[_timing_pb2.SampleRequest, _Mapping]] = ...) -> None: ...
+    def __init__(self, acknowledged: _Optional[int] = ..., heartbeat_interval_s: _Optional[float] = ..., needs_no_heartbeat: bool = ..., dump: _Optional[_Union[DumpRequest, _Mapping]] = ..., kill: _Optional[_Union[KillRequest, _Mapping]] = ..., notice: _Optional[str] = ..., report: _Optional[str] = ..., records: _Optional[_Iterable[_Union[RecordRequest, _Mapping]]] = ..., profile: _Optional[_Union[ProfileRequest, _Mapping]] = ..., run_summary: _Optional[str] = ..., samples: _Optional[_Union[_timing_pb2.SampleRequest, _Mapping]] = ...) -> None: ...
 
 class ProfileRequest(_message.Message):
     __slots__ = ("id", "parts", "duration_s")
@@ -153,7 +151,7 @@ class Launcher(_message.Message):
     def __init__(self, stack: _Optional[int] = ..., interrupted: bool = ..., exit_code: _Optional[int] = ...) -> None: ...
 
 class Rank(_message.Message):
-    __slots__ = ("rank", "uid", "observed_at", "process", "children", "gpus", "collective_at", "workers_bytes", "workers", "healthy_samples", "visits", "exit", "child_exits", "failure", "collectives", "native_stack", "started_at", "call_counts", "record", "record_error", "has_probe", "gpu_error", "calls_error")
+    __slots__ = ("rank", "uid", "observed_at", "process", "children", "gpus", "collective_at", "workers_bytes", "workers", "healthy_samples", "visits", "exit", "child_exits", "failure", "native_stack", "started_at", "call_counts", "record", "record_error", "has_probe", "gpu_error", "calls_error")
     RANK_FIELD_NUMBER: _ClassVar[int]
     UID_FIELD_NUMBER: _ClassVar[int]
     OBSERVED_AT_FIELD_NUMBER: _ClassVar[int]
@@ -168,7 +166,6 @@ class Rank(_message.Message):
     EXIT_FIELD_NUMBER: _ClassVar[int]
     CHILD_EXITS_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
-    COLLECTIVES_FIELD_NUMBER: _ClassVar[int]
     NATIVE_STACK_FIELD_NUMBER: _ClassVar[int]
     STARTED_AT_FIELD_NUMBER: _ClassVar[int]
     CALL_COUNTS_FIELD_NUMBER: _ClassVar[int]
@@ -191,7 +188,6 @@ class Rank(_message.Message):
     exit: Exit
     child_exits: _containers.RepeatedCompositeFieldContainer[Exit]
     failure: Failure
-    collectives: _containers.RepeatedCompositeFieldContainer[Collective]
     native_stack: int
     started_at: float
     call_counts: CallCounts
@@ -200,7 +196,7 @@ class Rank(_message.Message):
     has_probe: bool
     gpu_error: str
     calls_error: str
-    def __init__(self, rank: _Optional[int] = ..., uid: _Optional[str] = ..., observed_at: _Optional[float] = ..., process: _Optional[_Union[Process, _Mapping]] = ..., children: _Optional[_Iterable[_Union[Process, _Mapping]]] = ..., gpus: _Optional[_Iterable[_Union[Gpu, _Mapping]]] = ..., collective_at: _Optional[float] = ..., workers_bytes: _Optional[int] = ..., workers: _Optional[int] = ..., healthy_samples: _Optional[int] = ..., visits: _Optional[int] = ..., exit: _Optional[_Union[Exit, _Mapping]] = ..., child_exits: _Optional[_Iterable[_Union[Exit, _Mapping]]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., collectives: _Optional[_Iterable[_Union[Collective, _Mapping]]] = ..., native_stack: _Optional[int] = ..., started_at: _Optional[float] = ..., call_counts: _Optional[_Union[CallCounts, _Mapping]] = ..., record: _Optional[int] = ..., record_error: _Optional[str] = ..., has_probe: bool = ..., gpu_error: _Optional[str] = ..., calls_error: _Optional[str] = ...) -> None: ...
+    def __init__(self, rank: _Optional[int] = ..., uid: _Optional[str] = ..., observed_at: _Optional[float] = ..., process: _Optional[_Union[Process, _Mapping]] = ..., children: _Optional[_Iterable[_Union[Process, _Mapping]]] = ..., gpus: _Optional[_Iterable[_Union[Gpu, _Mapping]]] = ..., collective_at: _Optional[float] = ..., workers_bytes: _Optional[int] = ..., workers: _Optional[int] = ..., healthy_samples: _Optional[int] = ..., visits: _Optional[int] = ..., exit: _Optional[_Union[Exit, _Mapping]] = ..., child_exits: _Optional[_Iterable[_Union[Exit, _Mapping]]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., native_stack: _Optional[int] = ..., started_at: _Optional[float] = ..., call_counts: _Optional[_Union[CallCounts, _Mapping]] = ..., record: _Optional[int] = ..., record_error: _Optional[str] = ..., has_probe: bool = ..., gpu_error: _Optional[str] = ..., calls_error: _Optional[str] = ...) -> None: ...
 
 class Process(_message.Message):
     __slots__ = ("pid", "parent_pid", "name", "started_at", "rss_bytes", "own_bytes", "threads", "counters", "busy_at", "native_busy_at", "io_at", "traffic_at", "retransmitting_to", "stack_error")
@@ -483,22 +479,6 @@ class SyncedValue(_message.Message):
     is_current: bool
     was_reset: bool
     def __init__(self, library: _Optional[str] = ..., key: _Optional[str] = ..., hook: _Optional[str] = ..., site: _Optional[int] = ..., is_current: bool = ..., was_reset: bool = ...) -> None: ...
-
-class Collective(_message.Message):
-    __slots__ = ("group", "sequence", "operation", "shape", "pending", "last_sequence")
-    GROUP_FIELD_NUMBER: _ClassVar[int]
-    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
-    OPERATION_FIELD_NUMBER: _ClassVar[int]
-    SHAPE_FIELD_NUMBER: _ClassVar[int]
-    PENDING_FIELD_NUMBER: _ClassVar[int]
-    LAST_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
-    group: str
-    sequence: int
-    operation: str
-    shape: str
-    pending: bool
-    last_sequence: int
-    def __init__(self, group: _Optional[str] = ..., sequence: _Optional[int] = ..., operation: _Optional[str] = ..., shape: _Optional[str] = ..., pending: bool = ..., last_sequence: _Optional[int] = ...) -> None: ...
 
 class Memory(_message.Message):
     __slots__ = ("scope", "limit_bytes", "used_bytes", "shm_size_bytes", "shm_used_bytes", "others", "kills_group")

@@ -1,8 +1,7 @@
 """Each gauntlet scenario, replayed from what real agents sent, and held to its `expect` block.
 
 To record them again: `benchmarks/gauntlet/run --record tests/replay/recordings`. A GPU
-scenario is recorded once with each torch of `NCCL_VERSIONS`, into `recordings/nccl/`. Those in
-`released/` are of the first released agent, and stay as they are: its protocol must keep working.
+scenario is recorded once with each torch of `NCCL_VERSIONS`, into `recordings/nccl/`.
 Those in `recordings/other_outcomes/` are of runs in which a race in the job went the rarer way.
 
 A recording from `hangwatch selftest --record` carries its own expectation, and is a test once it
@@ -64,8 +63,7 @@ def test_a_recording_gets_its_verdict_in_time_and_no_other(path, tmp_path, caplo
 def test_every_scenario_has_a_recording(version):
     scenarios = map(Scenario.read, sorted(SCENARIOS.glob("*.py")))
     wanted = [recording_path(scenario, version) for scenario in scenarios]
-    folders = HERE / "recordings", HERE / "released"
-    assert not [str(path) for path in wanted if not any((each / path).exists() for each in folders)]
+    assert not [str(path) for path in wanted if not (HERE / "recordings" / path).exists()]
 
 
 def test_no_recording_names_this_checkout_or_this_python():

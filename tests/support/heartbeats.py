@@ -211,11 +211,10 @@ class SimulatedAgent:
         self.node = f"gpu-{numbers[0] // RANKS_PER_NODE:05}"
         self._sent, self._sequence = set(), 0
         self._places = [_FIRST_HEALTHY + number % _HEALTHY_PLACES for number in numbers]
-        self._wanted_records, self._sent_records, self._shares_calls = set(), set(), False
+        self._wanted_records, self._sent_records = set(), set()
 
     def obey(self, command):
         """Tells whether it now has records to send."""
-        self._shares_calls |= command.takes_shared_calls
         wanted = {n for request in command.records for n in request.ranks} - self._wanted_records
         self._wanted_records |= wanted
         return bool(wanted)
@@ -232,7 +231,7 @@ class SimulatedAgent:
         for number in sorted(self._wanted_records - self._sent_records):
             record = heartbeat.records.add(id=number + 1, groups=groups, unfinished=[_CALLS - 1])
             first = firsts.setdefault(self.job.is_culprit(number), record.id)
-            if self._shares_calls and first != record.id:
+            if first != record.id:
                 record.same_calls_as = first
             else:
                 record.MergeFrom(_calls(self.job.is_culprit(number)))

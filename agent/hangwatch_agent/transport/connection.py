@@ -113,7 +113,6 @@ class CoordinatorConnection:
                 for command in watch(
                     heartbeats, metadata=stream.metadata, compression=HEARTBEAT_COMPRESSION
                 ):
-                    stream.builder.adapt_to(command)
                     if self._stream is None and self._complaint:
                         log.warning("connected to the coordinator at %s", self._endpoint.address)
                     self._stream, self._complaint, self._problem = stream, "", ""

@@ -46,10 +46,6 @@ class HeartbeatBuilder:
     def has_backlog(self) -> bool:
         return self._records.has_backlog
 
-    def adapt_to(self, command: pb.Command) -> None:
-        """Use what this coordinator says that it understands."""
-        self._records.may_share_calls |= command.takes_shared_calls
-
     def build(self, node: Node, sequence: int) -> pb.Heartbeat:
         node.discount_own_suspension()
         settings, heartbeat = node.settings, self._stacks.begin()

@@ -18,7 +18,6 @@ class RecordTable:
 
     def __init__(self, stacks: StackTable) -> None:
         self.has_backlog = False
-        self.may_share_calls = False
         """The coordinator understands `same_calls_as`."""
         self._by_calls: dict[bytes, int] = {}
         self._stacks, self._heartbeat = stacks, pb.Heartbeat()
@@ -40,7 +39,7 @@ class RecordTable:
                 return 0
             message = _encode_calls(record, self._stacks, masker)
             first = self._by_calls.setdefault(message.SerializeToString(), record.id)
-            if self.may_share_calls and first != record.id:
+            if first != record.id:
                 message = pb.Record(same_calls_as=first)
             message.MergeFrom(_encode_rest(record, self._stacks, masker))
             self._heartbeat.records.append(message)

@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hangwatch_coordinator.catalog.locations import library_path, make_frame
 from hangwatch_coordinator.diagnosis.deaths.growth import may_reach_limit
+from hangwatch_coordinator.incidents.migration import migrate_evidence
 from hangwatch_coordinator.model.documents import FORMAT
 from hangwatch_coordinator.model.evidence import Gpu, Job, Node, Rank
-from hangwatch_coordinator.model.records import Call, CallHistory, Group
+from hangwatch_coordinator.model.records import Call, CallHistory
 from hangwatch_coordinator.model.stacks import Frame, Stack
 from hangwatch_coordinator.model.thresholds import Thresholds
 
@@ -91,6 +92,7 @@ def decode(data: bytes) -> SavedEvidence:
         fields = json.loads(data)
         if fields["format"] != FORMAT:
             raise ValueError(f"format {fields['format']!r} needs a newer hangwatch")
+        migrate_evidence(fields)
         _stacks.set([Stack(map(_loaded_frame, frames)) for frames in fields["stacks"]])
         stored = fields.get("histories", ())
         _histories.set([CallHistory(*structure(each, _STORED_HISTORY)) for each in stored])
@@ -131,10 +133,6 @@ def _converter() -> "cattrs.Converter":
             kind, converter, _cattrs_detailed_validation=False, **renames(kind)
         ),
     )
-    load_group = make_dict_structure_fn(Group, converter, _cattrs_detailed_validation=False)
-    converter.register_structure_hook(
-        Group, lambda group, _: load_group(_with_stream_flag(group), Group)
-    )
     converter.register_unstructure_hook(CallHistory, lambda history: history)
     converter.register_structure_hook(CallHistory, lambda position, _: _histories.get()[position])
     return converter
@@ -158,11 +156,6 @@ def _loaded_frame(stored: list[Any]) -> Frame:
     fields = _converter().structure(whole, _STORED_FRAME)
     file, line, function, source, hands_to, polls, edited, path, *rest = fields
     return make_frame(file, line, function, source, hands_to, polls, edited, path, True, *rest)
-
-
-def _with_stream_flag(group: dict[str, Any]) -> dict[str, Any]:
-    """Evidence from before groups had this flag knew one backend on a stream, by its name."""
-    return {"on_stream": group.get("backend") == "nccl", **group}
 
 
 def _abridged(job: Job) -> Job:

@@ -145,11 +145,9 @@ class Decoder:
             rank.failure = ev.Failure(
                 failure.text[_TEXT], times[failure.at], stack, failure.uncaught
             )
-        if collectives := message.collectives:
-            rank.collectives = tuple(map(_collective, collectives[:256]))
         if message.has_probe or message.record:
             self._add_probe_facts(rank, message, world_size)
-        self.count(1 + len(rank.gpus) + len(rank.child_exits) + len(rank.collectives))
+        self.count(1 + len(rank.gpus) + len(rank.child_exits))
         return rank
 
     def _add_probe_facts(self, rank: ev.Rank, message: pb.Rank, world_size: int) -> None:
@@ -280,14 +278,3 @@ class Decoder:
             tuple([ev.MemoryHolder(h.pid, h.name[_TEXT], h.bytes) for h in message.others[:8]]),
             message.kills_group,
         )
-
-
-def _collective(message: pb.Collective) -> ev.Collective:
-    return ev.Collective(
-        message.group[_TEXT],
-        message.sequence,
-        message.operation[_TEXT],
-        message.shape[_TEXT],
-        message.pending,
-        message.last_sequence,
-    )

@@ -161,18 +161,6 @@ class Failure:
 
 
 @dataclass(slots=True)
-class Collective:
-    """All that an older agent tells of a rank's calls on one group: the oldest unfinished one."""
-
-    group: str
-    sequence: int
-    operation: str
-    shape: str
-    pending: bool
-    last_sequence: int
-
-
-@dataclass(slots=True)
 class Snapshot:
     """What saved files tell about a rank at one moment, in place of the times of a live rank."""
 
@@ -209,7 +197,6 @@ class Rank:
     exit: Exit | None = None
     child_exits: tuple[Exit, ...] = ()
     failure: Failure | None = None
-    collectives: tuple[Collective, ...] = ()
     native_stack: Stack | None = None
     silent: bool = False
     """Its agent has stopped reporting, so the rest is as it last was."""

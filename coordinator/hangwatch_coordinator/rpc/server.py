@@ -15,6 +15,7 @@ from hangwatch_coordinator.ingest.decoding import HeartbeatRefused
 from hangwatch_coordinator.model.documents import Document
 from hangwatch_coordinator.rpc.calls import Context, check_token
 from hangwatch_coordinator.rpc.health import health_handlers
+from hangwatch_coordinator.rpc.other_releases import OtherReleases
 from hangwatch_coordinator.rpc.profile_service import profile_handlers
 from hangwatch_coordinator.rpc.queries import Queries
 from hangwatch_coordinator.tracking.registry import AgentStream
@@ -65,6 +66,7 @@ def build_server(queries: Queries, tokens: Tokens) -> grpc.aio.Server:
     server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, handlers)])
     server.add_generic_rpc_handlers([profile_handlers(queries, tokens)])
     server.add_generic_rpc_handlers([health_handlers(queries.engine)])
+    server.add_generic_rpc_handlers([OtherReleases(tokens)])
     return server
 
 

@@ -98,7 +98,7 @@ class Engine:
             HeartbeatReader(self._stacks, self._histories), send, interval_s=self.interval_s
         )
         self.streams.add(stream)
-        send(pb.Command(heartbeat_interval_s=stream.interval_s, takes_shared_calls=True))
+        send(pb.Command(heartbeat_interval_s=stream.interval_s))
         return stream
 
     def disconnect(self, stream: AgentStream) -> None:

@@ -111,7 +111,7 @@ def _merit(rank: Rank) -> tuple[bool, ...]:
         rank.exit is not None,
         not rank.silent,
         has_stack,
-        bool(rank.has_probe or rank.collectives or rank.failure),
+        bool(rank.has_probe or rank.failure),
     )
 
 

@@ -7,7 +7,6 @@ import pytest
 from hangwatch_agent.tracking import steadiness
 from hangwatch_agent.tracking.memory import MemoryTracker
 from hangwatch_agent.transport.heartbeat import HeartbeatBuilder
-from hangwatch_proto import watch_pb2 as pb
 from support.nodes import ASLEEP, rank_environment
 from support.probes import TORCH_TABLES, probed
 from support.programs import running, until
@@ -141,10 +140,6 @@ def test_a_large_job_is_news_only_once_its_records_are_in_and_they_share_their_c
         tracker.probe.ask_for_record(time.monotonic())
     until(lambda: has_news() and all(tracker.probe.record for tracker in trackers))
 
-    builder = HeartbeatBuilder()
-    builder.adapt_to(pb.Command(takes_shared_calls=True))
-    first, second = builder.build(watched.node, 0).records
+    first, second = HeartbeatBuilder().build(watched.node, 0).records
     assert (len(first.calls), len(second.calls), second.same_calls_as) == (1, 0, first.id)
     assert second.groups and list(second.unfinished) == [0]
-    for_older_coordinator = HeartbeatBuilder().build(watched.node, 0).records
-    assert [len(record.calls) for record in for_older_coordinator] == [1, 1]

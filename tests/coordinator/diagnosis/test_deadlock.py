@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hangwatch_coordinator.model.evidence import Collective, Xid
+from hangwatch_coordinator.model.evidence import Xid
+from hangwatch_coordinator.model.records import Call, CallHistory, Group, Record
 from support.evidence import (
     BACKWARD,
     BARRIER,
@@ -77,10 +78,11 @@ def test_a_rank_that_left_is_the_cause(code):
 
 
 def test_flight_recorder_shows_a_mismatch_on_one_line():
-    def calling(shape):
-        return rank(BARRIER, collectives=(Collective("0", 21, "all_reduce", shape, True, 21),))
+    def calling(elements):
+        history = CallHistory((Call(0, "all_reduce", elements, "float"),), (0,), (21,))
+        return rank(BARRIER, record=Record((Group("0", (0, 3, 1)),), history, [0]))
 
-    evidence = job(calling("1024 floats"), calling("8 floats"), calling("1024 floats"))
+    evidence = job(calling(1024), calling(8), calling(1024))
     assert alarm(evidence) == ("deadlock", "mismatched_call", [1])
     assert words(evidence).observed == [
         "Flight Recorder, collective 21 on group 0: rank 1 called all_reduce of 8 floats; "

@@ -8,6 +8,7 @@ import stat
 import pytest
 
 from hangwatch_coordinator.incidents.evidence_file import encode
+from hangwatch_coordinator.incidents.migration import migrate_evidence
 from hangwatch_coordinator.incidents.store import DOCUMENT, EVIDENCE, Store, read_evidence
 from hangwatch_proto.errors import HangwatchError
 from support.cluster import verdict
@@ -42,13 +43,11 @@ def test_every_released_format_opens_whole_and_replays(cluster, sample):
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: f"{path.parent.name}-{path.name}")
-def test_evidence_is_written_under_the_names_that_it_was_released_with(sample):
-    def migrated(fields):
-        if fields.get("timing") == {"times": []}:  # That is the default, which need not be written.
-            del fields["timing"]
-        return fields | {"on_stream": True} if fields.get("backend") == "nccl" else fields
-
-    stored = json.loads(gzip.decompress((sample / EVIDENCE).read_bytes()), object_hook=migrated)
+def test_stored_evidence_loses_nothing_when_it_is_loaded_and_written_again(sample):
+    stored = json.loads(gzip.decompress((sample / EVIDENCE).read_bytes()))
+    migrate_evidence(stored)
+    if stored["job"].get("timing") == {"times": []}:  # The default need not be written.
+        del stored["job"]["timing"]
     assert json.loads(b"".join(encode(read_evidence(sample)))) == stored
 
 

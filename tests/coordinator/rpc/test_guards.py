@@ -36,13 +36,6 @@ def no_variables(monkeypatch):
         monkeypatch.delenv(name)
 
 
-@pytest.fixture
-def endpoint(tmp_path):
-    coordinator = Coordinator(Settings(LOOPBACK, tmp_path))
-    yield Endpoint(coordinator.address, tmp_path)
-    coordinator.stop()
-
-
 def wait_for(look, timeout_s=10):
     deadline = time.monotonic() + timeout_s
     while not (found := look()):

@@ -1,12 +1,11 @@
 """Matches the ranks' unfinished collectives: who has issued each, as what, and from which line."""
 
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cache
 
 from hangwatch_coordinator.model.collectives import MadeCall, MatchedCollective
-from hangwatch_coordinator.model.evidence import Collective, Job
+from hangwatch_coordinator.model.evidence import Job
 from hangwatch_coordinator.model.records import Call, CallHistory, Group, GroupKey, Record
 
 _ANY_SIZE = ("all_to_all", "scatter", "barrier", "coalesced")
@@ -19,11 +18,7 @@ _LAST = 1 << 64
 def records_of(job: Job) -> dict[int, Record]:
     """By rank number. A rank that has ended or fallen silent may have moved since its record."""
     living = [rank for rank in job.ranks if not (rank.exit or rank.silent)]
-    records = {rank.rank: rank.record for rank in living if rank.record}
-    for rank in living:
-        if rank.collectives and rank.record is None:
-            records[rank.rank] = _from_summaries(rank.collectives, job.world_size)
-    return records
+    return {rank.rank: rank.record for rank in living if rank.record}
 
 
 def match_collectives(
@@ -110,22 +105,3 @@ def signature(call: Call) -> tuple[str, int, str]:
     """What should be equal on all members."""
     is_free = call.operation.lstrip("_").startswith(_ANY_SIZE)
     return (call.operation, 0, "") if is_free else (call.operation, call.elements, call.dtype)
-
-
-def _from_summaries(summaries: Sequence[Collective], world_size: int) -> Record:
-    """An older agent sends no members, no call sites, and of the newest call only its number."""
-    groups, sequences, unfinished = [], [], []
-    kinds: list[Call] = []
-    for index, each in enumerate(summaries):
-        groups.append(Group(each.group, (0, world_size, 1) if each.group == "0" else ()))
-        shape = re.fullmatch(r"(\d{1,20}) (.*)s", each.shape)
-        unfinished += [len(kinds)] if each.pending else []
-        kinds.append(
-            Call(index, each.operation, *((int(shape[1]), shape[2]) if shape else (0, "")))
-        )
-        sequences.append(each.sequence)
-        if each.last_sequence > each.sequence:
-            kinds.append(Call(index, ""))
-            sequences.append(each.last_sequence)
-    history = CallHistory(tuple(kinds), tuple(range(len(kinds))), tuple(sequences))
-    return Record(tuple(groups), history, unfinished)

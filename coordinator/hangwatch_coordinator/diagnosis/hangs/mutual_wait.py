@@ -46,7 +46,7 @@ from hangwatch_coordinator.model.thresholds import Threshold, Thresholds
 
 _PROVEN_SHARE = 0.2
 """Of the time to confirm a deadlock, if the records prove it."""
-_NEW_ORDER_SHARE = 0.5
+_NEW_ORDER_SHARE = 0.35
 """The same, if calls on two groups cross, and used not to."""
 _MOST_STEPS = 3
 """With more different steps than this, the counter is not one that the ranks keep in step."""
