@@ -14,12 +14,12 @@ from typing import NamedTuple
 
 from hangwatch_agent.linux import procfs
 from hangwatch_agent.tracking.collectors import Collectors, Settings
-from hangwatch_agent.tracking.job import LocalJob
-from hangwatch_agent.tracking.local_dump import save_stacks
-from hangwatch_agent.tracking.native import take_native_stacks
+from hangwatch_agent.tracking.jobs.job import LocalJob
 from hangwatch_agent.tracking.node import Node
-from hangwatch_agent.tracking.process import ProcessTracker
-from hangwatch_agent.tracking.sampler import Priority
+from hangwatch_agent.tracking.on_request.local_dump import save_stacks
+from hangwatch_agent.tracking.on_request.native import take_native_stacks
+from hangwatch_agent.tracking.processes.process import ProcessTracker
+from hangwatch_agent.tracking.sampling.sampler import Priority
 from hangwatch_agent.transport.commands import Command, DumpRequest, RecordRequest
 from hangwatch_agent.transport.connection import CoordinatorConnection
 from hangwatch_agent.transport.heartbeat import next_heartbeat_s

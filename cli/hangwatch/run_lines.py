@@ -12,7 +12,7 @@ from hangwatch_coordinator.model.documents import Document
 from hangwatch_coordinator.render.lines import span
 
 if TYPE_CHECKING:
-    from hangwatch_agent.tracking.job import LocalJob
+    from hangwatch_agent.tracking.jobs.job import LocalJob
 
 _STEADY_S, _SETTLING_S = 0.5, 4.0
 """How long after a rank was last found the opening line comes: if all is read, and otherwise."""

@@ -6,8 +6,8 @@ from hangwatch_agent.base.frames import Place
 from hangwatch_agent.base.masking import Masker
 from hangwatch_agent.stacks.recording import RecordedThread
 from hangwatch_agent.stacks.source import Frame
-from hangwatch_agent.tracking.profile_samples import NodeSamples, Target
-from hangwatch_agent.tracking.profiler import NodeProfile
+from hangwatch_agent.tracking.on_request.profile_samples import NodeSamples, Target
+from hangwatch_agent.tracking.on_request.profiler import NodeProfile
 from hangwatch_agent.transport.profile_delivery import pack
 from hangwatch_coordinator.diagnosis.pace.profile.verdict import profile_of
 from hangwatch_coordinator.export.profile import profile_document

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from hangwatch_agent.stacks.time_use import Use, add_up
-from hangwatch_agent.tracking.timing import RankTiming
+from hangwatch_agent.tracking.ranks.timing import RankTiming
 from hangwatch_proto import stacks_pb2, timing_pb2
 from support.heartbeats import DrivenCoordinator, SimulatedJob
 

@@ -11,7 +11,7 @@ from hangwatch_agent.linux.exits import ExitMonitor
 from hangwatch_agent.linux.infiniband import InfinibandPorts
 from hangwatch_agent.linux.kernel_log import KernelLog
 from hangwatch_agent.probe.client import ProbeClient, ProbeLink, Question
-from hangwatch_agent.tracking.sampler import StackSampler
+from hangwatch_agent.tracking.sampling.sampler import StackSampler
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,12 @@ from hangwatch_agent.base.suspension import SuspensionTimer
 from hangwatch_agent.discovery.finder import RankFinder
 from hangwatch_agent.discovery.model import ProcessEntry, RankRole, RankSource
 from hangwatch_agent.linux import sockets
-from hangwatch_agent.tracking.budget import READING_SHARE
 from hangwatch_agent.tracking.collectors import Collectors
-from hangwatch_agent.tracking.job import FULL_NODE_RANKS, JobKey, LocalJob
-from hangwatch_agent.tracking.rank import RankTracker
-from hangwatch_agent.tracking.sampler import Priority
-from hangwatch_agent.tracking.steadiness import Steadiness
+from hangwatch_agent.tracking.jobs.job import FULL_NODE_RANKS, JobKey, LocalJob
+from hangwatch_agent.tracking.jobs.steadiness import Steadiness
+from hangwatch_agent.tracking.ranks.rank import RankTracker
+from hangwatch_agent.tracking.sampling.budget import READING_SHARE
+from hangwatch_agent.tracking.sampling.sampler import Priority
 from hangwatch_proto import limits
 
 log = logging.getLogger(__name__)

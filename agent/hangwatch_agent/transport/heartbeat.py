@@ -7,11 +7,11 @@ from typing import NamedTuple
 from hangwatch_agent.base.errors import ErrorBoundary
 from hangwatch_agent.base.text import clean
 from hangwatch_agent.gpu.assignment import AssignedGpu
-from hangwatch_agent.tracking.job import LocalJob
-from hangwatch_agent.tracking.memory import MemoryTracker
+from hangwatch_agent.tracking.jobs.job import LocalJob
 from hangwatch_agent.tracking.node import Node
-from hangwatch_agent.tracking.process import ProcessTracker
-from hangwatch_agent.tracking.rank import ExitRecord, RankTracker
+from hangwatch_agent.tracking.processes.memory import MemoryTracker
+from hangwatch_agent.tracking.processes.process import ProcessTracker
+from hangwatch_agent.tracking.ranks.rank import ExitRecord, RankTracker
 from hangwatch_agent.transport.record_table import RecordTable
 from hangwatch_agent.transport.stack_table import StackTable
 from hangwatch_agent.transport.timing import add_timing

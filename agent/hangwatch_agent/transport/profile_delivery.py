@@ -7,7 +7,7 @@ from collections.abc import Callable
 import grpc
 
 from hangwatch_agent.base.text import clean
-from hangwatch_agent.tracking.profiler import NodeProfile
+from hangwatch_agent.tracking.on_request.profiler import NodeProfile
 from hangwatch_proto import profile_pb2 as pb
 from hangwatch_proto import profiling
 

@@ -1,8 +1,8 @@
 """Carries out the coordinator's requests for profiles, one at a time."""
 
 from hangwatch_agent.tracking.node import Node
-from hangwatch_agent.tracking.profiler import Profiler
-from hangwatch_agent.tracking.sampler import StackSampler
+from hangwatch_agent.tracking.on_request.profiler import Profiler
+from hangwatch_agent.tracking.sampling.sampler import StackSampler
 from hangwatch_agent.transport.commands import ProfileRequest
 from hangwatch_agent.transport.connection import CoordinatorConnection
 from hangwatch_proto import profiling

@@ -3,7 +3,7 @@
 from hangwatch_agent.base.masking import Masker
 from hangwatch_agent.base.text import clean
 from hangwatch_agent.probe.records import Group
-from hangwatch_agent.tracking.rank_record import AnnotatedRecord, site_key
+from hangwatch_agent.tracking.ranks.record import AnnotatedRecord, site_key
 from hangwatch_agent.transport.stack_table import StackTable
 from hangwatch_proto import limits
 from hangwatch_proto import watch_pb2 as pb

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from hangwatch_agent.base.text import clean
-from hangwatch_agent.tracking.job import LocalJob
-from hangwatch_agent.tracking.job_timing import RankTime
-from hangwatch_agent.tracking.stack_study import SampledStack
+from hangwatch_agent.tracking.jobs.job import LocalJob
+from hangwatch_agent.tracking.jobs.timing import RankTime
+from hangwatch_agent.tracking.sampling.stack_study import SampledStack
 from hangwatch_agent.transport.stack_table import StackTable
 from hangwatch_proto import timing_pb2
 from hangwatch_proto import watch_pb2 as pb

@@ -1,7 +1,7 @@
 """Where a rank is usually found."""
 
 from hangwatch_agent.stacks.source import Frame
-from hangwatch_agent.tracking.baseline import StackBaseline
+from hangwatch_agent.tracking.ranks.baseline import StackBaseline
 
 STEP, HANG = ((Frame("train.py", line, "train"),) for line in (1, 2))
 

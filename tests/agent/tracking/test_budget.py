@@ -5,8 +5,8 @@ import time
 import pytest
 
 from hangwatch_agent.tracking import node
-from hangwatch_agent.tracking.budget import TOTAL_BURST_S, CpuBudget
-from hangwatch_agent.tracking.sampler import Priority
+from hangwatch_agent.tracking.sampling.budget import TOTAL_BURST_S, CpuBudget
+from hangwatch_agent.tracking.sampling.sampler import Priority
 from support.nodes import ASLEEP
 
 POLLS = "import time; print('ready')\nwhile True: time.sleep(0.05)"

@@ -1,7 +1,7 @@
 """When standing counts put a rank's progress in doubt."""
 
 from hangwatch_agent.probe.facts import Counts, Pause
-from hangwatch_agent.tracking.call_progress import CallProgress
+from hangwatch_agent.tracking.ranks.call_progress import CallProgress
 
 
 class Rank:

@@ -2,7 +2,7 @@
 
 from hangwatch_agent.base.frames import RawFrame
 from hangwatch_agent.stacks.source import Frame
-from hangwatch_agent.tracking.counters import Counters
+from hangwatch_agent.tracking.processes.counters import Counters
 
 STACK = (Frame("train.py", 5, "train", loop_variables=frozenset({"prompt"})),)
 

@@ -5,8 +5,8 @@ import signal
 
 import pytest
 
-from hangwatch_agent.tracking.job import LocalJob
-from hangwatch_agent.tracking.rank import RankTracker
+from hangwatch_agent.tracking.jobs.job import LocalJob
+from hangwatch_agent.tracking.ranks.rank import RankTracker
 from support.nodes import ASLEEP
 
 # What Lightning's ranks show from outside. Each line on stdin takes the job one stage further.

@@ -5,8 +5,8 @@ import time
 import pytest
 
 from hangwatch_agent.stacks.time_use import Use, add_up
-from hangwatch_agent.tracking import job_timing
-from hangwatch_agent.tracking.budget import CpuBudget
+from hangwatch_agent.tracking.jobs import timing as job_timing
+from hangwatch_agent.tracking.sampling.budget import CpuBudget
 from support.nodes import rank_environment
 from support.probes import TORCH_TABLES, probed
 

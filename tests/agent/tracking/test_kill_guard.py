@@ -16,7 +16,7 @@ import pytest
 from hangwatch_agent.discovery.model import ProcessEntry
 from hangwatch_agent.linux import procfs
 from hangwatch_agent.stacks.pyspy import Denied
-from hangwatch_agent.tracking.descendants import descendants
+from hangwatch_agent.tracking.jobs.descendants import descendants
 from support.nodes import ASLEEP, WatchedNode
 from support.probes import probed
 from support.programs import until

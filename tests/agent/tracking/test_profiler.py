@@ -5,8 +5,8 @@ import queue
 import psutil
 import pytest
 
-from hangwatch_agent.tracking.profile_pace import ProfilePace
-from hangwatch_agent.tracking.profiler import Profiler
+from hangwatch_agent.tracking.on_request.profile_pace import ProfilePace
+from hangwatch_agent.tracking.on_request.profiler import Profiler
 
 WITH_A_WORKER = """
     import os, signal

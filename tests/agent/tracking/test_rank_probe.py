@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from hangwatch_agent.tracking import rank_probe
+from hangwatch_agent.tracking.ranks import probe as rank_probe
 from hangwatch_agent.transport import record_table
 from hangwatch_agent.transport.heartbeat import HeartbeatBuilder
 from support.nodes import WatchedNode, rank_environment

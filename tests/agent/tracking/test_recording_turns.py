@@ -2,7 +2,7 @@
 
 import pytest
 
-from hangwatch_agent.tracking.recording_turns import RecordingTurns
+from hangwatch_agent.tracking.jobs.recording_turns import RecordingTurns
 
 
 def recordings(ranks, waiting_at, seconds):

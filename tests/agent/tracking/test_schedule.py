@@ -2,7 +2,7 @@
 
 import pytest
 
-from hangwatch_agent.tracking.schedule import DumpSchedule, detour_interval_s
+from hangwatch_agent.tracking.ranks.schedule import DumpSchedule, detour_interval_s
 
 
 def test_a_rank_that_works_outside_its_collectives_is_sampled_less_and_less():

@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from hangwatch_agent.tracking import steadiness
-from hangwatch_agent.tracking.memory import MemoryTracker
+from hangwatch_agent.tracking.jobs import steadiness
+from hangwatch_agent.tracking.processes.memory import MemoryTracker
 from hangwatch_agent.transport.heartbeat import HeartbeatBuilder
 from support.nodes import ASLEEP, rank_environment
 from support.probes import TORCH_TABLES, probed

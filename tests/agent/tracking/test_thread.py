@@ -5,7 +5,7 @@ import pytest
 from hangwatch_agent.linux.procfs import Schedule
 from hangwatch_agent.linux.readings import ThreadReading
 from hangwatch_agent.stacks.source import Frame
-from hangwatch_agent.tracking.thread import ThreadTracker
+from hangwatch_agent.tracking.processes.thread import ThreadTracker
 
 HERE, THERE = ((Frame("train.py", line, "train"),) for line in (1, 2))
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from hangwatch_agent.tracking.job import LocalJob
-from hangwatch_agent.tracking.rank import RankTracker
+from hangwatch_agent.tracking.jobs.job import LocalJob
+from hangwatch_agent.tracking.ranks.rank import RankTracker
 
 _STEADY_AFTER_S = 10.0
 """By then a job's first stacks and GPU readings have been taken."""

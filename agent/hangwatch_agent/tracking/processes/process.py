@@ -11,8 +11,8 @@ from hangwatch_agent.linux.sockets import Connection
 from hangwatch_agent.stacks import pyspy
 from hangwatch_agent.stacks.peers import peer_of
 from hangwatch_agent.stacks.source import SourceReader, Stack
-from hangwatch_agent.tracking.counters import Counters
-from hangwatch_agent.tracking.thread import (
+from hangwatch_agent.tracking.processes.counters import Counters
+from hangwatch_agent.tracking.processes.thread import (
     BULK_BYTES_PER_S,
     BUSY_SHARE,
     LONGEST_WINDOW_S,

@@ -5,7 +5,7 @@ import secrets
 import time
 from pathlib import Path
 
-from hangwatch_agent.tracking.job import LocalJob
+from hangwatch_agent.tracking.jobs.job import LocalJob
 from hangwatch_proto.state import make_private_dir, write_private
 
 log = logging.getLogger(__name__)

@@ -2,10 +2,10 @@
 
 from collections import Counter
 
-from hangwatch_agent.tracking.process import ProcessTracker
-from hangwatch_agent.tracking.rank import RankTracker
-from hangwatch_agent.tracking.sampler import Priority, StackSampler
-from hangwatch_agent.tracking.schedule import detour_interval_s
+from hangwatch_agent.tracking.processes.process import ProcessTracker
+from hangwatch_agent.tracking.ranks.rank import RankTracker
+from hangwatch_agent.tracking.ranks.schedule import detour_interval_s
+from hangwatch_agent.tracking.sampling.sampler import Priority, StackSampler
 
 _SLOW_INTERVAL_S = 10.0
 """Between dumps of a rank whose main thread sleeps, or whose dumps fail."""

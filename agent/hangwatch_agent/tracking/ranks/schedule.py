@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from hangwatch_agent.tracking.thread import postponed
+from hangwatch_agent.tracking.processes.thread import postponed
 
 _RECENT_S = 300.0
 """How long a quiet spell is remembered."""

@@ -24,15 +24,15 @@ from hangwatch_agent.linux.sockets import Connection
 from hangwatch_agent.probe.client import ProbeLink
 from hangwatch_agent.stacks import pyspy
 from hangwatch_agent.stacks.source import SourceReader, Stack
-from hangwatch_agent.tracking.budget import READING_BURST_S, CpuBudget
 from hangwatch_agent.tracking.collectors import Collectors
-from hangwatch_agent.tracking.dump_plan import plan_dumps
-from hangwatch_agent.tracking.early_readings import EarlyReadings
-from hangwatch_agent.tracking.job_timing import JobTiming
-from hangwatch_agent.tracking.kill_guard import KillGuard
-from hangwatch_agent.tracking.lightning import LightningShutdown
-from hangwatch_agent.tracking.memory import MemoryTracker, OomAnswer, OomVerdict
-from hangwatch_agent.tracking.rank import ExitRecord, RankTracker
+from hangwatch_agent.tracking.jobs.dump_plan import plan_dumps
+from hangwatch_agent.tracking.jobs.early_readings import EarlyReadings
+from hangwatch_agent.tracking.jobs.kill_guard import KillGuard
+from hangwatch_agent.tracking.jobs.lightning import LightningShutdown
+from hangwatch_agent.tracking.jobs.timing import JobTiming
+from hangwatch_agent.tracking.processes.memory import MemoryTracker, OomAnswer, OomVerdict
+from hangwatch_agent.tracking.ranks.rank import ExitRecord, RankTracker
+from hangwatch_agent.tracking.sampling.budget import READING_BURST_S, CpuBudget
 
 FULL_NODE_RANKS = 5
 _NOT_ASKED = OomAnswer(OomVerdict.NO, "")

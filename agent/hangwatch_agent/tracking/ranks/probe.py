@@ -7,10 +7,10 @@ from hangwatch_agent.base.text import clean
 from hangwatch_agent.probe.client import Question
 from hangwatch_agent.probe.facts import Raised, RecordAnswer
 from hangwatch_agent.stacks.source import SourceReader, Stack
-from hangwatch_agent.tracking.call_progress import CallProgress
 from hangwatch_agent.tracking.collectors import Collectors
-from hangwatch_agent.tracking.process import ProcessTracker
-from hangwatch_agent.tracking.rank_record import AnnotatedRecord, annotate_record
+from hangwatch_agent.tracking.processes.process import ProcessTracker
+from hangwatch_agent.tracking.ranks.call_progress import CallProgress
+from hangwatch_agent.tracking.ranks.record import AnnotatedRecord, annotate_record
 
 _ANSWER_S = 3.0
 """How long a probe may take to give its record before its silence is told instead."""

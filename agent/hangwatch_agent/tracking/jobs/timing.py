@@ -14,10 +14,10 @@ from hangwatch_agent.stacks.pyspy import StackError
 from hangwatch_agent.stacks.source import SourceReader, Stack
 from hangwatch_agent.stacks.time_use import TimeUse, Use, add_up
 from hangwatch_agent.tracking.collectors import Collectors
-from hangwatch_agent.tracking.rank import RankTracker
-from hangwatch_agent.tracking.recording_turns import RECORDING_S, RecordingTurns
-from hangwatch_agent.tracking.stack_study import Plan, Study, UseAt, as_frames, study
-from hangwatch_agent.tracking.timing import GpuUse
+from hangwatch_agent.tracking.jobs.recording_turns import RECORDING_S, RecordingTurns
+from hangwatch_agent.tracking.ranks.rank import RankTracker
+from hangwatch_agent.tracking.ranks.timing import GpuUse
+from hangwatch_agent.tracking.sampling.stack_study import Plan, Study, UseAt, as_frames, study
 
 _REPORT_S = 5.0
 _ROUTINE_RATE = 20

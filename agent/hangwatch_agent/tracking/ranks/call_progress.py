@@ -3,7 +3,7 @@
 from collections import deque
 
 from hangwatch_agent.probe.facts import Counts, Pause
-from hangwatch_agent.tracking.thread import postponed
+from hangwatch_agent.tracking.processes.thread import postponed
 
 _STANDING_S = 0.3
 """For how long the counts of a job without pauses must stand before its progress is in doubt."""

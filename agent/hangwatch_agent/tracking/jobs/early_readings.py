@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable, Collection
 
 from hangwatch_agent.probe.client import Question
-from hangwatch_agent.tracking.rank import RankTracker
-from hangwatch_agent.tracking.sampler import Priority, StackSampler
+from hangwatch_agent.tracking.ranks.rank import RankTracker
+from hangwatch_agent.tracking.sampling.sampler import Priority, StackSampler
 from hangwatch_proto import pacing
 
 _CONFIRMING_S = 0.3

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from hangwatch_agent.linux import procfs, signals
 from hangwatch_agent.tracking.collectors import Collectors
-from hangwatch_agent.tracking.descendants import descendants
-from hangwatch_agent.tracking.rank import RankTracker
-from hangwatch_agent.tracking.sampler import Priority
+from hangwatch_agent.tracking.jobs.descendants import descendants
+from hangwatch_agent.tracking.ranks.rank import RankTracker
+from hangwatch_agent.tracking.sampling.sampler import Priority
 
 log = logging.getLogger(__name__)
 

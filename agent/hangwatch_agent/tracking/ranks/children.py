@@ -11,7 +11,7 @@ from hangwatch_agent.linux.readings import ProcessReading
 from hangwatch_agent.probe.client import ProbeLink
 from hangwatch_agent.stacks.source import SourceReader
 from hangwatch_agent.tracking.collectors import Collectors
-from hangwatch_agent.tracking.process import ProcessTracker
+from hangwatch_agent.tracking.processes.process import ProcessTracker
 from hangwatch_proto import limits
 
 _RARE_READING_S = 5.5

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Sequence
 
 from hangwatch_agent.stacks.pyspy import StackError
-from hangwatch_agent.tracking.rank import RankTracker
+from hangwatch_agent.tracking.ranks.rank import RankTracker
 
 _one_at_a_time = threading.Lock()
 """A process can have only one tracer."""

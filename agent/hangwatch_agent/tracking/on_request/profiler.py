@@ -16,9 +16,9 @@ from hangwatch_agent.discovery.model import ProcessEntry, info
 from hangwatch_agent.stacks.pyspy import StackError
 from hangwatch_agent.stacks.recording import Recorder
 from hangwatch_agent.stacks.source import Frame, SourceReader
-from hangwatch_agent.tracking.job import LocalJob
-from hangwatch_agent.tracking.profile_pace import ProfilePace
-from hangwatch_agent.tracking.profile_samples import NodeSamples, Target
+from hangwatch_agent.tracking.jobs.job import LocalJob
+from hangwatch_agent.tracking.on_request.profile_pace import ProfilePace
+from hangwatch_agent.tracking.on_request.profile_samples import NodeSamples, Target
 
 RANKS_SHARE, CHILDREN_SHARE = 0.3, 0.2
 """Of a core."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from hangwatch_agent.base.frames import RawFrame
 from hangwatch_agent.stacks.source import Stack
-from hangwatch_agent.tracking.thread import postponed
+from hangwatch_agent.tracking.processes.thread import postponed
 
 _MODULE = "<module>"
 _TRAINER = "<trainer>"

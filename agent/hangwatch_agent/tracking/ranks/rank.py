@@ -11,15 +11,15 @@ from hangwatch_agent.linux.exits import ProcessExit
 from hangwatch_agent.linux.readings import ProcessReading
 from hangwatch_agent.linux.sockets import Connection
 from hangwatch_agent.stacks.source import SourceReader, Stack
-from hangwatch_agent.tracking.baseline import StackBaseline
-from hangwatch_agent.tracking.children import Children
 from hangwatch_agent.tracking.collectors import Collectors
-from hangwatch_agent.tracking.memory import OomAnswer
-from hangwatch_agent.tracking.process import ProcessTracker
-from hangwatch_agent.tracking.rank_gpus import RankGpus
-from hangwatch_agent.tracking.rank_probe import Failure, RankProbe
-from hangwatch_agent.tracking.schedule import DumpSchedule
-from hangwatch_agent.tracking.timing import RankTiming
+from hangwatch_agent.tracking.processes.memory import OomAnswer
+from hangwatch_agent.tracking.processes.process import ProcessTracker
+from hangwatch_agent.tracking.ranks.baseline import StackBaseline
+from hangwatch_agent.tracking.ranks.children import Children
+from hangwatch_agent.tracking.ranks.gpus import RankGpus
+from hangwatch_agent.tracking.ranks.probe import Failure, RankProbe
+from hangwatch_agent.tracking.ranks.schedule import DumpSchedule
+from hangwatch_agent.tracking.ranks.timing import RankTiming
 
 _COLLECTIVE_THREAD = "pt_gloo_runloop"
 _PROBE_THREAD = "hangwatch_probe"

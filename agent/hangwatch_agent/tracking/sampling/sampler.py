@@ -14,8 +14,8 @@ from typing import NamedTuple
 from hangwatch_agent.base.deadline import ReaderPool
 from hangwatch_agent.base.errors import ErrorBoundary
 from hangwatch_agent.stacks.pyspy import StackError
-from hangwatch_agent.tracking.budget import TOTAL_BURST_S, TOTAL_SHARE, CpuBudget
-from hangwatch_agent.tracking.process import ProcessTracker, SampledThread
+from hangwatch_agent.tracking.processes.process import ProcessTracker, SampledThread
+from hangwatch_agent.tracking.sampling.budget import TOTAL_BURST_S, TOTAL_SHARE, CpuBudget
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""Follows single processes and threads through their readings and stacks."""

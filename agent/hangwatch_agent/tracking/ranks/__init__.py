@@ -1,0 +1,1 @@
+"""Follows one rank with its children, its GPUs and its probe."""
