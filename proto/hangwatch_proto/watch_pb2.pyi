@@ -267,20 +267,22 @@ class Thread(_message.Message):
     def __init__(self, id: _Optional[int] = ..., name: _Optional[str] = ..., stack: _Optional[int] = ..., state: _Optional[str] = ..., wait_channel: _Optional[str] = ..., system_call: _Optional[str] = ..., target: _Optional[str] = ..., ran_at: _Optional[float] = ..., busy_at: _Optional[float] = ..., io_at: _Optional[float] = ..., confirmed_at: _Optional[float] = ..., frozen_since: _Optional[float] = ..., place_since: _Optional[float] = ..., slept_at: _Optional[float] = ..., awaits: _Optional[_Iterable[int]] = ..., peer: _Optional[int] = ...) -> None: ...
 
 class Counter(_message.Message):
-    __slots__ = ("function", "name", "value", "changed_at", "rose", "loop_variable")
+    __slots__ = ("function", "name", "value", "changed_at", "rose", "loop_variable", "read_at")
     FUNCTION_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     VALUE_FIELD_NUMBER: _ClassVar[int]
     CHANGED_AT_FIELD_NUMBER: _ClassVar[int]
     ROSE_FIELD_NUMBER: _ClassVar[int]
     LOOP_VARIABLE_FIELD_NUMBER: _ClassVar[int]
+    READ_AT_FIELD_NUMBER: _ClassVar[int]
     function: str
     name: str
     value: int
     changed_at: float
     rose: bool
     loop_variable: bool
-    def __init__(self, function: _Optional[str] = ..., name: _Optional[str] = ..., value: _Optional[int] = ..., changed_at: _Optional[float] = ..., rose: bool = ..., loop_variable: bool = ...) -> None: ...
+    read_at: float
+    def __init__(self, function: _Optional[str] = ..., name: _Optional[str] = ..., value: _Optional[int] = ..., changed_at: _Optional[float] = ..., rose: bool = ..., loop_variable: bool = ..., read_at: _Optional[float] = ...) -> None: ...
 
 class Gpu(_message.Message):
     __slots__ = ("uuid", "index", "utilization_percent", "memory_utilization_percent", "power_watts", "power_limit_watts", "memory_used_bytes", "memory_total_bytes", "picture", "picture_since", "active_at", "error", "xids")
@@ -381,18 +383,20 @@ class Failure(_message.Message):
     def __init__(self, text: _Optional[str] = ..., at: _Optional[float] = ..., stack: _Optional[int] = ..., uncaught: bool = ...) -> None: ...
 
 class CallCounts(_message.Message):
-    __slots__ = ("issued", "finished", "read_at", "changed_at", "usual_pause_s")
+    __slots__ = ("issued", "finished", "read_at", "changed_at", "usual_pause_s", "timeout_s")
     ISSUED_FIELD_NUMBER: _ClassVar[int]
     FINISHED_FIELD_NUMBER: _ClassVar[int]
     READ_AT_FIELD_NUMBER: _ClassVar[int]
     CHANGED_AT_FIELD_NUMBER: _ClassVar[int]
     USUAL_PAUSE_S_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_S_FIELD_NUMBER: _ClassVar[int]
     issued: int
     finished: int
     read_at: float
     changed_at: float
     usual_pause_s: float
-    def __init__(self, issued: _Optional[int] = ..., finished: _Optional[int] = ..., read_at: _Optional[float] = ..., changed_at: _Optional[float] = ..., usual_pause_s: _Optional[float] = ...) -> None: ...
+    timeout_s: float
+    def __init__(self, issued: _Optional[int] = ..., finished: _Optional[int] = ..., read_at: _Optional[float] = ..., changed_at: _Optional[float] = ..., usual_pause_s: _Optional[float] = ..., timeout_s: _Optional[float] = ...) -> None: ...
 
 class Record(_message.Message):
     __slots__ = ("id", "taken_at", "groups", "kinds", "calls", "sequences", "unfinished", "synced", "joining", "has_calls", "same_calls_as", "creation_count")
