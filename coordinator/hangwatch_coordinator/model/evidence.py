@@ -76,6 +76,7 @@ class LoopCounter:
     changed_at: float = NEVER
     rose: bool = False
     loop_variable: bool = False
+    read_at: float = NEVER
 
 
 @dataclass(slots=True)

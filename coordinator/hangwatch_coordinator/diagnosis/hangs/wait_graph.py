@@ -31,6 +31,10 @@ class Waiters:
     collective: MatchedCollective | None = None
     transfers: Sequence[UnmatchedTransfer] = ()
 
+    @property
+    def ranks(self) -> list[int]:
+        return [member.rank.rank for member in self.members]
+
 
 @dataclass
 class WaitGraph:
