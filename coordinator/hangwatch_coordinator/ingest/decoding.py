@@ -161,6 +161,7 @@ class Decoder:
                 _finite(counts.usual_pause_s) or 0.0,
                 max(0, counts.issued - counts.finished),
                 counts.issued,
+                _finite(counts.timeout_s) or 0.0,
             )
         record = self._probe_records.get(message.record)
         if isinstance(record, Record):
@@ -189,6 +190,7 @@ class Decoder:
                 times[c.changed_at],
                 c.rose,
                 c.loop_variable,
+                times[c.read_at],
             )
             for c in message.counters[:32]
         ]
