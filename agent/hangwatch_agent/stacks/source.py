@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from hangwatch_agent.base.code_masking import MaskedCode
 from hangwatch_agent.base.deadline import Overdue, ReaderPool
-from hangwatch_agent.base.frames import RawFrame
+from hangwatch_agent.base.frames import Place, RawFrame
 from hangwatch_agent.base.masking import Masker
 from hangwatch_agent.linux.job_files import read_as_job
 from hangwatch_agent.stacks.blocks import block_at, enclosing_blocks
@@ -17,6 +17,8 @@ from hangwatch_agent.stacks.branches import is_one_sided
 from hangwatch_agent.stacks.loop_exits import loop_exits
 from hangwatch_agent.stacks.masked_files import masked_file, source_lines
 from hangwatch_agent.stacks.packages import PackageFinder
+from hangwatch_agent.stacks.sampled_waits import SampledWaits
+from hangwatch_proto.frames.waits import Wait
 
 _MAX_HEADERS = 4
 """How many enclosing blocks are shown with a line."""
@@ -68,6 +70,7 @@ class SourceReader:
         self.masker = masker
         self._readers, self._send_text = readers, send_text
         self._packages = PackageFinder(readers)
+        self._waits = SampledWaits(self._read_bytes, self._packages)
         self._cache: dict[tuple[str, int, str], Frame] = {}
 
     def annotate(
@@ -96,6 +99,10 @@ class SourceReader:
             stack.append(frame)
         return tuple(stack)
 
+    def wait_of(self, pid: int, places: Sequence[Place]) -> Wait:
+        """Return what a sampled stack of this process waits for. It is given innermost first."""
+        return self._waits.of(pid, places)
+
     def lines(self, pid: int, started_at: float, file: str) -> list[str]:
         """A file's text, unmasked, for searching on this node. Empty if it cannot be read."""
         data, _ = self._read(pid, started_at, file) or (b"", False)
@@ -108,6 +115,10 @@ class SourceReader:
         own = dict.fromkeys(raw.file for raw in frames if not is_library_file(raw.file))
         files = filter(None, (self._read_masked(pid, started_at, file) for file in own))
         return self.masker.prose(text, (secret for code, _ in files for secret in code.secrets))
+
+    def _read_bytes(self, pid: int, file: str) -> bytes | None:
+        found = self._read(pid, 0.0, file)
+        return found and found[0]
 
     def _read_masked(
         self, pid: int, started_at: float, file: str

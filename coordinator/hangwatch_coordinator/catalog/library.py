@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from hangwatch_coordinator.model.advice import Advice
-from hangwatch_coordinator.model.terms import Cause, Wait
+from hangwatch_coordinator.model.terms import Cause
 
 
 class Mark(Enum):
@@ -62,22 +62,12 @@ MARKS_OF_THE_CALL = (
 
 @dataclass(frozen=True)
 class Library:
-    """What the frames of one library mean, and the advice for hangs inside it.
+    """What the frames of one library show apart from waits, and the advice for hangs inside it.
 
     Patterns are regular expressions for `path:function` lines, innermost first, with the path as
     it is within site-packages: `^torch/cuda/streams\\.py:synchronize$`.
     """
 
-    packages: tuple[str, ...]
-    """The names under which it is imported."""
-    has_common_name: bool = False
-    """Users call their own packages the same, so the name alone does not identify it."""
-    files: str = ""
-    """A pattern for paths that are this library's wherever they lie, as in a checkout."""
-    waits: Mapping[Wait, str] = field(default_factory=dict)
-    """Frames that mean this wait, anywhere inside the user's innermost line."""
-    innermost_waits: Mapping[Wait, str] = field(default_factory=dict)
-    """Those that mean it only as the innermost frame. Further out, they pass a call on."""
     marks: Mapping[Mark, str] = field(default_factory=dict)
     phases: Mapping[str, str] = field(default_factory=dict)
     """Frames that show what the job is at, by words that follow "during". The innermost counts."""

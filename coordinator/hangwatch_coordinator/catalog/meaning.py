@@ -1,35 +1,22 @@
 """What a stack says by itself, going by the libraries' entries and the text of its line."""
 
 import re
-from collections.abc import Iterable, Mapping
 from functools import cache, lru_cache
 from itertools import takewhile
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from hangwatch_coordinator.catalog.libraries import LIBRARIES
 from hangwatch_coordinator.catalog.library import MARKS_OF_THE_CALL, Mark
 from hangwatch_coordinator.model.stacks import Stack, signature_of
 from hangwatch_coordinator.model.terms import Wait
-
-K = TypeVar("K")
+from hangwatch_proto.frames.statements import read_lines
+from hangwatch_proto.frames.waits import wait_in_frames
 
 ENTRY_FUNCTIONS = ("<module>", "_run_module_as_main", "_bootstrap")
 
-# Calls into native code leave no frame, so the innermost line itself has to tell.
-_LINE_WAITS = {
-    Wait.STDIN: r"(?<![\w.])(?:input|breakpoint)\(|sys\.stdin\b",
-    Wait.SLEEP: r"\bsleep\(",
-    Wait.SETUP: r"store\w*\.(?:get|wait)\(",
-    Wait.CHILD: r"\bos\.(?:system|wait\w*)\(",
-    Wait.FILE_LOCK: r"\b(?:flock|lockf)\(",
-    Wait.LOCK: r"\.acquire\(|^with [\w.\[\]]+(?:, *[\w.\[\]]+)*:",
-    Wait.COLLECTIVE: r"\.wait\(|\.(?i:all_?reduce|all_?gatherv?|barrier|bcast|all_?to_?allv?)\(",
-    Wait.DEVICE: r"\.(?:item|cpu|tolist|synchronize)\(",
-}
 _NATIVE_WAIT = re.compile(r"^c10d::.*::wait|^cuda(?:Stream|Device|Event)Synchronize|^nccl[A-Z]")
 _CANCEL_HANDLER = re.compile(r"except (?:SignalException|KeyboardInterrupt)")
-_CALLED = re.compile(r"(\w+)\([^()]*\)[^(]*$")
 _RECEIVER = re.compile(r"(\w+)\.(?:get|put|wait|wait_for|join|acquire)\(|^with [\w.]*?(\w+):")
 
 
@@ -84,23 +71,10 @@ def waits_natively(native: Stack | None) -> bool:
     return any(_NATIVE_WAIT.search(frame.function) for frame in inner)
 
 
-def _merged(tables: Iterable[Mapping[K, str]], order: Iterable[K]) -> dict[K, re.Pattern[str]]:
-    tables = list(tables)
-    found = {key: [table[key] for table in tables if key in table] for key in order}
-    return {key: re.compile("|".join(each), re.M) for key, each in found.items() if each}
-
-
-@cache
-def _wait_patterns() -> tuple[dict[Wait, re.Pattern[str]], dict[Wait, re.Pattern[str]]]:
-    return (
-        _merged((each.waits for each in LIBRARIES), Wait),
-        _merged((each.innermost_waits for each in LIBRARIES), Wait),
-    )
-
-
 @cache
 def _mark_patterns() -> dict[Mark, re.Pattern[str]]:
-    return _merged((each.marks for each in LIBRARIES), Mark)
+    found = {mark: [each.marks[mark] for each in LIBRARIES if mark in each.marks] for mark in Mark}
+    return {mark: re.compile("|".join(each), re.M) for mark, each in found.items() if each}
 
 
 def _marks_of(stack: Stack) -> frozenset[Mark]:
@@ -126,17 +100,9 @@ def _wait_of(stack: Stack) -> tuple[Wait, bool, str]:
         outermost.function == "_shutdown" and outermost.file.endswith("threading.py")
     ):
         return Wait.EXITING, False, ""
-    library = stack.library_frames
-    for patterns, frames in zip(_wait_patterns(), (library, library[:1]), strict=True):
-        signature = signature_of(frames)
-        for wait, pattern in patterns.items():
-            if matches := list(pattern.finditer(signature)):
-                frame = frames[signature.count("\n", 0, matches[-1].start()) % len(frames)]
-                names = {Wait.BACKWARD: "backward", Wait.BARRIER: "Barrier.wait"}
-                return wait, False, names.get(wait, frame.function)
+    if shown := wait_in_frames(stack.frames):
+        return shown.wait, False, shown.name
     innermost = stack.frames[0]
-    for wait, text_pattern in _LINE_WAITS.items():
-        if match := re.search(text_pattern, innermost.text):
-            return wait, True, re.sub(r"\W+", " ", match[0]).split()[-1] + "()"
-    called = _CALLED.search(innermost.text)
-    return Wait.NONE, False, f"{called[1]}()" if called else innermost.function
+    facts = read_lines(innermost.source[-1:])
+    call = f"{facts.call}()" if facts.call else innermost.function
+    return facts.wait, facts.wait is not Wait.NONE, call

@@ -5,18 +5,10 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
-STANDARD_LIBRARY, NATIVE_CODE = "python", "native code"
-
-
-class Location(NamedTuple):
-    """Whose code a file is, wherever it is installed."""
-
-    short: str
-    """The path within its library, or the user's file name."""
-    package: str = ""
-    """Empty for the user's own code."""
-    is_known: bool = False
-    """The catalog has the package. Any other may be the user's, installed."""
+from hangwatch_proto.frames import locations
+from hangwatch_proto.frames.locations import STANDARD_LIBRARY as STANDARD_LIBRARY
+from hangwatch_proto.frames.locations import Location
+from hangwatch_proto.frames.locations import signature_of as signature_of
 
 
 class Frame(NamedTuple):
@@ -64,10 +56,7 @@ class Stack:
     @cached_property
     def own_frames(self) -> tuple[Frame, ...]:
         """Without those that a forked process inherited from its parent."""
-        for depth, frame in enumerate(self.frames):
-            if frame.function == "_bootstrap" and frame.file.endswith("multiprocessing/process.py"):
-                return self.frames[:depth]
-        return self.frames
+        return locations.own_frames(self.frames)
 
     @cached_property
     def user_frame(self) -> Frame | None:
@@ -82,9 +71,7 @@ class Stack:
     @cached_property
     def library_frames(self) -> tuple[Frame, ...]:
         """Those inside the innermost frame of the user's code."""
-        frames = self.own_frames
-        depth = next((at for at, f in enumerate(frames) if not f.location.package), len(frames))
-        return frames[:depth]
+        return locations.library_frames(self.frames)
 
     @cached_property
     def is_called_from_native_code(self) -> bool:
@@ -99,10 +86,6 @@ class Stack:
 
 def user_frame_of(stack: Stack | None) -> Frame | None:
     return stack.user_frame if stack else None
-
-
-def signature_of(frames: Iterable[Frame]) -> str:
-    return "\n".join(f"{frame.location.short}:{frame.function}" for frame in frames)
 
 
 def parting_depth(stack: Stack, others: Iterable[Stack]) -> int:

@@ -2,6 +2,8 @@
 
 from enum import Enum, auto
 
+from hangwatch_proto.frames.waits import Wait as Wait
+
 
 class Term(str, Enum):
     """An enum that prints and serialises as its value, on every supported Python."""
@@ -115,32 +117,6 @@ class Activity(Term):
     """It waits for a task or a request."""
     GONE = "gone"
     UNKNOWN = "unknown"
-
-
-class Wait(Term):
-    """What one thread waits for. Where a stack shows several, the first of these counts."""
-
-    EXITING = "exiting"
-    STDIN = "stdin"
-    BARRIER = "barrier"
-    """Of `multiprocessing`, whose other parties may be ranks or children."""
-    SETUP = "setup"
-    """Of a process group or a communicator."""
-    FILE_LOCK = "file_lock"
-    BACKWARD = "backward"
-    COLLECTIVE = "collective"
-    DATALOADER = "dataloader"
-    CHILD = "child"
-    JOIN = "join"
-    FUTURE = "future"
-    QUEUE = "queue"
-    LOCK = "lock"
-    DEVICE = "device"
-    IO = "io"
-    SLEEP = "sleep"
-    FUTEX = "futex"
-    STOPPED = "stopped"
-    NONE = "none"
 
 
 WAITS_ON_PEERS = (Wait.COLLECTIVE, Wait.BACKWARD, Wait.SETUP)

@@ -2,12 +2,13 @@
 
 import pytest
 
-from hangwatch_coordinator.catalog.locations import locate, make_frame
+from hangwatch_coordinator.catalog.locations import make_frame
 from hangwatch_coordinator.diagnosis.diagnose import diagnose
 from hangwatch_coordinator.export.incident import incident_document
 from hangwatch_coordinator.incidents.evidence_file import SavedEvidence, decode, encode
 from hangwatch_coordinator.model.thresholds import Thresholds
 from hangwatch_coordinator.render.tree import stack_of
+from hangwatch_proto.frames.locations import locate
 from support.evidence import BACKWARD, GUARDED, NOW, job, judge, own, rank, stack
 
 

@@ -14,6 +14,6 @@ from hangwatch_coordinator.catalog.libraries.vllm import VLLM
 
 LIBRARIES = (
     RAY, VLLM, SGLANG, LIGHTNING, TRANSFORMERS, ACCELERATE, DEEPSPEED, TORCHMETRICS, TORCH, PYTHON,
-    *MINOR,
+    MINOR,
 )  # fmt: skip
 """One that wraps another comes before it, so the advice names the call that the user wrote."""

@@ -25,8 +25,6 @@ _DIVERGENCE = (
 )
 
 ACCELERATE = Library(
-    packages=("accelerate",),
-    files=r"(?<=/src/)accelerate/|accelerate/(?:accelerator|utils/operations)\.py",
     marks={
         Mark.OCCASIONAL: r"^accelerate/.*:(?:save_state|save_model|gather_for_metrics)$",
         Mark.LAUNCHER: r"^accelerate/commands/launch\.py:",

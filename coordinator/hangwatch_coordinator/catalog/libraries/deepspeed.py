@@ -2,7 +2,7 @@
 
 from hangwatch_coordinator.catalog.library import ON_EVERY_RANK, Library, Mark
 from hangwatch_coordinator.model.advice import Advice
-from hangwatch_coordinator.model.terms import Cause, Wait
+from hangwatch_coordinator.model.terms import Cause
 
 _DIVERGENCE = (
     Advice(
@@ -14,9 +14,6 @@ _DIVERGENCE = (
 )
 
 DEEPSPEED = Library(
-    packages=("deepspeed",),
-    files=r"deepspeed/(?:runtime|comm|utils)/",
-    innermost_waits={Wait.COLLECTIVE: r"^deepspeed/comm/"},
     marks={
         Mark.ROUTINE: r"^deepspeed/runtime/engine\.py:(?:backward|step)$",
         Mark.LAUNCHER: r"^deepspeed/launcher/",

@@ -95,8 +95,6 @@ _DIVERGENCE = (
 )
 
 LIGHTNING = Library(
-    packages=("lightning", "pytorch_lightning", "lightning_fabric", "lightning_utilities"),
-    files=r"lightning/(?:pytorch|fabric)/|pytorch_lightning/(?:trainer|loops|core|strategies)/",
     marks={
         Mark.ROUTINE: r":_broadcast_sigterm_tensor$",
         Mark.OCCASIONAL: r"/logger_connector/",

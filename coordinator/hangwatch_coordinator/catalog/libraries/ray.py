@@ -2,20 +2,14 @@
 
 from hangwatch_coordinator.catalog.library import FURTHER_OUT, ON_EVERY_RANK, Library, Mark
 from hangwatch_coordinator.model.advice import Advice
-from hangwatch_coordinator.model.terms import Cause, Wait
+from hangwatch_coordinator.model.terms import Cause
+from hangwatch_proto.frames.waits import RAY_TRAIN_BARRIER
 
 _MAIN_LOOP = r"ray/_private/worker\.py:main_loop$"
-_TRAIN_BARRIER = (
-    r"^ray/train/v2/_internal/execution/"
-    r"(?:collective_impl\.py:\w+|context\.py:_sync_checkpoint_dir_name_across_ranks)$"
-)
 
 RAY = Library(
-    packages=("ray",),
-    has_common_name=True,
-    waits={Wait.COLLECTIVE: _TRAIN_BARRIER},
     marks={
-        Mark.POLLING_CALL: _TRAIN_BARRIER,
+        Mark.POLLING_CALL: RAY_TRAIN_BARRIER,
         Mark.AWAITS_REMOTE_WORK: r"^ray/_private/worker\.py:(?:get|wait)$|^ray/data/",
         Mark.WORKER: "^" + _MAIN_LOOP,
         Mark.DISMISSED_WITH_CODE_1: "^" + _MAIN_LOOP,
@@ -28,7 +22,7 @@ RAY = Library(
     advice={
         Cause.DIVERGENT_CALL: (
             Advice(
-                call=_TRAIN_BARRIER + FURTHER_OUT + r":report$",
+                call=RAY_TRAIN_BARRIER + FURTHER_OUT + r":report$",
                 likely="`ray.train.report` waits for every worker, and the others did not call it.",
                 next=f"{ON_EVERY_RANK}, and pass `checkpoint=None` on those that have none.",
             ),

@@ -1,10 +1,6 @@
-"""SGLang. As with vLLM, only its means of communication count as a library.
-
-Its functions move between files from release to release, so mostly their names alone count.
-"""
+"""SGLang. Its functions move between files from release to release, so mostly their names count."""
 
 from hangwatch_coordinator.catalog.library import FURTHER_OUT, Library, Mark
-from hangwatch_coordinator.model.terms import Wait
 
 _EVENT_LOOP = (
     r"^(?:(?:sglang/.*|scheduler\w*\.py):event_loop_|.*:event_loop_(?:normal|overlap))\w*$"
@@ -14,9 +10,6 @@ _IN_A_CALL = r"distributed_c10d\.py:|_pyobj$"
 _AWAITS_A_REQUEST = r":(?:recv_requests|\w*(?:sleep|idle)\w*)$"
 
 SGLANG = Library(
-    packages=(),
-    files=r"sglang/srt/(?:distributed|utils)",
-    innermost_waits={Wait.COLLECTIVE: r"^sglang/srt/.*:(?:broadcast|point_to_point)_pyobj$"},
     marks={
         Mark.WORKER: _EVENT_LOOP,
         Mark.IDLE: rf"\A(?!{FURTHER_OUT}(?:{_HAS_A_REQUEST}|{_IN_A_CALL}))"

@@ -2,15 +2,10 @@
 
 from hangwatch_coordinator.catalog.library import FURTHER_OUT, ON_EVERY_RANK, Library, Mark
 from hangwatch_coordinator.model.advice import Advice
-from hangwatch_coordinator.model.terms import Cause, Wait
+from hangwatch_coordinator.model.terms import Cause
 
 _DDP_FORWARD = r"^torch/nn/parallel/distributed\.py:(?:_pre_forward|_sync_buffers|forward)$"
 _FSDP_FORWARD = r"^torch/distributed/fsdp/.*:_(?:root_)?pre_forward$"
-_C10D = r"^torch/distributed/distributed_c10d\.py:"
-_COLLECTIVES = (
-    r"_?(?:all_?reduce|all_?gather|reduce|broadcast|barrier|monitored_barrier|gather|scatter"
-    r"|all_?to_?all|i?send|i?recv|batch_isend_irecv|coalescing_manager)\w*"
-)
 _WORKER_LOOP = r"torch/utils/data/_utils/worker\.py:_worker_loop$"
 _STALE_BUILD_LOCK = Advice(
     call=r"^torch/utils/file_baton\.py:",
@@ -80,32 +75,6 @@ _DIVERGENCE = (
 )
 
 TORCH = Library(
-    packages=("torch",),
-    files=r"torch/(?:distributed|autograd|nn|utils|cuda|multiprocessing|optim|_\w+)[/.]",
-    waits={
-        Wait.EXITING: _C10D + r"(?:destroy_process_group|_abort_process_group|_shutdown_backend)$",
-        Wait.SETUP: _C10D + r"(?:init_process_group|new_group|_new_process_group_helper|split_group"
-        r"|_store_based_barrier)$"
-        r"|^torch/distributed/(?:rendezvous|device_mesh|elastic/utils/store)\.py:"
-        r"|^torch/distributed/utils\.py:_verify_param_shape_across_processes$",
-        Wait.FILE_LOCK: r"^torch/utils/file_baton\.py:wait$",
-        Wait.COLLECTIVE: _C10D
-        + _COLLECTIVES
-        + r"$|^torch/distributed/_functional_collectives\.py:wait_tensor$",
-        Wait.DATALOADER: r"^torch/utils/data/dataloader\.py:"
-        r"(?:_try_get_data|_get_data|_shutdown_workers)$",
-        Wait.CHILD: r"^torch/multiprocessing/spawn\.py:join$",
-    },
-    innermost_waits={
-        Wait.BACKWARD: r"^torch/autograd/(?:graph|__init__)\.py:"
-        r"(?:_engine_run_backward|backward|grad)$",
-        Wait.COLLECTIVE: r"^torch/nn/parallel/distributed\.py:"
-        r"(?:_distributed_broadcast_coalesced|_pre_forward|_match_\w+|_check_\w+)$"
-        r"|^torch/distributed/utils\.py:_sync_params_and_buffers$"
-        r"|^torch/distributed/_functional_collectives\.py:"
-        r"|^torch/distributed/pipelining/.*:_wait_batch_p2p$",
-        Wait.DEVICE: r"^torch/cuda/(?:__init__|streams)\.py:synchronize$",
-    },
     marks={
         Mark.ROUTINE: r"^torch/autograd/.*:(?:_engine_run_backward|backward)$|" + _FSDP_FORWARD,
         Mark.SUBGROUP: r"^torch/distributed/(?:fsdp|tensor|_tensor|pipelining|_composable)/",

@@ -14,8 +14,6 @@ _DIVERGENCE = (
 )
 
 TORCHMETRICS = Library(
-    packages=("torchmetrics",),
-    files=r"torchmetrics/(?:metric\.py|collections\.py|utilities/)",
     marks={Mark.OCCASIONAL: r"^torchmetrics/"},
     advice={Cause.DIVERGENT_CALL: _DIVERGENCE},
 )

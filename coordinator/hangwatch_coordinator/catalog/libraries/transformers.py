@@ -20,8 +20,6 @@ _DIVERGENCE = (
 )
 
 TRANSFORMERS = Library(
-    packages=("transformers",),
-    files=r"(?<=/src/)transformers/|transformers/(?:modeling_utils\.py|models/\w+/modeling_)",
     marks={Mark.OCCASIONAL: r"^transformers/.*:save_model$"},
     phases={
         "saving": r"^transformers/trainer\.py:(?:_save_checkpoint|save_model)$",
