@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Protocol
 
 from hangwatch import client, output
-from hangwatch_coordinator.incidents.index import Header, Index, Selection
+from hangwatch_coordinator.incidents.index import Index, Selection
 from hangwatch_coordinator.incidents.store import Listing, Store, read_document
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import HeaderDocument, IncidentDocument
+from hangwatch_coordinator.rpc.answers import HeadersAnswer, IncidentsAnswer
 from hangwatch_proto.channel import Endpoint
 from hangwatch_proto.errors import HangwatchError
 
@@ -24,7 +25,7 @@ class Archive(Protocol):
     def named(self, subject: str) -> Listing:
         """The incidents whose id starts or ends with it."""
 
-    def documents(self, headers: list[Header]) -> Iterator[Document]:
+    def documents(self, headers: list[HeaderDocument]) -> Iterator[IncidentDocument]:
         """In their order, without those that have since been deleted."""
 
 
@@ -41,10 +42,10 @@ class FolderArchive:
     def named(self, subject: str) -> Listing:
         return self._store.listing(subject)
 
-    def documents(self, headers: list[Header]) -> Iterator[Document]:
+    def documents(self, headers: list[HeaderDocument]) -> Iterator[IncidentDocument]:
         for header in headers:
             try:
-                yield read_document(self._store.folder(header.id))
+                yield read_document(self._store.folder(header["id"]))
             except HangwatchError as error:
                 output.warn(str(error))
 
@@ -56,18 +57,14 @@ class CoordinatorArchive:
         self._endpoint = endpoint
 
     def headers(self) -> Selection:
-        answer = client.ask(self._endpoint, "Incidents", rendered=True)
-        if "headers" in answer:
-            headers = [Header(*map(each.get, Header._fields)) for each in answer["headers"]]
-        else:  # An older coordinator.
-            headers = [Header.of(document) for document in reversed(answer["incidents"])]
-        return Selection(headers, answer["damaged"])
+        answer: HeadersAnswer = client.ask(self._endpoint, "Incidents", rendered=True)
+        return Selection(answer["headers"], answer["damaged"])
 
     def named(self, subject: str) -> Listing:
-        answer = client.ask(self._endpoint, "Incidents", subject)
+        answer: IncidentsAnswer = client.ask(self._endpoint, "Incidents", subject)
         return Listing(answer["incidents"], answer["damaged"])
 
-    def documents(self, headers: list[Header]) -> Iterator[Document]:
-        subjects = [header.id for header in headers] if len(headers) <= _MOST_CALLS else [""]
+    def documents(self, headers: list[HeaderDocument]) -> Iterator[IncidentDocument]:
+        subjects = [header["id"] for header in headers] if len(headers) <= _MOST_CALLS else [""]
         by_id = {each["id"]: each for subject in subjects for each in self.named(subject).incidents}
-        return (by_id[header.id] for header in headers if header.id in by_id)
+        return (by_id[header["id"]] for header in headers if header["id"] in by_id)

@@ -3,11 +3,10 @@
 import gc
 import json
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import grpc
 
-from hangwatch_coordinator.model.documents import Document
 from hangwatch_proto import watch_pb2 as pb
 from hangwatch_proto.address import Address
 from hangwatch_proto.channel import SERVICE, Endpoint
@@ -55,7 +54,8 @@ def ask(
     *,
     native: bool = False,
     rendered: bool = False,
-) -> Document:
+) -> Any:
+    """Return one coordinator's answer, whose type is one of those in `rpc/answers.py`."""
     subject = subject.encode(errors="replace").decode()
     query = pb.Query(subject=subject, native=native, rendered=rendered)
     with endpoint.open(to_read=method != "Dump") as (channel, metadata):
@@ -68,10 +68,9 @@ def ask(
             raise endpoint.explain(error) from None
     gc.disable()  # JSON has no cycles, and collections double the time for a large job.
     try:
-        document: Document = json.loads(answer.json)
+        return json.loads(answer.json)
     finally:
         gc.enable()
-    return document
 
 
 def ask_about_jobs(
@@ -81,7 +80,7 @@ def ask_about_jobs(
     *,
     native: bool = False,
     rendered: bool = False,
-) -> tuple[list[Document], list[str]]:
+) -> tuple[list[Any], list[str]]:
     """The jobs of all coordinators that answer, and why the others did not."""
     jobs, problems = [], []
     for endpoint in endpoints:

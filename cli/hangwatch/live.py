@@ -16,12 +16,12 @@ from rich.text import Text
 
 from hangwatch import output
 from hangwatch_coordinator.explain.wording import counted, duration
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import JobDocument
 from hangwatch_coordinator.render.lines import Line, paragraph, span
 from hangwatch_coordinator.render.status_text import status_lines
 from hangwatch_proto.errors import HangwatchError
 
-Ask = Callable[[], tuple[list[Document], list[str]]]
+Ask = Callable[[], tuple[list[JobDocument], list[str]]]
 """Returns the jobs, and why some coordinators did not answer. Raises HangwatchError if none did."""
 
 _WIDTH = 80
@@ -50,7 +50,7 @@ _STYLES = {
 class Answer(NamedTuple):
     """The latest that the coordinators have said."""
 
-    jobs: list[Document] | None
+    jobs: list[JobDocument] | None
     """None if nobody answered."""
     problems: list[str]
 
@@ -140,11 +140,11 @@ def screen(answer: Answer, age_s: float, height: int) -> list[Line]:
     return [*top, *_fitted(sorted(jobs, key=_urgency), max(1, height - len(top)))][:height]
 
 
-def _urgency(job: Document) -> int:
+def _urgency(job: JobDocument) -> int:
     return _BY_URGENCY.index(job["state"]) if job["state"] in _BY_URGENCY else len(_BY_URGENCY)
 
 
-def _fitted(jobs: list[Document], height: int) -> list[Line]:
+def _fitted(jobs: list[JobDocument], height: int) -> list[Line]:
     """Rows are given up first, then all but the heading of the calmer jobs, and last whole jobs."""
     if not jobs:
         return status_lines(jobs)

@@ -6,12 +6,11 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import click
 
-from hangwatch_coordinator.model.documents import Document
 from hangwatch_coordinator.render.lines import Line, Style, printable
 
 STYLES: dict[Style, dict[str, Any]] = {
@@ -25,7 +24,7 @@ _PRINTING_S = 1.0
 _ASCII = str.maketrans("┌├└│─…◀→▁▂▃▄▅▆▇█", ",|`|-~<>_.-:=+*#")
 
 
-def print_json(document: Document) -> None:
+def print_json(document: Mapping[str, object]) -> None:
     click.echo(json.dumps(document, check_circular=False))
 
 

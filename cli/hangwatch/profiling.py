@@ -137,11 +137,6 @@ def _progress_bar(
 
 
 def _explain(endpoint: Endpoint, error: grpc.RpcError) -> HangwatchError:
-    if error.code() is grpc.StatusCode.UNIMPLEMENTED:
-        return HangwatchError(
-            f"the coordinator at {endpoint.address} is too old to take profiles",
-            "Upgrade it, or run `hangwatch profile --pid PID` on a node of the job.",
-        )
     if error.code() is grpc.StatusCode.PERMISSION_DENIED:
         return HangwatchError(
             "this token is read-only, and a profile makes agents work",

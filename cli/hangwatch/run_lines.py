@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from hangwatch import output
 from hangwatch_coordinator.explain.run_summary import hang_sentence, summary_sentences
 from hangwatch_coordinator.explain.wording import counted, ranks_phrase, sentence
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import EndedRunDocument
 from hangwatch_coordinator.render.lines import span
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class RunLines:
     ) -> None:
         """`note_kill` is told whether --kill-on has ended the latest attempt."""
         self._note_kill, self._quiet, self._expects_probe = note_kill, quiet, expects_probe
-        self._summaries: dict[str, Document] = {}
+        self._summaries: dict[str, EndedRunDocument] = {}
         self._latest: LocalJob | None = None
         self._rank_count, self._found_at = 0, 0.0
         self._has_opened = self._has_first_rank = False
@@ -53,7 +53,7 @@ class RunLines:
 
     def take_summary(self, text: str) -> None:
         """Another node's agent may have been the first to kill, and our ranks died of that."""
-        summary = json.loads(text)
+        summary: EndedRunDocument = json.loads(text)
         self._summaries[summary["id"]] = summary
         if summary["killed"] and self._latest and not self._latest.living:
             self._note_kill(True)

@@ -6,14 +6,14 @@ import pytest
 from click.testing import CliRunner
 
 from hangwatch.commands.incidents import command
-from hangwatch_coordinator.incidents.store import DOCUMENT, Store
+from hangwatch_coordinator.incidents.store import DOCUMENT, Store, read_document
 from hangwatch_coordinator.service.coordinator import Coordinator
 from hangwatch_coordinator.service.settings import Settings
 from hangwatch_proto.address import Address
 from hangwatch_proto.errors import HangwatchError
 from support.paths import DATA
 
-SAMPLE = json.loads(min((DATA / "incidents").glob(f"format-1/*/{DOCUMENT}")).read_text())
+SAMPLE = read_document(min((DATA / "incidents").glob("format-1/*")))
 DOCUMENTS = [
     SAMPLE | {"id": f"20260101-0000{n:02}-abcdef", "opened_at": f"2026-01-01T00:00:{n:02}+00:00"}
     for n in range(25)

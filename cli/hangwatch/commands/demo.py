@@ -17,7 +17,7 @@ import psutil
 
 from hangwatch import client, demo_jobs, options, output
 from hangwatch_coordinator.incidents.store import Store
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import IncidentDocument
 from hangwatch_coordinator.render.lines import span
 from hangwatch_coordinator.render.status_text import status_lines
 from hangwatch_coordinator.render.text import incident_lines
@@ -73,7 +73,7 @@ def _launch(folder: Path, *, with_torch: bool) -> Iterator[subprocess.Popen[byte
         _end(process)
 
 
-def _await_incident(job: subprocess.Popen[bytes], folder: Path) -> Document:
+def _await_incident(job: subprocess.Popen[bytes], folder: Path) -> IncidentDocument:
     deadline, has_shown_status = time.monotonic() + _GIVE_UP_S, False
     while not (incidents := Store(folder).listing().incidents):
         if job.poll() is not None or time.monotonic() > deadline:

@@ -8,9 +8,9 @@ import click
 
 from hangwatch import options, output
 from hangwatch.archive import Archive, CoordinatorArchive, FolderArchive
-from hangwatch_coordinator.incidents.index import Header
+from hangwatch_coordinator.incidents.index import header_of
 from hangwatch_coordinator.incidents.store import Store
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import HeaderDocument, IncidentDocument
 from hangwatch_coordinator.render.text import incident_lines, listing_lines
 from hangwatch_proto.address import Address
 from hangwatch_proto.channel import Endpoint
@@ -55,18 +55,17 @@ def command(
         if len(found) == 1 and not as_json:
             _print_report(found[0], Store(state_dir).folder(found[0]["id"]), full=full)
             return
-        headers, documents = [Header.of(each) for each in found], iter(found[-limit:])
+        headers, documents = [header_of(each) for each in found], iter(found[-limit:])
     else:
         headers = _headers(archive)[::-1]
         documents = archive.documents(headers[-limit:])
     if as_json:
         _print_json(documents)
     else:
-        shown = [header._asdict() for header in headers[-limit:]]
-        output.print_lines(listing_lines(shown, len(headers)))
+        output.print_lines(listing_lines(headers[-limit:], len(headers)))
 
 
-def _headers(archive: Archive) -> list[Header]:
+def _headers(archive: Archive) -> list[HeaderDocument]:
     """The newest first."""
     headers, damaged = archive.headers()
     for problem in damaged:
@@ -74,11 +73,11 @@ def _headers(archive: Archive) -> list[Header]:
     return headers
 
 
-def _find(archive: Archive, subject: str) -> list[Document]:
+def _find(archive: Archive, subject: str) -> list[IncidentDocument]:
     if subject == _LATEST:
         if not (headers := _headers(archive)):
             raise HangwatchError("there are no incidents")
-        subject = headers[0].id
+        subject = headers[0]["id"]
     found, damaged = archive.named(subject)
     if not found:
         if damaged:
@@ -91,7 +90,7 @@ def _find(archive: Archive, subject: str) -> list[Document]:
     return found
 
 
-def _print_report(document: Document, folder: Path, *, full: bool) -> None:
+def _print_report(document: IncidentDocument, folder: Path, *, full: bool) -> None:
     try:
         lines = incident_lines(document, full=full, folder=str(folder) if folder.is_dir() else "")
     except (LookupError, TypeError, ValueError, AttributeError) as error:
@@ -99,7 +98,7 @@ def _print_report(document: Document, folder: Path, *, full: bool) -> None:
     output.print_lines(lines)
 
 
-def _print_json(documents: Iterable[Document]) -> None:
+def _print_json(documents: Iterable[IncidentDocument]) -> None:
     """One at a time, so that thousands need no more memory than one."""
     opening = '{"incidents": ['
     for number, document in enumerate(documents):

@@ -13,7 +13,11 @@ from hangwatch.profiling import find_job, sample
 from hangwatch_coordinator.diagnosis.pace.profile.verdict import profile_of
 from hangwatch_coordinator.export.profile import profile_document
 from hangwatch_coordinator.export.profile_stacks import stacks_document
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import (
+    FlameGraphDocument,
+    ProfileDocument,
+    ProfileHeading,
+)
 from hangwatch_coordinator.model.profile import Role
 from hangwatch_coordinator.render.flame_graph.page import flame_graph_html
 from hangwatch_coordinator.render.profile_text import profile_lines
@@ -23,7 +27,7 @@ from hangwatch_proto.errors import HangwatchError
 from hangwatch_proto.profiling import LONGEST_S, SHORTEST_S
 
 
-def _speedscope_json(job: Document, stacks: Document) -> str:
+def _speedscope_json(job: ProfileDocument, stacks: FlameGraphDocument) -> str:
     return json.dumps(speedscope_document(job, stacks), separators=(",", ":"))
 
 
@@ -93,7 +97,7 @@ def command(
     gc.freeze()  # Or each collection would walk through all samples again.
     found = sampled.job
     profile = profile_of(sampled.ranks, 0 if found.lost_to else found.lost_percent / 100)
-    facts = {
+    heading: ProfileHeading = {
         "id": found.id,
         "name": found.name,
         "attempt": found.attempt,
@@ -102,7 +106,7 @@ def command(
         "lost_percent": found.lost_percent if found.HasField("lost_percent") else None,
         "lost_to": list(found.lost_to),
     }
-    document = profile_document(profile, facts)
+    document = profile_document(profile, heading)
     if not profile.tracks[Role.TRAINING]:
         raise HangwatchError("there is no profile", " ".join(document["notes"]))
     if as_json:

@@ -6,10 +6,10 @@ from pathlib import Path
 import click
 
 from hangwatch import client, options, output
-from hangwatch_coordinator.model.documents import Document
-from hangwatch_coordinator.render.lines import join_blocks, span
-from hangwatch_coordinator.render.status_text import status_lines
+from hangwatch_coordinator.render.lines import NO_JOBS, Line, join_blocks, span
+from hangwatch_coordinator.rpc.answers import RenderedStatus
 from hangwatch_proto.address import Address
+from hangwatch_proto.channel import Endpoint
 
 _HUNG = 3
 
@@ -33,22 +33,26 @@ def command(
     Exits with 3 while a job is deadlocked or stalled.
     """
 
-    def ask(*, rendered: bool = False) -> tuple[list[Document], list[str]]:
-        endpoints = client.find_endpoints(coordinator, state_dir, tls_ca, plaintext)
-        return client.ask_about_jobs(endpoints, "Status", job, rendered=rendered)
+    def endpoints() -> list[Endpoint]:
+        return client.find_endpoints(coordinator, state_dir, tls_ca, plaintext)
 
     if watch:
         from hangwatch import live  # Not at the top: rich would slow down every other `status`.
 
-        live.watch(ask, as_json=as_json)
+        live.watch(lambda: client.ask_about_jobs(endpoints(), "Status", job), as_json=as_json)
         return
-    jobs, problems = ask(rendered=not as_json)
+    jobs, problems = client.ask_about_jobs(endpoints(), "Status", job, rendered=not as_json)
     for problem in problems:
         output.warn(problem)
     if as_json:
         output.print_json({"jobs": jobs})
     else:
-        blocks = [[[span(*part) for part in line] for line in each["lines"]] for each in jobs]
-        output.print_lines(join_blocks(blocks) or status_lines([]))
+        output.print_lines(_lines(jobs))
     if any(job["state"] in ("deadlocked", "stalled") for job in jobs):
         sys.exit(_HUNG)
+
+
+def _lines(jobs: list[RenderedStatus]) -> list[Line]:
+    """Join the lines that coordinators have rendered, with any control characters spelled out."""
+    blocks = [[[span(*part) for part in line] for line in job["lines"]] for job in jobs]
+    return join_blocks(blocks) or [[span(NO_JOBS)]]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import NamedTuple
 
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import CulpritDocument, IncidentDocument, OriginDocument
 from hangwatch_coordinator.model.thresholds import Thresholds
 from hangwatch_coordinator.tracking.policy import Policy
 
@@ -15,7 +15,7 @@ class Report(NamedTuple):
 
     at: float
     change: str
-    document: Document
+    document: IncidentDocument
 
 
 class Judgement(NamedTuple):
@@ -70,7 +70,7 @@ class Expectation:
                 return Judgement(False, f"{came}; then {_describe(later)}")
         return Judgement(True, came)
 
-    def _fits(self, incident: Document) -> bool:
+    def _fits(self, incident: IncidentDocument) -> bool:
         return (
             incident["kind"] == self.kind
             and incident["cause"] in self.causes
@@ -79,17 +79,20 @@ class Expectation:
         )
 
 
-def _culprits(incident: Document) -> list[int]:
+def _culprits(incident: IncidentDocument) -> list[int]:
     return sorted({culprit["rank"] for culprit in incident["culprits"]})
 
 
-def _places(incident: Document) -> list[str]:
+def _places(incident: IncidentDocument) -> list[str]:
     """The origin, or else where the culprits stand."""
-    places = [incident["origin"]] if incident.get("origin") else incident["culprits"]
-    return sorted({f"{PurePath(p['file']).name}:{p['line']}" for p in places if p.get("file")})
+    origin = incident["origin"]
+    places: Sequence[OriginDocument | CulpritDocument] = (
+        [origin] if origin else incident["culprits"]
+    )
+    return sorted({f"{PurePath(p['file']).name}:{p['line']}" for p in places if p["file"]})
 
 
-def _describe(incident: Document) -> str:
+def _describe(incident: IncidentDocument) -> str:
     return _verdict(incident["kind"], incident["cause"], _culprits(incident), _places(incident))
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from hangwatch_coordinator.explain.wording import counted, job_title
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import AlertDocument, IncidentDocument
 from hangwatch_coordinator.model.terms import WARNINGS
 from hangwatch_coordinator.render.lines import printable
 from hangwatch_coordinator.render.text import ending
@@ -23,7 +23,7 @@ class Alert:
     """The news that an incident has opened or closed."""
 
     event: Literal["opened", "closed"]
-    incident: Document
+    incident: IncidentDocument
     folder: str | None
     report_url: str | None
     suppressed: int = 0
@@ -31,8 +31,9 @@ class Alert:
     was_announced: bool = True
     """False for a closing whose opening was held back, and so never went out."""
 
-    def whole(self) -> Document:
-        return self.incident | {
+    def whole(self) -> AlertDocument:
+        return {
+            **self.incident,
             "event": self.event,
             "text": f"{self.title}\n{self.body}",
             "folder": self.folder,
@@ -40,10 +41,10 @@ class Alert:
             "suppressed": self.suppressed,
         }
 
-    def brief(self) -> Document:
+    def brief(self) -> dict[str, object]:
         """A few kilobytes at any number of ranks, and without the stacks and their source."""
         kept = {name: value for name, value in self.whole().items() if name not in _BULKY}
-        return kept | {"culprits": kept["culprits"][:_MOST_CULPRITS]}
+        return kept | {"culprits": self.incident["culprits"][:_MOST_CULPRITS]}
 
     @property
     def is_warning(self) -> bool:

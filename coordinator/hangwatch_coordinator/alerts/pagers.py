@@ -14,7 +14,9 @@ import requests
 
 from hangwatch_coordinator.alerts.alert import Alert
 from hangwatch_coordinator.alerts.receiver import SILENCE_S, Receiver, Undelivered
-from hangwatch_coordinator.model.documents import Document
+
+_Body = dict[str, Any]
+"""The JSON of a request to a paging service."""
 
 ENDPOINTS = {
     ("pagerduty", "us"): "https://events.pagerduty.com/v2/enqueue",
@@ -61,13 +63,13 @@ class _Pager(Receiver):
     @abstractmethod
     def _close_alert(self, alert: Alert, key: str) -> None: ...
 
-    def _post(self, path: str, fields: Document) -> requests.Response:
+    def _post(self, path: str, fields: _Body) -> requests.Response:
         answer = self._request("POST", path, _without_blanks(fields))
         if not 200 <= answer.status_code < 300:
             raise Undelivered.for_status(answer.status_code, answer.headers.get("Retry-After"))
         return answer
 
-    def _request(self, method: str, path: str, body: Document | None = None) -> requests.Response:
+    def _request(self, method: str, path: str, body: _Body | None = None) -> requests.Response:
         try:
             return requests.request(
                 method,
@@ -113,7 +115,7 @@ class PagerDuty(_Pager):
     def _close_alert(self, alert: Alert, key: str) -> None:
         self._post("", self._event("resolve", key))
 
-    def _event(self, action: str, key: str) -> Document:
+    def _event(self, action: str, key: str) -> _Body:
         routing_key = self._plugin.integration_key
         return {"routing_key": routing_key, "event_action": action, "dedup_key": key}
 
@@ -167,5 +169,5 @@ PAGERS: dict[str, type[PagerDuty | Opsgenie]] = {
 """By the scheme of their URLs."""
 
 
-def _without_blanks(fields: Document) -> Document:
+def _without_blanks(fields: _Body) -> _Body:
     return {name: value for name, value in fields.items() if value}

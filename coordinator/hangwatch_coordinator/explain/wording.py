@@ -68,6 +68,11 @@ def size(count: float) -> str:
     return f"{count:.0f} B"
 
 
+def short_place(file: str | None, line: int | None) -> str:
+    """Return a place as `train.py:47`, or nothing if its file is unknown."""
+    return f"{file.rpartition('/')[2]}:{line}" if file else ""
+
+
 def job_title(name: str, world_size: int, nodes: int, attempt: int) -> str:
     about = [counted(world_size, "rank")]
     about += [counted(nodes, "node")] if nodes > 1 else []

@@ -1,8 +1,13 @@
 """The origin of a deadlock, and the last collectives of its two sides next to each other."""
 
-from hangwatch_coordinator.export.groups import frame_documents
+from hangwatch_coordinator.export.groups import frame_document
 from hangwatch_coordinator.model.collectives import Origin
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import (
+    CallDocument,
+    CollectiveDocument,
+    CollectivesDocument,
+    OriginDocument,
+)
 from hangwatch_coordinator.model.findings import MutualWait
 from hangwatch_coordinator.model.records import Group, Record
 from hangwatch_coordinator.model.stacks import user_frame_of
@@ -10,11 +15,11 @@ from hangwatch_coordinator.model.stacks import user_frame_of
 _FINISHED_ROWS = 2
 
 
-def origin_document(origin: Origin) -> Document:
-    return {"ranks": list(origin.ranks), **frame_documents([origin.frame])[0]}
+def origin_document(origin: Origin) -> OriginDocument:
+    return {"ranks": list(origin.ranks), **frame_document(origin.frame)}
 
 
-def table_document(finding: MutualWait) -> Document | None:
+def table_document(finding: MutualWait) -> CollectivesDocument | None:
     """None unless a blamed rank and another both have a record."""
     blamed = set(finding.blamed)
     recorded = [(s, m.rank.record) for s in finding.sides if (m := s.members[0]).rank.record]
@@ -51,7 +56,7 @@ def table_document(finding: MutualWait) -> Document | None:
     is_shown = parting in [(group.key, sequence) for group, sequence in rows]
     if departure and departure.sequence and departure.group.key in keys and not is_shown:
         rows.insert(0, (departure.group, departure.sequence))
-    documents: list[Document] = [
+    documents: list[CollectiveDocument] = [
         {
             "group": group.name,
             "sequence": sequence,
@@ -66,7 +71,7 @@ def table_document(finding: MutualWait) -> Document | None:
     }
 
 
-def _call_document(record: Record, group: Group, sequence: int) -> Document | None:
+def _call_document(record: Record, group: Group, sequence: int) -> CallDocument | None:
     index = record.index_of(group.key)
     position = None if index is None else record.history.find(index, sequence)
     if position is None or record.history.sequences[position] != sequence:

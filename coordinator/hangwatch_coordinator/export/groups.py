@@ -6,7 +6,12 @@ from collections.abc import Sequence
 from hangwatch_coordinator.catalog.locations import library_path
 from hangwatch_coordinator.explain import phrases
 from hangwatch_coordinator.model.assessment import Assessment, Role
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import (
+    FrameDocument,
+    GpuRangeDocument,
+    GroupDocument,
+    ThreadDocument,
+)
 from hangwatch_coordinator.model.evidence import NEVER, Job, Process, Rank, Thread
 from hangwatch_coordinator.model.findings import Death, Diagnosis, Finding, Slowdown
 from hangwatch_coordinator.model.stacks import Frame, Stack
@@ -18,7 +23,7 @@ _OTHER_THREADS = 16
 
 def group_documents(
     diagnosis: Diagnosis, finding: Finding | None, *, native: bool = False
-) -> list[Document]:
+) -> list[GroupDocument]:
     """Each rank once. The culprits come first, and then the largest groups."""
     if isinstance(finding, Slowdown):
         return _slow_groups(finding, diagnosis.job)
@@ -37,19 +42,20 @@ def group_documents(
         key = rank.rank not in blamed, stack.place if stack else "", assessment.activity
         found[key].append(assessment)
         stacks[key] = stack
-    groups: list[Document] = []
+    groups: list[GroupDocument] = []
     for key in sorted(found, key=lambda key: (key[0], -len(found[key]), key)):
         members = sorted(found[key], key=lambda member: member.rank.rank)
         group = _group(members, stacks[key], now) | {"is_culprit": not key[0]}
         if len(groups) < _DETAILED_GROUPS:
-            group |= _other_threads(members[0], blamed.get(members[0].rank.rank))
+            blamed_pid = blamed.get(members[0].rank.rank)
+            group["waits_for"], group["others"] = _other_threads(members[0], blamed_pid)
         groups.append(group)
     if missing := job.missing_ranks():
         groups.append(_EMPTY | {"ranks": missing, "stack_error": "no agent reports them"})
     return groups
 
 
-_EMPTY: Document = {
+_EMPTY: GroupDocument = {
     "ranks": [],
     "thread": None,
     "frames": [],
@@ -64,25 +70,25 @@ _EMPTY: Document = {
 }
 
 
-def _slow_groups(finding: Slowdown, job: Job) -> list[Document]:
+def _slow_groups(finding: Slowdown, job: Job) -> list[GroupDocument]:
     """Where the culprits spend their extra time, and where the sampled peers wait meanwhile."""
     worker, waits = finding.worker_stack, [s for p in finding.peers for s in p.stacks if s.is_wait]
     pid, sampled = finding.own[-1].worker_pid, sorted({peer.rank for peer in finding.peers})
-    waits_for = [
-        {"role": phrases.DATA_WORKER, "pid": pid, "frames": frame_documents(stack.own_frames)}
+    waits_for: list[ThreadDocument] = [
+        {"role": phrases.DATA_WORKER, "pid": pid, "frames": _frames(stack.own_frames)}
         for stack in filter(None, [worker])
     ]
     stack = finding.stack or next((each.stack for each in finding.own[-1].stacks), None)
     culprits = _EMPTY | {
         "ranks": finding.blamed,
-        "frames": frame_documents(stack.frames if stack else ()),
+        "frames": _frames(stack.frames if stack else ()),
         "activity": Activity.WORKING,
         "is_culprit": True,
         "waits_for": waits_for,
     }
     peers = _EMPTY | {
         "ranks": sampled,
-        "frames": frame_documents(max(waits, key=lambda s: s.share).stack.frames if waits else ()),
+        "frames": _frames(max(waits, key=lambda s: s.share).stack.frames if waits else ()),
         "activity": Activity.WAITING,
     }
     others = set(range(job.world_size)).difference(finding.blamed, sampled)
@@ -90,7 +96,7 @@ def _slow_groups(finding: Slowdown, job: Job) -> list[Document]:
     return [group for group in (culprits, peers, rest) if group["ranks"]]
 
 
-def _group(members: Sequence[Assessment], stack: Stack | None, now: float) -> Document:
+def _group(members: Sequence[Assessment], stack: Stack | None, now: float) -> GroupDocument:
     first = members[0].rank
     thread = members[0].thread
     steps = [member.step.value for member in members if member.step]
@@ -101,16 +107,16 @@ def _group(members: Sequence[Assessment], stack: Stack | None, now: float) -> Do
     return _EMPTY | {
         "ranks": [member.rank.rank for member in members],
         "thread": (thread.name or "MainThread") if stack else None,
-        "frames": frame_documents(stack.frames if stack else ()),
+        "frames": _frames(stack.frames if stack else ()),
         "activity": members[0].activity,
-        "steps": [min(steps), max(steps)] if steps else None,
+        "steps": (min(steps), max(steps)) if steps else None,
         "gpu": _gpus(members),
         "stack_age_s": round(max(0, ended_at - seen_at), 1) if stack and seen_at > NEVER else None,
         "stack_error": first.process.stack_error or None,
     }
 
 
-def _gpus(members: Sequence[Assessment]) -> Document | None:
+def _gpus(members: Sequence[Assessment]) -> GpuRangeDocument | None:
     gpus = [gpu for member in members if not member.rank.exit for gpu in member.rank.gpus]
     if not gpus:
         return None
@@ -118,12 +124,14 @@ def _gpus(members: Sequence[Assessment]) -> Document | None:
     watts = [round(gpu.power_watts) for gpu in gpus if gpu.power_watts is not None]
     return {
         "pictures": sorted({gpu.activity for gpu in gpus}),
-        "utilization_percent": [min(percents), max(percents)] if percents else None,
-        "power_watts": [min(watts), max(watts)] if watts else None,
+        "utilization_percent": (min(percents), max(percents)) if percents else None,
+        "power_watts": (min(watts), max(watts)) if watts else None,
     }
 
 
-def _other_threads(assessment: Assessment, blamed_pid: int | None) -> Document:
+def _other_threads(
+    assessment: Assessment, blamed_pid: int | None
+) -> tuple[list[ThreadDocument], list[ThreadDocument]]:
     """For the group's first rank: where its wait leads, and its other threads and children."""
     rank = assessment.rank
     chain = assessment.link.chain[1:] if assessment.link else []
@@ -143,7 +151,7 @@ def _other_threads(assessment: Assessment, blamed_pid: int | None) -> Document:
     ]
     if blamed_pid not in (None, rank.process.pid) and not chain:
         waits_for = _blamed_child(rank, blamed_pid)
-    return {"waits_for": waits_for, "others": others[:_OTHER_THREADS]}
+    return waits_for, others[:_OTHER_THREADS]
 
 
 def _calling_thread(assessment: Assessment) -> Thread | None:
@@ -154,33 +162,38 @@ def _calling_thread(assessment: Assessment) -> Thread | None:
     return next((thread for thread in others if thread.name and thread.name in names), None)
 
 
-def _blamed_child(rank: Rank, pid: int | None) -> list[Document]:
+def _blamed_child(rank: Rank, pid: int | None) -> list[ThreadDocument]:
     known = [(dead.name, dead.stack) for dead in rank.child_exits if dead.pid == pid]
     known += [(child.name, child.main_thread.stack) for child in rank.children if child.pid == pid]
     return [
         {
             "role": phrases.child_named(name),
             "pid": pid,
-            "frames": frame_documents(stack.own_frames if stack else ()),
+            "frames": _frames(stack.own_frames if stack else ()),
         }
         for name, stack in known[:1]
     ]
 
 
-def _thread(role: Role, process: Process, thread: Thread) -> Document:
+def _thread(role: Role, process: Process, thread: Thread) -> ThreadDocument:
     frames = thread.stack.own_frames if thread.stack else ()
     return {
         "role": phrases.role_of(role, process, thread),
         "pid": process.pid,
-        "frames": frame_documents(frames),
+        "frames": _frames(frames),
     }
 
 
-def frame_documents(frames: Sequence[Frame]) -> list[Document]:
-    return [
-        {"file": frame.file, "line": frame.line, "function": frame.function}
-        | ({"source": [list(line) for line in frame.source]} if frame.source else {})
-        | ({"edited": True} if frame.edited else {})
-        | ({"library_path": path} if (path := library_path(frame)) else {})
-        for frame in frames
-    ]
+def _frames(frames: Sequence[Frame]) -> list[FrameDocument]:
+    return list(map(frame_document, frames))
+
+
+def frame_document(frame: Frame) -> FrameDocument:
+    document: FrameDocument = {"file": frame.file, "line": frame.line, "function": frame.function}
+    if frame.source:
+        document["source"] = list(frame.source)
+    if frame.edited:
+        document["edited"] = True
+    if path := library_path(frame):
+        document["library_path"] = path
+    return document

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import HistoryDocument
 from hangwatch_coordinator.model.evidence import HistoryPoint, Node
 
 _MOST_RANKS = 16
@@ -10,7 +10,7 @@ _MOST_RANKS = 16
 
 def history_document(
     node: Node, points: Sequence[HistoryPoint], first_ranks: Collection[int], now: float
-) -> Document:
+) -> HistoryDocument:
     """`first_ranks` come before the node's other ranks, of which some may be left out."""
     chosen = sorted(enumerate(node.ranks), key=lambda pair: (pair[1] not in first_ranks, pair[1]))
 

@@ -9,7 +9,12 @@ from hangwatch_coordinator.export.calls import origin_document, table_document
 from hangwatch_coordinator.export.groups import group_documents
 from hangwatch_coordinator.export.history import history_document
 from hangwatch_coordinator.export.waits import wait_documents
-from hangwatch_coordinator.model.documents import FORMAT, Document
+from hangwatch_coordinator.model.documents import (
+    FORMAT,
+    CulpritDocument,
+    HistoryDocument,
+    IncidentDocument,
+)
 from hangwatch_coordinator.model.evidence import Job, Node
 from hangwatch_coordinator.model.findings import (
     Culprit,
@@ -29,7 +34,7 @@ def timestamp(moment: datetime | None = None) -> str:
 
 def incident_document(
     diagnosis: Diagnosis, finding: Finding, *, incident_id: str, opened_at: str
-) -> Document:
+) -> IncidentDocument:
     job, now, words = diagnosis.job, diagnosis.now, explain(finding, diagnosis.job)
     is_hang = isinstance(finding, Hang) and not job.is_snapshot
     deadlock = finding if isinstance(finding, MutualWait) else None
@@ -67,7 +72,7 @@ def incident_document(
     }
 
 
-def _culprit(culprit: Culprit) -> Document:
+def _culprit(culprit: Culprit) -> CulpritDocument:
     frame = culprit.frame
     return {
         "rank": culprit.rank.rank,
@@ -87,7 +92,7 @@ def _telling_nodes(job: Job, finding: Finding) -> list[Node]:
     return nodes[:2]
 
 
-def _history(node: Node, finding: Finding, now: float) -> Document:
+def _history(node: Node, finding: Finding, now: float) -> HistoryDocument:
     is_kill = isinstance(finding, OomKill)
     points = until_peak(node.history, finding.since) if is_kill else node.history
     return history_document(node, points, set(finding.blamed), now)

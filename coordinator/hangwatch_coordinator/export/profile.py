@@ -4,7 +4,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from hangwatch_coordinator.explain.profile import gap_reasons, notes, summary
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import (
+    PlaceDocument,
+    PlaceFields,
+    ProfileDocument,
+    ProfileHeading,
+)
 from hangwatch_coordinator.model.profile import Place, Profile, Role, Track, wait_share
 from hangwatch_coordinator.model.terms import Wait
 
@@ -12,15 +17,15 @@ _LEAST_SHARE = 0.005
 _MOST_PLACES = 50
 
 
-def profile_document(profile: Profile, job: Document) -> Document:
-    """`job` has its id, name, attempt, world_size, duration_s, lost_percent and lost_to."""
+def profile_document(profile: Profile, job: ProfileHeading) -> ProfileDocument:
     training = {track.rank: track for track in profile.tracks[Role.TRAINING]}
     workers = {
         track.rank: len({thread.child_pid for thread in track.threads})
         for track in profile.tracks[Role.WORKERS]
     }
     errors = {rank: reason for reason, ranks in gap_reasons(profile).items() for rank in ranks}
-    return job | {
+    return {
+        **job,
         "verdict": profile.verdict,
         "summary": summary(profile),
         "differences": [
@@ -41,9 +46,8 @@ def profile_document(profile: Profile, job: Document) -> Document:
                 "node": rank.node,
                 "samples": track.samples if (track := training.get(rank.rank)) else 0,
                 "workers": workers.get(rank.rank, 0),
-                "collective_percent": track
-                and _percent(wait_share(track, Wait.COLLECTIVE, Wait.BARRIER)),
-                "data_percent": track and _percent(wait_share(track, Wait.DATALOADER)),
+                "collective_percent": _wait_percent(track, Wait.COLLECTIVE, Wait.BARRIER),
+                "data_percent": _wait_percent(track, Wait.DATALOADER),
                 "error": errors.get(rank.rank),
             }
             for rank in profile.ranks
@@ -52,7 +56,7 @@ def profile_document(profile: Profile, job: Document) -> Document:
     }
 
 
-def _places(tracks: Sequence[Track]) -> list[Document]:
+def _places(tracks: Sequence[Track]) -> list[PlaceDocument]:
     shares = defaultdict(list)
     for track in tracks:
         for place, share in track.shares.items():
@@ -71,16 +75,20 @@ def _places(tracks: Sequence[Track]) -> list[Document]:
     ]
 
 
-def _place(place: Place) -> Document:
+def _place(place: Place) -> PlaceFields:
     frame = place.frame
     return {
-        "file": frame and frame.file,
-        "line": frame and frame.line,
-        "function": frame and frame.function,
-        "source": (frame and frame.text) or None,
+        "file": frame.file if frame else None,
+        "line": frame.line if frame else None,
+        "function": frame.function if frame else None,
+        "source": (frame.text or None) if frame else None,
         "call": place.call or None,
         "wait": "idle" if place.is_idle else None if place.wait is Wait.NONE else place.wait,
     }
+
+
+def _wait_percent(track: Track | None, *waits: Wait) -> float | None:
+    return _percent(wait_share(track, *waits)) if track else None
 
 
 def _percent(share: float) -> float:

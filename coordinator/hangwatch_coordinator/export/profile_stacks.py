@@ -5,7 +5,11 @@ from collections.abc import Iterable
 from functools import cache
 
 from hangwatch_coordinator.explain.wording import ranks_phrase
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import (
+    FlameFrameDocument,
+    FlameGraphDocument,
+    FlameViewDocument,
+)
 from hangwatch_coordinator.model.profile import Profile, Role, ThreadSamples
 from hangwatch_coordinator.model.stacks import Frame, Stack
 
@@ -13,14 +17,14 @@ _MOST_SINGLE_RANKS = 16
 _MOST_GROUPS = 3
 
 
-def stacks_document(profile: Profile) -> Document:
+def stacks_document(profile: Profile) -> FlameGraphDocument:
     """Each view has, for each role, the seconds that some ranks have spent in each call.
 
     `calls` are pairs of a parent call, or -1, and a frame. The view to show first comes first, and
     `whole` is the index of the one with all ranks.
     """
-    table, views = _CallTable(), []
-    groups = _groups(profile)
+    table, groups = _CallTable(), _groups(profile)
+    views: list[FlameViewDocument] = []
     for title, ranks in groups.items():
         roles = {}
         for role, tracks in profile.tracks.items():
@@ -28,7 +32,7 @@ def stacks_document(profile: Profile) -> Document:
                 thread for track in tracks if track.rank in ranks for thread in track.threads
             )
             if seconds := table.seconds(threads, with_names=role is Role.OTHER):
-                roles[role.value] = [[call, round(spent, 3)] for call, spent in seconds.items()]
+                roles[role.value] = [(call, round(spent, 3)) for call, spent in seconds.items()]
         views.append({"title": title, "roles": roles})
     return {
         "frames": table.frames,
@@ -54,7 +58,7 @@ class _CallTable:
     """Numbers frames and calls as they are met."""
 
     def __init__(self) -> None:
-        self.frames: list[Document] = []
+        self.frames: list[FlameFrameDocument] = []
         self.calls: dict[tuple[int, int], int] = {}
         self._numbers: dict[Frame | str, int] = {}
         self._innermost = cache(self._add)
@@ -80,7 +84,7 @@ class _CallTable:
         return call
 
 
-def _frame(frame: Frame | str) -> Document:
+def _frame(frame: Frame | str) -> FlameFrameDocument:
     if isinstance(frame, str):
         return {"function": frame, "file": "", "line": 0, "place": "", "source": "", "package": ""}
     return {

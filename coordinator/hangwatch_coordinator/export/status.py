@@ -3,14 +3,22 @@
 from hangwatch_coordinator.explain.findings import explain
 from hangwatch_coordinator.export.steps import step_fields, step_name
 from hangwatch_coordinator.model.assessment import Assessment
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import (
+    JobDocument,
+    LossFields,
+    NodeDocument,
+    RankDocument,
+    StepFields,
+)
 from hangwatch_coordinator.model.evidence import NEVER, Node
 from hangwatch_coordinator.model.findings import Diagnosis
 from hangwatch_coordinator.model.terms import State
 from hangwatch_coordinator.model.timing import Balance, Pace, TimeUse
 
 
-def job_document(diagnosis: Diagnosis, incident_ids: list[str], pace: Pace, now: float) -> Document:
+def job_document(
+    diagnosis: Diagnosis, incident_ids: list[str], pace: Pace, now: float
+) -> JobDocument:
     job, is_paused = diagnosis.job, diagnosis.state.is_paused
     finding = diagnosis.fault if is_paused or diagnosis.state is State.FAILED else None
     assessments = sorted(diagnosis.assessments, key=lambda assessment: assessment.rank.rank)
@@ -40,7 +48,7 @@ def job_document(diagnosis: Diagnosis, incident_ids: list[str], pace: Pace, now:
     }
 
 
-def _loss(balance: Balance) -> Document:
+def _loss(balance: Balance) -> LossFields:
     lost = balance.lost
     return {"lost_percent": lost and _percent(lost), "lost_to": sorted(balance.laggards)}
 
@@ -49,7 +57,7 @@ def _percent(share: float) -> float:
     return round(100 * share, 1)
 
 
-def _node(node: Node, now: float) -> Document:
+def _node(node: Node, now: float) -> NodeDocument:
     memory = node.memory
     return {
         "name": node.name,
@@ -60,9 +68,11 @@ def _node(node: Node, now: float) -> Document:
     }
 
 
-def _rank(assessment: Assessment, step: Document, use: TimeUse | None, now: float) -> Document:
+def _rank(
+    assessment: Assessment, step: StepFields, use: TimeUse | None, now: float
+) -> RankDocument:
     rank, stack = assessment.rank, assessment.stack
-    frame = stack and (stack.user_frame or next(iter(stack.frames), None))
+    frame = (stack.user_frame or next(iter(stack.frames), None)) if stack else None
     seen_at = assessment.thread.confirmed_at
     return {
         "rank": rank.rank,

@@ -4,7 +4,7 @@ from hangwatch_coordinator.catalog.counter_names import SCRIPT, TRAINER, restart
 from hangwatch_coordinator.catalog.phases import Phase, phase_of
 from hangwatch_coordinator.diagnosis.ranks.progress import present_steps
 from hangwatch_coordinator.model.assessment import Assessment, StepKey
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import StepFields
 from hangwatch_coordinator.model.evidence import NEVER
 from hangwatch_coordinator.model.findings import Diagnosis
 
@@ -24,9 +24,10 @@ def step_name(key: StepKey | None) -> str | None:
     return f"`{name}` in {function}(){within}"
 
 
-def step_fields(diagnosis: Diagnosis, now: float) -> dict[int, Document]:
+def step_fields(diagnosis: Diagnosis, now: float) -> dict[int, StepFields]:
     """For the document of each rank, by its number."""
-    readings, fields = present_steps(diagnosis.assessments), {}
+    readings = present_steps(diagnosis.assessments)
+    fields: dict[int, StepFields] = {}
     for each in diagnosis.assessments:
         step = readings.get(each.rank.rank)
         fields[each.rank.rank] = {

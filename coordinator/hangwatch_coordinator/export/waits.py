@@ -7,13 +7,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from hangwatch_coordinator.diagnosis.calls.collectives import records_of
 from hangwatch_coordinator.diagnosis.hangs.wait_graph import Waiters, build_wait_graph
 from hangwatch_coordinator.model.collectives import Edge
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import GroupDocument, WaitDocument
 from hangwatch_coordinator.model.findings import Diagnosis
 
 _MOST_GROUPS = 32
 
 
-def wait_documents(diagnosis: Diagnosis, groups: Sequence[Document]) -> list[Document]:
+def wait_documents(diagnosis: Diagnosis, groups: Sequence[GroupDocument]) -> list[WaitDocument]:
     """The edges of the wait graph between the first groups, which are named by their position."""
     job = diagnosis.job
     graph = build_wait_graph(diagnosis.assessments, {} if job.has_duplicates else records_of(job))

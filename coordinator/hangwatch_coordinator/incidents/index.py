@@ -14,11 +14,11 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from hangwatch_coordinator.explain.memory import in_hindsight
-from hangwatch_coordinator.explain.wording import ranges
+from hangwatch_coordinator.explain.tense import in_its_tense
+from hangwatch_coordinator.explain.wording import ranges, short_place
 from hangwatch_coordinator.incidents.store import DOCUMENT, Store, is_named, read_document
-from hangwatch_coordinator.model.documents import Document
-from hangwatch_coordinator.model.terms import Kind
+from hangwatch_coordinator.incidents.validation import checked
+from hangwatch_coordinator.model.documents import HeaderDocument, IncidentDocument
 from hangwatch_proto.errors import HangwatchError
 
 HEADER = "header.json"
@@ -35,47 +35,29 @@ _Version = tuple[int, int] | None
 """A document's size and time of change. None if it cannot be found."""
 
 
-class Header(NamedTuple):
-    """What a list shows of one incident. Most fields are the document's."""
-
-    id: str
-    job: str
-    job_name: str
-    attempt: int
-    world_size: int
-    kind: str
-    cause: str
-    confidence: str
-    summary: str
-    opened_at: str
-    opened_s: float
-    """Since the epoch. Ids hold a local time, so they do not sort reliably."""
-    closed_at: str | None
-    resolution: str | None
-    culprit_ranks: str
-    """As people read them: `0-4,6`."""
-    culprit_place: str
-    """The first culprit's `train.py:47`, or nothing."""
-    culprit_nodes: Sequence[str]
-
-    @classmethod
-    def of(cls, document: Document) -> "Header":
-        culprits = document["culprits"]
-        first = culprits[0] if culprits else {"file": None}
-        place = f"{first['file'].rpartition('/')[2]}:{first['line']}" if first["file"] else ""
-        nodes = sorted({str(each["node"]) for each in culprits if each.get("node")})
-        summary = document["summary"][:_SUMMARY_CHARS]
-        # The first release stored a closed warning in the future tense.
-        is_past = document["kind"] == Kind.MEMORY and document["closed_at"]
-        derived: Document = {
-            "summary": in_hindsight(summary) if is_past else summary,
-            "opened_s": datetime.fromisoformat(document["opened_at"]).timestamp(),
-            "culprit_ranks": ranges([each["rank"] for each in culprits], 2),
-            "culprit_place": place,
-            "culprit_nodes": nodes[:_MOST_NODES],
-        }
-        fields = document | derived
-        return cls(*(fields[name] for name in cls._fields))
+def header_of(incident: IncidentDocument) -> HeaderDocument:
+    """Return what a list shows of an incident."""
+    culprits, summary = incident["culprits"], incident["summary"][:_SUMMARY_CHARS]
+    file, line = (culprits[0]["file"], culprits[0]["line"]) if culprits else (None, None)
+    nodes = sorted({each["node"] for each in culprits if each["node"]})
+    return {
+        "id": incident["id"],
+        "job": incident["job"],
+        "job_name": incident["job_name"],
+        "attempt": incident["attempt"],
+        "world_size": incident["world_size"],
+        "kind": incident["kind"],
+        "cause": incident["cause"],
+        "confidence": incident["confidence"],
+        "summary": in_its_tense(incident, summary),
+        "opened_at": incident["opened_at"],
+        "opened_s": datetime.fromisoformat(incident["opened_at"]).timestamp(),
+        "closed_at": incident["closed_at"],
+        "resolution": incident["resolution"],
+        "culprit_ranks": ranges([each["rank"] for each in culprits], 2),
+        "culprit_place": short_place(file, line),
+        "culprit_nodes": nodes[:_MOST_NODES],
+    }
 
 
 class Filter(NamedTuple):
@@ -90,34 +72,34 @@ class Filter(NamedTuple):
     """The node of a culprit."""
     is_open: bool | None = None
 
-    def admits(self, header: Header) -> bool:
+    def admits(self, header: HeaderDocument) -> bool:
         return (
-            is_named(header.id, self.subject)
-            and (header.job.startswith(self.job) or header.job_name == self.job)
-            and self.kind in ("", header.kind)
-            and (not self.node or self.node in header.culprit_nodes)
-            and self.is_open in (None, header.closed_at is None)
+            is_named(header["id"], self.subject)
+            and (header["job"].startswith(self.job) or header["job_name"] == self.job)
+            and self.kind in ("", header["kind"])
+            and (not self.node or self.node in header["culprit_nodes"])
+            and self.is_open in (None, header["closed_at"] is None)
         )
 
 
 class Selection(NamedTuple):
     """Some of the incidents, and what is wrong with the folders that cannot be read."""
 
-    headers: list[Header]
+    headers: list[HeaderDocument]
     """The newest first."""
     damaged: list[str]
 
     def where(self, wanted: Filter) -> "Selection":
         return self._replace(headers=list(filter(wanted.admits, self.headers)))
 
-    def older_than(self, incident_id: str) -> list[Header]:
+    def older_than(self, incident_id: str) -> list[HeaderDocument]:
         """Those that follow it, which stay the same as new incidents open. All, for no id."""
         if not incident_id:
             return self.headers
         for position, header in enumerate(self.headers):
-            if header.id == incident_id:
+            if header["id"] == incident_id:
                 return self.headers[position + 1 :]
-        return [header for header in self.headers if header.id < incident_id]
+        return [header for header in self.headers if header["id"] < incident_id]
 
 
 class Index:
@@ -129,19 +111,21 @@ class Index:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._known: dict[str, tuple[_Version, Header]] = {}
+        self._known: dict[str, tuple[_Version, HeaderDocument]] = {}
         self._listed: tuple[int | None, list[str]] = None, []
         """When the store's folder had last changed, if that had settled, and the ids in it."""
         self._turn = 0
         self._lock = threading.Lock()
 
-    def read(self, unsaved: Sequence[Document] = ()) -> Selection:
+    def read(self, unsaved: Sequence[IncidentDocument] = ()) -> Selection:
         """Every incident, with those that are not on disk yet. Any thread may call it."""
         with self._lock:
             damaged = self._refresh()
             by_id = {name: header for name, (_, header) in self._known.items()}
-        by_id |= {document["id"]: Header.of(document) for document in unsaved}
-        headers = sorted(by_id.values(), key=lambda each: (each.opened_s, each.id), reverse=True)
+        by_id |= {document["id"]: header_of(document) for document in unsaved}
+        headers = sorted(
+            by_id.values(), key=lambda each: (each["opened_s"], each["id"]), reverse=True
+        )
         return Selection(headers, damaged)
 
     def _refresh(self) -> list[str]:
@@ -151,17 +135,17 @@ class Index:
         except HangwatchError as error:
             return [str(error)]
         self._turn = self._turn + _CHECKED if self._turn + _CHECKED < len(names) else 0
-        checked = {*names[-_CHECKED:], *names[self._turn : self._turn + _CHECKED]}
+        due = {*names[-_CHECKED:], *names[self._turn : self._turn + _CHECKED]}
         root = str(self._store.folder(""))  # Strings, as pathlib would take most of the time.
         for name in names:
             kept, folder = earlier.get(name), f"{root}/{name}"
-            is_settled = kept and kept[1].closed_at and name not in checked
+            is_settled = kept and kept[1]["closed_at"] and name not in due
             if kept and (is_settled or kept[0] == _version(folder)):
                 self._known[name] = kept
                 continue
             try:
                 version = _version(folder)
-                self._known[name] = version, _header(folder, version)._replace(id=name)
+                self._known[name] = version, _header(folder, version) | {"id": name}
             except HangwatchError as error:
                 damaged.append(str(error))
         return damaged
@@ -190,21 +174,21 @@ def _version(folder: str) -> _Version:
     return None
 
 
-def _header(folder: str, version: _Version) -> Header:
+def _header(folder: str, version: _Version) -> HeaderDocument:
     with (
         contextlib.suppress(OSError, ValueError, TypeError, LookupError, RecursionError),
         open(f"{folder}/{HEADER}", "rb") as file,
     ):
         kept = json.load(file)
         if tuple(kept["version"]) == version:
-            return Header(**kept["header"])
+            return checked(kept["header"], HeaderDocument)
     return _make_header(folder, version)
 
 
-def _make_header(folder: str, version: _Version) -> Header:
-    header, path = Header.of(read_document(Path(folder))), Path(folder, HEADER)
+def _make_header(folder: str, version: _Version) -> HeaderDocument:
+    header, path = header_of(read_document(Path(folder))), Path(folder, HEADER)
     with contextlib.suppress(OSError):  # The folder may be read-only, or the disk full.
         path.unlink(missing_ok=True)
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
-            file.write(json.dumps({"version": version, "header": header._asdict()}))
+            file.write(json.dumps({"version": version, "header": header}))
     return header

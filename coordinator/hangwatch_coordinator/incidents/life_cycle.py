@@ -21,7 +21,7 @@ from hangwatch_coordinator.incidents.state import (
     age_s,
 )
 from hangwatch_coordinator.incidents.store import new_incident_id
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import IncidentDocument
 from hangwatch_coordinator.model.evidence import NEVER, Job
 from hangwatch_coordinator.model.findings import (
     Death,
@@ -48,7 +48,7 @@ _ANCHORS = 8
 _LISTED_IDS = 16
 _VAGUE = (Cause.UNKNOWN, Cause.NODE_LOST)
 
-Publish = Callable[[Change, Document, SavedEvidence | None], None]
+Publish = Callable[[Change, IncidentDocument, SavedEvidence | None], None]
 
 
 class JobIncidents:
@@ -69,9 +69,9 @@ class JobIncidents:
         family = Family.of(report.verdict.kind)
         if report.closed is None:
             # Or the next coordinator to start would take it for unowned still, and close it.
-            tracking = report.document["tracking"] | self._owner._asdict()
+            tracking = self._owner.tracking(report.processes)
             self.open[family] = OpenIncident(report, now - age_s(report.opened), now, now)
-            self._amend(self.open[family], tracking=tracking)
+            self._amend(self.open[family], report.document | {"tracking": tracking})
         elif report.resolution is not Resolution.RECOVERED and report.verdict.kind not in WARNINGS:
             self._end_is_explained = True
 
@@ -123,8 +123,9 @@ class JobIncidents:
             if hang := self.open.get(Family.HANG):
                 if not hang.was_aborted:
                     hang.was_aborted = True
-                    note = explain_abort(death, diagnosis.job)
-                    self._amend(hang, observed=[*hang.report.document["observed"], note])
+                    document = hang.report.document
+                    observed = [*document["observed"], explain_abort(death, diagnosis.job)]
+                    self._amend(hang, document | {"observed": observed})
                 return
         self._write(diagnosis, death)
         is_intact = not any(rank.exit or rank.silent for rank in diagnosis.job.ranks)
@@ -161,10 +162,7 @@ class JobIncidents:
         )
         ranks = [culprit.rank for culprit in finding.culprits[:_ANCHORS]]
         ranks += job.ranks[:: max(1, len(job.ranks) // _ANCHORS)]
-        document["tracking"] = {
-            "processes": sorted({r.uid for r in ranks}),
-            **self._owner._asdict(),
-        }
+        document["tracking"] = self._owner.tracking({rank.uid for rank in ranks})
         report = Report.read(document)
         if incident:
             incident.report, incident.written_at = report, now
@@ -173,9 +171,9 @@ class JobIncidents:
             self.ids = [*self.ids, report.id][-_LISTED_IDS:]
         self._publish(change, document, SavedEvidence(job, diagnosis.thresholds, now))
 
-    def _amend(self, incident: OpenIncident, **fields: object) -> None:
-        incident.report = Report.read(incident.report.document | fields)
-        self._publish("refreshed", incident.report.document, None)
+    def _amend(self, incident: OpenIncident, document: IncidentDocument) -> None:
+        incident.report = Report.read(document)
+        self._publish("refreshed", document, None)
 
     def _close(self, family: Family, resolution: Resolution) -> None:
         self._publish("closed", self.open.pop(family).report.closed_document(resolution), None)

@@ -16,7 +16,7 @@ from typing import Literal, NamedTuple
 from hangwatch_coordinator.incidents.evidence_file import SavedEvidence, encode
 from hangwatch_coordinator.incidents.index import keep_header
 from hangwatch_coordinator.incidents.store import DOCUMENT, EVIDENCE, Store
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import IncidentDocument
 from hangwatch_coordinator.render.html import incident_html
 from hangwatch_coordinator.render.lines import plain
 from hangwatch_coordinator.render.text import incident_lines
@@ -38,7 +38,7 @@ class Event(NamedTuple):
     """A change to an incident, as listeners get it."""
 
     change: Change
-    document: Document
+    document: IncidentDocument
     folder: Path | None
     """None if it could not be saved."""
 
@@ -55,7 +55,7 @@ class Publisher:
         self._events: queue.Queue[Callable[[], None]] = queue.Queue()
         self._untold: Counter[str] = Counter()
         """How many changes of each incident the listeners are still to get."""
-        self._unsaved: dict[str, tuple[Document, SavedEvidence | None]] = {}
+        self._unsaved: dict[str, tuple[IncidentDocument, SavedEvidence | None]] = {}
         self._never_saved: set[str] = set()
         """Those with no version on disk."""
         self._asked = self._tried = 0
@@ -70,7 +70,7 @@ class Publisher:
     def is_idle(self) -> bool:
         return not self._events.unfinished_tasks
 
-    def unsaved(self) -> list[Document]:
+    def unsaved(self) -> list[IncidentDocument]:
         with self._lock:
             return [document for document, _ in self._unsaved.values()]
 
@@ -90,7 +90,7 @@ class Publisher:
         self._events.put(partial(log.warning, "%s", text))
 
     def publish(
-        self, change: Change, document: Document, evidence: SavedEvidence | None = None
+        self, change: Change, document: IncidentDocument, evidence: SavedEvidence | None = None
     ) -> None:
         """Neither argument may be changed afterwards."""
         with self._lock:
@@ -126,7 +126,9 @@ class Publisher:
             self._events.get()()
             self._events.task_done()
 
-    def _tell(self, change: Change, document: Document, request: int, deadline: float) -> None:
+    def _tell(
+        self, change: Change, document: IncidentDocument, request: int, deadline: float
+    ) -> None:
         self._await_saving(request, deadline)
         incident_id = document["id"]
         is_awaited = document["world_size"] <= _AWAITED_RANKS
@@ -172,7 +174,9 @@ class Publisher:
                     del self._unsaved[incident_id]
 
 
-def _files_or_document(document: Document, evidence: SavedEvidence | None) -> dict[str, bytes]:
+def _files_or_document(
+    document: IncidentDocument, evidence: SavedEvidence | None
+) -> dict[str, bytes]:
     try:
         return incident_files(document, evidence)
     except Exception:  # Left in the queue, it would keep every later one from the disk.
@@ -180,7 +184,7 @@ def _files_or_document(document: Document, evidence: SavedEvidence | None) -> di
         return {DOCUMENT: json.dumps(document, default=repr).encode()}
 
 
-def incident_files(document: Document, evidence: SavedEvidence | None) -> dict[str, bytes]:
+def incident_files(document: IncidentDocument, evidence: SavedEvidence | None) -> dict[str, bytes]:
     files = {
         DOCUMENT: json.dumps(document).encode(),
         "report.txt": plain(incident_lines(document)).encode(errors="replace"),

@@ -1,14 +1,14 @@
 """What the coordinator remembers of an incident. The public document is only its output."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from enum import Enum, auto
 from typing import NamedTuple
 
-from hangwatch_coordinator.explain.memory import in_hindsight
+from hangwatch_coordinator.explain.tense import in_its_tense
 from hangwatch_coordinator.export.incident import timestamp
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import IncidentDocument, TrackingDocument
 from hangwatch_coordinator.model.findings import Finding
 from hangwatch_coordinator.model.terms import Activity, Cause, Confidence, Kind, Resolution
 from hangwatch_coordinator.render.tree import stack_of
@@ -37,6 +37,10 @@ class Owner(NamedTuple):
     host: str
     pid: int
 
+    def tracking(self, processes: Iterable[str]) -> TrackingDocument:
+        """Return what an incident keeps of its owner, and of the uids of its job's ranks."""
+        return {"processes": sorted(processes), "host": self.host, "pid": self.pid}
+
 
 class Verdict(NamedTuple):
     """What an incident says. If this changes, it is reported again."""
@@ -54,7 +58,7 @@ class Verdict(NamedTuple):
 class Report:
     """One published version of an incident, and what the life cycle needs to know of it."""
 
-    document: Document
+    document: IncidentDocument
     id: str
     job_id: str
     opened: datetime
@@ -71,7 +75,7 @@ class Report:
     """The uids of some of its ranks, by which a later coordinator recognises the job."""
 
     @classmethod
-    def read(cls, document: Document) -> "Report":
+    def read(cls, document: IncidentDocument) -> "Report":
         """Raises LookupError, TypeError or ValueError if the document is damaged."""
         tracking, groups = document["tracking"], document["groups"]
         still = [group for group in groups if group["activity"] != Activity.WORKING] or groups
@@ -81,12 +85,12 @@ class Report:
             document["id"],
             document["job"],
             _moment(document["opened_at"]),
-            document["closed_at"] and _moment(document["closed_at"]),
-            document["resolution"] and Resolution(document["resolution"]),
+            _moment(document["closed_at"]) if document["closed_at"] else None,
+            Resolution(document["resolution"]) if document["resolution"] else None,
             Verdict(Kind(document["kind"]), Cause(document["cause"]), blamed),
             Confidence(document["confidence"]),
             len(document["observed"]),
-            bool(document.get("origin")),
+            document["origin"] is not None,
             {
                 number: place
                 for group in still[:_COMPARED]
@@ -97,11 +101,10 @@ class Report:
             frozenset(tracking["processes"]),
         )
 
-    def closed_document(self, resolution: Resolution) -> Document:
+    def closed_document(self, resolution: Resolution) -> IncidentDocument:
         document = self.document | {"closed_at": timestamp(), "resolution": resolution}
-        if self.verdict.kind is Kind.MEMORY:
-            document["summary"] = in_hindsight(document["summary"])
-            document["observed"] = list(map(in_hindsight, document["observed"]))
+        document["summary"] = in_its_tense(document, document["summary"])
+        document["observed"] = [in_its_tense(document, text) for text in document["observed"]]
         return document
 
 

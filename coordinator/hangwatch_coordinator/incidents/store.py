@@ -11,14 +11,16 @@ import zlib
 from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
-from types import UnionType
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from hangwatch_coordinator.incidents.evidence_file import SavedEvidence, decode
-from hangwatch_coordinator.model.documents import FORMAT, Document
+from hangwatch_coordinator.incidents.validation import WrongField, checked
+from hangwatch_coordinator.model.documents import FORMAT, IncidentDocument
 from hangwatch_proto import limits
 from hangwatch_proto.errors import HangwatchError
 from hangwatch_proto.state import make_private_dir, write_private
+
+if TYPE_CHECKING:
+    from hangwatch_coordinator.incidents.evidence_file import SavedEvidence
 
 DOCUMENT, EVIDENCE = "incident.json", "evidence.json.gz"
 KEPT_INCIDENTS = 1000
@@ -26,35 +28,12 @@ KEPT_BYTES = 2 << 30
 
 _ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{4,}")
 _ABANDONED_S = 3600
-_REQUIRED: dict[str, type | UnionType] = {
-    "id": str,
-    "job": str,
-    "job_name": str,
-    "world_size": int,
-    "attempt": int,
-    "kind": str,
-    "cause": str,
-    "confidence": str,
-    "summary": str,
-    "opened_at": str,
-    "closed_at": str | None,
-    "resolution": str | None,
-    "paused_s": float | int | None,
-    "limit_in_s": float | int | None,
-    "observed": list,
-    "likely": list,
-    "next": list,
-    "culprits": list,
-    "groups": list,
-    "nodes": list,
-    "history": list,
-}
 
 
 class Listing(NamedTuple):
     """The incidents that could be read, and what is wrong with the rest."""
 
-    incidents: list[Document]
+    incidents: list[IncidentDocument]
     """The oldest first."""
     damaged: list[str]
     """What is wrong with each folder that cannot be read."""
@@ -137,7 +116,7 @@ def _write(folder: Path, files: Mapping[str, bytes]) -> None:
         write_private(folder / name, files[name])
 
 
-def read_document(folder: Path) -> Document:
+def read_document(folder: Path) -> IncidentDocument:
     path = folder / DOCUMENT
     try:
         document = json.loads(path.read_bytes())
@@ -149,28 +128,37 @@ def read_document(folder: Path) -> Document:
         raise HangwatchError(f"{path} is not an incident")
     if document["format"] != FORMAT:
         raise HangwatchError(f"{path} has format {document['format']}", "Upgrade hangwatch.")
-    for name, kind in _REQUIRED.items():
-        if name not in document or not isinstance(document[name], kind):
-            raise HangwatchError(f"{path} is damaged: its field `{name}` is missing or wrong")
+    migrate_document(document)
+    try:
+        incident = checked(document, IncidentDocument)
+    except WrongField as error:
+        raise HangwatchError(f"{path} is damaged: {error}") from None
     for name in ("opened_at", "closed_at"):
         try:
             if document[name] is not None:
                 datetime.fromisoformat(document[name]).astimezone()
         except (ValueError, OverflowError):
             raise HangwatchError(f"{path} is damaged: `{name}` is no time") from None
-    if not all(map(_is_culprit, document["culprits"])):
-        raise HangwatchError(f"{path} is damaged: its field `culprits` is wrong")
-    return document
+    return incident
 
 
-def _is_culprit(value: object) -> bool:
-    match value:
-        case {"rank": int(), "file": str() | None, "line": int() | None}:
-            return True
-    return False
+def migrate_document(document: dict[str, Any]) -> None:
+    """Add to a stored incident document the fields that the first release did not write."""
+    for name in ("lost_percent", "origin", "collectives"):
+        document.setdefault(name, None)
+    document.setdefault("waits", [])
+    match document.get("history"):
+        case list(histories):
+            for history in histories:
+                match history:
+                    case {"seconds": list(seconds)}:
+                        history.setdefault("steps", [None] * len(seconds))
 
 
-def read_evidence(folder: Path) -> SavedEvidence:
+def read_evidence(folder: Path) -> "SavedEvidence":
+    # Not at the top: it brings in the whole model, which `hangwatch incidents` does not need.
+    from hangwatch_coordinator.incidents.evidence_file import decode
+
     path = folder / EVIDENCE
     try:
         with gzip.open(path) as file:

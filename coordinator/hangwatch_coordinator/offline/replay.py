@@ -7,7 +7,7 @@ from hangwatch_coordinator.diagnosis.diagnose import diagnose
 from hangwatch_coordinator.export.incident import incident_document, timestamp
 from hangwatch_coordinator.incidents import evidence_file, store
 from hangwatch_coordinator.incidents.evidence_file import SavedEvidence
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import IncidentDocument
 from hangwatch_coordinator.model.terms import WARNINGS
 from hangwatch_coordinator.render.text import incident_lines
 from hangwatch_proto.errors import HangwatchError
@@ -21,28 +21,30 @@ def is_evidence(data: bytes) -> bool:
     return bool(_EVIDENCE.match(data))
 
 
-def replay_evidence(path: Path, data: bytes) -> Document:
+def replay_evidence(path: Path, data: bytes) -> IncidentDocument:
     try:
         evidence = evidence_file.decode(data)
     except ValueError as error:
         raise HangwatchError(f"cannot replay {path}: {error}") from None
-    return _diagnose(path, evidence, {})
+    return _diagnose(path, evidence, None)
 
 
-def replay_folder(folder: Path) -> Document:
-    saved = store.read_document(folder) if (folder / store.DOCUMENT).exists() else {}
-    if (folder / store.EVIDENCE).exists():
+def replay_folder(folder: Path) -> IncidentDocument:
+    saved = store.read_document(folder) if (folder / store.DOCUMENT).exists() else None
+    if saved is None or (folder / store.EVIDENCE).exists():
         return _diagnose(folder / store.EVIDENCE, store.read_evidence(folder), saved)
     return _as_saved(folder, saved, f"{store.EVIDENCE} is not beside it")
 
 
-def _diagnose(path: Path, evidence: SavedEvidence, saved: Document) -> Document:
+def _diagnose(
+    path: Path, evidence: SavedEvidence, saved: IncidentDocument | None
+) -> IncidentDocument:
     try:
         diagnosis = diagnose(*evidence)
         finding = max(
             diagnosis.findings,
             key=lambda each: (
-                each.kind in WARNINGS and each.kind == saved.get("kind"),
+                each.kind in WARNINGS and saved is not None and each.kind == saved["kind"],
                 each.is_due,
             ),
             default=None,
@@ -56,11 +58,11 @@ def _diagnose(path: Path, evidence: SavedEvidence, saved: Document) -> Document:
         document = incident_document(
             diagnosis,
             finding,
-            incident_id=saved.get("id") or store.new_incident_id(),
-            opened_at=saved.get("opened_at") or timestamp(),
+            incident_id=saved["id"] if saved else store.new_incident_id(),
+            opened_at=saved["opened_at"] if saved else timestamp(),
         )
         if saved:
-            document |= {name: saved[name] for name in ("closed_at", "resolution")}
+            document["closed_at"], document["resolution"] = saved["closed_at"], saved["resolution"]
         if saved and (saved["kind"], saved["cause"]) != (finding.kind, finding.cause):
             document["observed"].append(f"It was saved as {saved['kind']}/{saved['cause']}.")
         incident_lines(document, full=True)
@@ -69,7 +71,7 @@ def _diagnose(path: Path, evidence: SavedEvidence, saved: Document) -> Document:
     return document
 
 
-def _as_saved(folder: Path, saved: Document, why: str) -> Document:
+def _as_saved(folder: Path, saved: IncidentDocument, why: str) -> IncidentDocument:
     try:
         saved["observed"].append(f"This is the report as it was saved: {why}.")
         incident_lines(saved, full=True)

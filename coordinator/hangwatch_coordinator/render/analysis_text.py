@@ -1,8 +1,12 @@
 """The answer of `hangwatch analyze` as text."""
 
 from hangwatch_coordinator.explain.wording import counted
-from hangwatch_coordinator.model.documents import Document
-from hangwatch_coordinator.render.lines import Line, join_blocks, paragraph, span
+from hangwatch_coordinator.model.documents import (
+    AnalysisDocument,
+    IncidentDocument,
+    NothingFoundDocument,
+)
+from hangwatch_coordinator.render.lines import Line, join_blocks, paragraph, paragraphs, span
 from hangwatch_coordinator.render.text import incident_lines
 from hangwatch_coordinator.render.tree_text import tree_lines
 
@@ -10,13 +14,13 @@ _NOTHING = "NOTHING FOUND"
 _WATCH = "A job that hangs prints nothing until its timeout. `hangwatch run` sees a hang at once."
 
 
-def analysis_lines(analysis: Document, *, full: bool) -> list[Line]:
+def analysis_lines(analysis: AnalysisDocument, *, full: bool) -> list[Line]:
     if analysis["nothing_found"]:
         return _nothing_lines(analysis["nothing_found"])
     return join_blocks([_report_lines(document, full) for document in analysis["incidents"]])
 
 
-def _report_lines(document: Document, full: bool) -> list[Line]:
+def _report_lines(document: IncidentDocument, full: bool) -> list[Line]:
     """The heading gives no kind of fault, and no size of the job, that the input does not show."""
     if document["kind"] == "none":
         return join_blocks(
@@ -24,8 +28,8 @@ def _report_lines(document: Document, full: bool) -> list[Line]:
                 [[span(_NOTHING, "good"), span(f"  {document['job_name']}", "strong")]],
                 paragraph(document["summary"], style="strong"),
                 tree_lines(document["groups"], document["world_size"], full=full),
-                _labelled("Seen:   ", document["observed"])
-                + _labelled("Next:   ", document["next"]),
+                paragraphs("Seen:   ", document["observed"])
+                + paragraphs("Next:   ", document["next"]),
             ]
         )
     heading, *rest = incident_lines(document, full=full)
@@ -35,20 +39,12 @@ def _report_lines(document: Document, full: bool) -> list[Line]:
     return [heading, *rest]
 
 
-def _nothing_lines(nothing: Document) -> list[Line]:
+def _nothing_lines(nothing: NothingFoundDocument) -> list[Line]:
     read = f"  in {counted(nothing['lines'], 'line')} of {counted(nothing['files'], 'file')}"
     return join_blocks(
         [
             [[span(_NOTHING, "good"), span(read, "strong")]],
             [[span("Looked for:", "strong")], *([span(f"  {t}")] for t in nothing["looked_for"])],
-            _labelled("Seen:   ", nothing["observed"]) + _labelled("Next:   ", [_WATCH]),
+            paragraphs("Seen:   ", nothing["observed"]) + paragraphs("Next:   ", [_WATCH]),
         ]
     )
-
-
-def _labelled(label: str, texts: list[str]) -> list[Line]:
-    return [
-        line
-        for number, text in enumerate(texts)
-        for line in paragraph(text, label=" " * len(label) if number else label)
-    ]

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from hangwatch_coordinator.explain.wording import ranks_phrase
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import CallDocument, CollectivesDocument, OriginDocument
 from hangwatch_coordinator.render.lines import Line, Style, span, table
 from hangwatch_coordinator.render.tree import stack_of
 from hangwatch_coordinator.render.tree_text import labelled, source_lines
@@ -20,7 +20,7 @@ class CallRow(NamedTuple):
     """The sides part here, or are stuck here."""
 
 
-def origin_lines(origin: Document | None) -> list[Line]:
+def origin_lines(origin: OriginDocument | None) -> list[Line]:
     if not origin:
         return []
     (frame,) = stack_of([origin]).frames
@@ -30,7 +30,7 @@ def origin_lines(origin: Document | None) -> list[Line]:
     return [labelled(heading, [label]), *([span("   "), *line] for line in source)]
 
 
-def table_lines(collectives: Document | None) -> list[Line]:
+def table_lines(collectives: CollectivesDocument | None) -> list[Line]:
     if not collectives or not collectives["rows"]:
         return []
     titles = ["collective", *(ranks_phrase(ranks, 3) for ranks in collectives["ranks"])]
@@ -43,7 +43,7 @@ def table_lines(collectives: Document | None) -> list[Line]:
     return table(rows)
 
 
-def call_rows(collectives: Document) -> list[CallRow]:
+def call_rows(collectives: CollectivesDocument) -> list[CallRow]:
     rows = collectives["rows"]
     has_groups = len({row["group"] for row in rows}) > 1
     has_files = (
@@ -59,7 +59,7 @@ def call_rows(collectives: Document) -> list[CallRow]:
     ]
 
 
-def _cell(call: Document | None, *, with_file: bool) -> str:
+def _cell(call: CallDocument | None, *, with_file: bool) -> str:
     if call is None:
         return "(not called)"
     words = [call["operation"]]

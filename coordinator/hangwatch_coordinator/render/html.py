@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from html import escape
 from typing import TYPE_CHECKING, NamedTuple
 
-from hangwatch_coordinator.explain.memory import in_hindsight
+from hangwatch_coordinator.explain.tense import in_its_tense
 from hangwatch_coordinator.explain.wording import job_title
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import GroupDocument, IncidentDocument
 from hangwatch_coordinator.model.stacks import Frame
 from hangwatch_coordinator.model.terms import Cause, Kind, Resolution
 from hangwatch_coordinator.render.calls import call_rows
@@ -47,7 +47,7 @@ class GroupLine(NamedTuple):
     """One group of ranks in a line."""
 
     colour: str
-    group: Document
+    group: GroupDocument
     frame: Frame | None
     call: Frame | None
 
@@ -59,7 +59,7 @@ class StackView(NamedTuple):
     groups_left_out: int
 
 
-def incident_html(document: Document) -> str:
+def incident_html(document: IncidentDocument) -> str:
     """The report that is saved."""
     try:
         return incident_page(document)
@@ -70,7 +70,7 @@ def incident_html(document: Document) -> str:
 
 
 def incident_page(
-    document: Document, served: "Served | None" = None, live: LiveState | None = None
+    document: IncidentDocument, served: "Served | None" = None, live: LiveState | None = None
 ) -> str:
     # Not at the top: most coordinators never have an incident, and need not hold Jinja.
     from hangwatch_coordinator.render.html_page import render
@@ -82,21 +82,20 @@ def incident_page(
         for group, colour in zip(groups, colours, strict=True)
         for rank in group["ranks"]
     }
-    origin, collectives = document.get("origin"), document.get("collectives")
+    origin, collectives = document["origin"], document["collectives"]
     is_hang = kind in (Kind.DEADLOCK, Kind.STALL)
     about_memory = document["cause"] in (Cause.GROWTH, Cause.OOM_KILL)
     subjects = [Subject.MEMORY] if about_memory else [Subject.PROGRESS, Subject.GPU]
     subjects += [Subject.MEMORY] if kind == Kind.DEATH and not about_memory else []
     blamed = {culprit["rank"] for culprit in document["culprits"]}
-    tense = in_hindsight if kind == Kind.MEMORY and document["closed_at"] else str
     return render(
         "incident.html",
         served=served,
         live=live,
         endings=_ENDINGS,
         incident=document,
-        summary=tense(document["summary"]),
-        observed=list(map(tense, document["observed"])),
+        summary=in_its_tense(document, document["summary"]),
+        observed=[in_its_tense(document, text) for text in document["observed"]],
         job=job_title(
             document["job_name"],
             document["world_size"],
@@ -115,7 +114,7 @@ def incident_page(
     )
 
 
-def stack_view(groups: Sequence[Document], *, culprits_only: bool = False) -> StackView:
+def stack_view(groups: Sequence[GroupDocument], *, culprits_only: bool = False) -> StackView:
     """With `culprits_only`, the other groups start closed."""
     colour_of = dict(zip(map(id, groups), group_colours(groups), strict=True))
     shown = shown_groups(groups)
@@ -123,7 +122,7 @@ def stack_view(groups: Sequence[Document], *, culprits_only: bool = False) -> St
     return StackView(branches, len(groups) - len(shown))
 
 
-def _line(group: Document, colour: str) -> GroupLine:
+def _line(group: GroupDocument, colour: str) -> GroupLine:
     stack = stack_of(group["frames"])
     frame = stack.user_frame or next(iter(stack.frames), None)
     return GroupLine(colour, group, frame, call_frame(stack))

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import GroupDocument, NodeRanksDocument
 
 CULPRIT = "culprit"
 _UNSEEN, _OTHER = "unseen", "other"
@@ -59,7 +59,7 @@ class RankMap(NamedTuple):
     grid: Grid | None
 
 
-def group_colours(groups: Sequence[Document]) -> list[str]:
+def group_colours(groups: Sequence[GroupDocument]) -> list[str]:
     """The name of a class in the style sheet for each."""
     hues = (f"hue{number}" for number in range(_HUES))
     return [
@@ -68,9 +68,9 @@ def group_colours(groups: Sequence[Document]) -> list[str]:
     ]
 
 
-def rank_map(documents: Sequence[Document], colour_of: Mapping[int, str]) -> RankMap:
+def rank_map(documents: Sequence[NodeRanksDocument], colour_of: Mapping[int, str]) -> RankMap:
     nodes = [
-        Node(node["name"] or "", node["ranks"], [colour_of[rank] for rank in node["ranks"]])
+        Node(node["name"], node["ranks"], [colour_of[rank] for rank in node["ranks"]])
         for node in sorted(documents, key=lambda node: node["ranks"][0])
     ]
     if len(nodes) <= NUMBERED_NODES and sum(len(n.ranks) for n in nodes) <= NUMBERED_RANKS:

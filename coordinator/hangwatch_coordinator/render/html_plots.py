@@ -7,10 +7,10 @@ import itertools
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from hangwatch_coordinator.explain.wording import size
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import HistoryDocument
 from hangwatch_coordinator.render.html_map import CULPRIT
 
 _TIME_STEPS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600)
@@ -18,6 +18,8 @@ _MOST_TICKS = 4
 _UNREAD_S = 12.0
 """Without the probe, the step of a healthy job goes unread for up to this long."""
 _COLOURS = [f"line{number}" for number in range(8)]
+
+_RankSeries = Literal["own_bytes", "workers_bytes", "gpu_percent", "gpu_watts"]
 
 
 class Subject(Enum):
@@ -60,7 +62,7 @@ class Plot(NamedTuple):
 
 
 def plots(
-    histories: Sequence[Document],
+    histories: Sequence[HistoryDocument],
     subjects: Sequence[Subject],
     blamed: Collection[int],
     paused_s: float | None,
@@ -80,11 +82,11 @@ def plots(
     return found
 
 
-def _progress(canvas: "_Canvas", histories: Sequence[Document]) -> Iterator[Plot]:
+def _progress(canvas: "_Canvas", histories: Sequence[HistoryDocument]) -> Iterator[Plot]:
     series = [
         Series(history["node"], colour, *_fresh_steps(history["seconds"], history["steps"]))
         for history, colour in zip(histories, _COLOURS, strict=False)
-        if any(step is not None for step in history.get("steps", ()))
+        if any(step is not None for step in history["steps"])
     ]
     if series:
         lowest = min(step for one in series for step in one.values if step is not None)
@@ -104,7 +106,7 @@ def _fresh_steps(
     return [at for at, _ in kept], [step for _, step in kept]
 
 
-def _gpu(canvas: "_Canvas", history: Document, blamed: Collection[int]) -> Iterator[Plot]:
+def _gpu(canvas: "_Canvas", history: HistoryDocument, blamed: Collection[int]) -> Iterator[Plot]:
     node, note = history["node"], _rank_note(history)
     if percents := _by_rank(history, blamed, "gpu_percent"):
         title = f"GPU utilization on {node}"
@@ -113,7 +115,7 @@ def _gpu(canvas: "_Canvas", history: Document, blamed: Collection[int]) -> Itera
         yield canvas.plot(f"GPU power on {node}", watts, "{:g} W".format, note=note)
 
 
-def _memory(canvas: "_Canvas", history: Document, blamed: Collection[int]) -> Iterator[Plot]:
+def _memory(canvas: "_Canvas", history: HistoryDocument, blamed: Collection[int]) -> Iterator[Plot]:
     node = history["node"]
     if limit := history["limit_bytes"]:
         used = [Series("in use", "total", history["seconds"], history["used_bytes"])]
@@ -128,7 +130,7 @@ def _memory(canvas: "_Canvas", history: Document, blamed: Collection[int]) -> It
         yield canvas.plot(f"Memory of each rank on {node}", held, size, note=_rank_note(history))
 
 
-def _by_rank(history: Document, blamed: Collection[int], field: str) -> list[Series]:
+def _by_rank(history: HistoryDocument, blamed: Collection[int], field: _RankSeries) -> list[Series]:
     """A rank has one colour in every plot of its node. Red goes to the first culprit."""
     ranks = history["ranks"][: len(_COLOURS)]
     red = next((rank["rank"] for rank in ranks if rank["rank"] in blamed), None)
@@ -144,7 +146,7 @@ def _by_rank(history: Document, blamed: Collection[int], field: str) -> list[Ser
     ]
 
 
-def _rank_note(history: Document) -> str:
+def _rank_note(history: HistoryDocument) -> str:
     return f"{len(_COLOURS)} of its ranks" if len(history["ranks"]) > len(_COLOURS) else ""
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import GroupDocument, OriginDocument, ThreadDocument
 from hangwatch_coordinator.model.stacks import Frame, Stack
 from hangwatch_coordinator.render.tree import (
     Branch,
@@ -57,7 +57,7 @@ class PageBranch(NamedTuple):
     others: Sequence[Thread] = ()
 
 
-def shown_groups(groups: Sequence[Document]) -> list[Document]:
+def shown_groups(groups: Sequence[GroupDocument]) -> list[GroupDocument]:
     """However many culprits there are, some other groups are kept to compare them with."""
     innocent = [group for group in groups if not group["is_culprit"]]
     room = _MOST_GROUPS - min(len(innocent), _OPEN_GROUPS)
@@ -65,7 +65,7 @@ def shown_groups(groups: Sequence[Document]) -> list[Document]:
 
 
 def page_branches(
-    groups: Sequence[Document], colours: Sequence[str], *, culprits_only: bool
+    groups: Sequence[GroupDocument], colours: Sequence[str], *, culprits_only: bool
 ) -> list[PageBranch]:
     """With `culprits_only`, the other groups start closed."""
     colour_of = {id(group): colour for group, colour in zip(groups, colours, strict=True)}
@@ -93,12 +93,12 @@ def page_branches(
     return [page_branch(root, parts_here=False) for root in build_tree(groups)]
 
 
-def origin_row(origin: Document) -> Row:
+def origin_row(origin: OriginDocument) -> Row:
     (frame,) = stack_of([origin]).frames
     return Row(frame, True, _dedented(frame.source))
 
 
-def _thread(thread: Document) -> Thread:
+def _thread(thread: ThreadDocument) -> Thread:
     stack = stack_of(thread["frames"])
     rows = _rows(stack.frames[::-1], [stack], parts_here=False)
     pid = f" (pid {thread['pid']})" if thread["pid"] else ""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import GroupDocument, IncidentDocument, WaitDocument
 from hangwatch_coordinator.model.terms import Activity
 
 MOST_ROWS = 6
@@ -33,9 +33,9 @@ class WaitDrawing(NamedTuple):
     height: int
 
 
-def wait_drawing(document: Document) -> WaitDrawing | None:
+def wait_drawing(document: IncidentDocument) -> WaitDrawing | None:
     groups = document["groups"][:MOST_ROWS]
-    edges = _edges(groups, document.get("waits", ()))
+    edges = _edges(groups, document["waits"])
     if not edges:
         return None
     awaited: list[list[int]] = [[] for _ in groups]
@@ -51,7 +51,9 @@ def wait_drawing(document: Document) -> WaitDrawing | None:
     )
 
 
-def _edges(groups: Sequence[Document], waits: Sequence[Document]) -> dict[tuple[int, int], bool]:
+def _edges(
+    groups: Sequence[GroupDocument], waits: Sequence[WaitDocument]
+) -> dict[tuple[int, int], bool]:
     """Where nothing more is known, a waiting group waits for the other side of the verdict."""
     edges = {(wait["group"], wait["for_group"]): wait["is_recorded"] for wait in waits}
     known = {waiter for waiter, _ in edges}

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 Style = Literal["", "alarm", "warning", "good", "strong", "faint"]
 
 WIDTH = 100
+NO_JOBS = "No jobs are being watched."
 
 
 class Span(NamedTuple):
@@ -42,6 +43,15 @@ def paragraph(text: str, *, label: str = "", style: Style = "", width: int = WID
     return [
         [span(" " * len(label) if number else label, "strong"), Span(piece, style)]
         for number, piece in enumerate(pieces)
+    ]
+
+
+def paragraphs(label: str, texts: Sequence[str]) -> list[Line]:
+    """Wrap several texts below one another, with the label before the first."""
+    return [
+        line
+        for number, text in enumerate(texts)
+        for line in paragraph(text, label=" " * len(label) if number else label)
     ]
 
 

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Collection, Sequence
 
 from hangwatch_coordinator.explain.wording import duration, size
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import HistoryDocument
 from hangwatch_coordinator.render.lines import Line, span, table
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -12,7 +12,7 @@ _COLUMNS = 40
 _ROWS = 4
 
 
-def memory_lines(history: Document, blamed: Collection[int], *, full: bool) -> list[Line]:
+def memory_lines(history: HistoryDocument, blamed: Collection[int], *, full: bool) -> list[Line]:
     """All rows share one scale, whose top is the limit. The culprits come first, then by growth."""
     seconds, limit = history["seconds"], history["limit_bytes"]
     if len(seconds) < 2 or not limit:
@@ -20,12 +20,12 @@ def memory_lines(history: Document, blamed: Collection[int], *, full: bool) -> l
     series = [
         (
             rank["rank"] not in blamed,
-            label.format(rank["rank"]),
-            [value or 0 for value in rank[field]],
+            f"{whose} {rank['rank']}",
+            [value or 0 for value in held],
         )
         for rank in history["ranks"]
-        for label, field in (("rank {}", "own_bytes"), ("workers of rank {}", "workers_bytes"))
-        if any(rank[field])
+        for whose, held in (("rank", rank["own_bytes"]), ("workers of rank", rank["workers_bytes"]))
+        if any(held)
     ]
     series.sort(key=lambda row: (row[0], row[2][0] - row[2][-1]))
     shown = [(label, values) for _, label, values in series[: None if full else _ROWS]]

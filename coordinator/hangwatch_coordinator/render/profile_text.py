@@ -9,8 +9,14 @@ from hangwatch_coordinator.explain.wording import (
     job_title,
     ranges,
     ranks_phrase,
+    short_place,
 )
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import (
+    DifferenceDocument,
+    PlaceDocument,
+    PlaceFields,
+    ProfileDocument,
+)
 from hangwatch_coordinator.render.lines import (
     WIDTH,
     Line,
@@ -28,7 +34,7 @@ _RANKS_CHARS, _PLACE_CHARS = 14, 52
 _ROLES = {"training": "", "workers": ", workers", "other": ", threads"}
 
 
-def profile_lines(job: Document) -> list[Line]:
+def profile_lines(job: ProfileDocument) -> list[Line]:
     heading = [span(profile_title(job), "strong"), span(f"  job {job['id']}", "faint")]
     workers = sum(rank["workers"] for rank in job["ranks"])
     verdict = paragraph(job["summary"], style="strong")
@@ -47,14 +53,14 @@ def profile_lines(job: Document) -> list[Line]:
     )
 
 
-def profile_title(job: Document) -> str:
+def profile_title(job: ProfileDocument) -> str:
     nodes = len({rank["node"] for rank in job["ranks"]})
     samples = counted(sum(rank["samples"] for rank in job["ranks"]), "sample")
     title = job_title(job["name"][:28], job["world_size"], nodes, job["attempt"])
     return f"{title}  {samples} in {duration(job['duration_s'])}"
 
 
-def differing_ranks(difference: Document) -> str:
+def differing_ranks(difference: DifferenceDocument) -> str:
     numbers = ranges(difference["ranks"], 3)
     is_short = len(numbers) <= _RANKS_CHARS and not numbers.endswith("…")
     count = len(difference["ranks"])
@@ -62,17 +68,14 @@ def differing_ranks(difference: Document) -> str:
     return named + _ROLES[difference["role"]]
 
 
-def place_text(place: Document) -> str:
-    line = (
-        f"{place['file'].rpartition('/')[2]}:{place['line']} {place['function']}"
-        if place["file"]
-        else ""
-    )
+def place_text(place: PlaceFields) -> str:
+    line = short_place(place["file"], place["line"])
+    line += f" {place['function']}" if line else ""
     is_on_the_line = place["source"] and (place["call"] or "").removesuffix("()") in place["source"]
     return " → ".join(filter(None, [line, None if is_on_the_line else place["call"]]))
 
 
-def _differences(differences: Sequence[Document]) -> list[Line]:
+def _differences(differences: Sequence[DifferenceDocument]) -> list[Line]:
     rows = [
         [
             span(differing_ranks(each), "" if number else "alarm"),
@@ -88,7 +91,7 @@ def _differences(differences: Sequence[Document]) -> list[Line]:
     return lines
 
 
-def _places(title: str, places: Sequence[Document], most: int) -> list[Line]:
+def _places(title: str, places: Sequence[PlaceDocument], most: int) -> list[Line]:
     rows = [
         [
             span(f"{each['percent']:3.0f}%"),
@@ -105,7 +108,7 @@ def _range(least: float, most: float) -> str:
     return f"{least:.0f}-{most:.0f}%" if round(least) < round(most) else ""
 
 
-def _place_cells(place: Document) -> Line:
+def _place_cells(place: PlaceFields) -> Line:
     text = span(place_text(place)).text
     half = _PLACE_CHARS // 2
     return [

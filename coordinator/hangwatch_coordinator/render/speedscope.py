@@ -2,12 +2,12 @@
 
 from functools import cache
 
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import FlameGraphDocument, ProfileDocument
 
 _ROLES = {"training": "", "workers": ": DataLoader workers", "other": ": other threads"}
 
 
-def speedscope_document(job: Document, stacks: Document) -> Document:
+def speedscope_document(job: ProfileDocument, stacks: FlameGraphDocument) -> dict[str, object]:
     """Equal stacks are merged, so the order of the samples means nothing."""
 
     @cache
@@ -33,7 +33,7 @@ def speedscope_document(job: Document, stacks: Document) -> Document:
                     "weights": weights,
                 }
             )
-    frames = [
+    frames: list[dict[str, object]] = [
         {"name": f"{frame['function']} {frame['place']}".strip()}
         | ({"file": frame["file"], "line": frame["line"]} if frame["file"] else {})
         for frame in stacks["frames"]

@@ -11,10 +11,12 @@ from hangwatch_coordinator.explain.wording import (
     listing,
     ranges,
     ranks_phrase,
+    short_place,
     size,
 )
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import JobDocument, RankDocument
 from hangwatch_coordinator.render.lines import (
+    NO_JOBS,
     Line,
     Span,
     Style,
@@ -43,13 +45,13 @@ _STYLES: dict[str, Style] = {
 }
 
 
-def status_lines(jobs: Sequence[Document], *, most_rows: int = _MOST_ROWS) -> list[Line]:
+def status_lines(jobs: Sequence[JobDocument], *, most_rows: int = _MOST_ROWS) -> list[Line]:
     if not jobs:
-        return [[span("No jobs are being watched.")]]
+        return [[span(NO_JOBS)]]
     return join_blocks([_job(job, most_rows) for job in jobs])
 
 
-def _job(job: Document, most_rows: int) -> list[Line]:
+def _job(job: JobDocument, most_rows: int) -> list[Line]:
     nodes = len({node["name"] for node in job["nodes"]})
     lines = [
         [
@@ -67,13 +69,13 @@ def _job(job: Document, most_rows: int) -> list[Line]:
     return lines
 
 
-def _table(job: Document, most_rows: int, *, with_nodes: bool) -> list[Line]:
+def _table(job: JobDocument, most_rows: int, *, with_nodes: bool) -> list[Line]:
     """A row for each rank if they fit, and else one for each place."""
     ranks, awaited = job["ranks"], set(job["waited_for"])
     if len(ranks) > most_rows:  # Only some ranks of a huge job are asked for fresh stacks.
         ranks = list(map(_without_old_place, ranks))
-        awaited = awaited or set(job.get("lost_to", ()))
-    camps: dict[object, list[Document]] = defaultdict(list)
+        awaited = awaited or set(job["lost_to"])
+    camps: dict[object, list[RankDocument]] = defaultdict(list)
     for rank in ranks:
         alike = rank["rank"] in awaited, rank["activity"], rank["file"], rank["line"]
         camps[rank["rank"] if len(ranks) <= most_rows else alike].append(rank)
@@ -89,28 +91,28 @@ def _table(job: Document, most_rows: int, *, with_nodes: bool) -> list[Line]:
     return lines
 
 
-def _without_old_place(rank: Document) -> Document:
+def _without_old_place(rank: RankDocument) -> RankDocument:
     is_old = rank["activity"] == "working" and (rank["stack_age_s"] or 0) >= _STALE_S
     return rank | {"file": None, "line": None} if is_old else rank
 
 
-def _row(ranks: list[Document], *, with_nodes: bool) -> Line:
+def _row(ranks: list[RankDocument], *, with_nodes: bool) -> Line:
     first = ranks[0]
     nodes = {rank["node"] for rank in ranks}
     gpus = [gpu for rank in ranks for gpu in rank["gpus"]]
     percent = _middle([gpu["utilization_percent"] for gpu in gpus], "{}%".format)
     watts = _middle([gpu["power_watts"] for gpu in gpus], "{:.0f} W".format)
     numbers = ranges([rank["rank"] for rank in ranks], 2)
-    place = f"{first['file'].rpartition('/')[2]}:{first['line']}" if first["file"] else ""
-    if len(ranks) == 1 and first["file"] and (first["stack_age_s"] or 0) >= _STALE_S:
-        place += f" ({duration(first['stack_age_s'])} ago)"
+    place = short_place(first["file"], first["line"])
+    if len(ranks) == 1 and place and (age_s := first["stack_age_s"] or 0) >= _STALE_S:
+        place += f" ({duration(age_s)} ago)"
     return [
         span(numbers if len(numbers) <= 14 else counted(len(ranks), "rank")),
         span((nodes.pop()[:12] if len(nodes) == 1 else f"{len(nodes):,} nodes") * with_nodes),
         span(first["activity"], _STYLES.get(first["activity"], "")),
         span(_middle([rank["step"] for rank in ranks], str)),
-        span(_middle([rank.get("wait_percent") for rank in ranks], "{:.0f}%".format)),
-        span(_middle([rank.get("data_percent") or None for rank in ranks], "{:.0f}%".format)),
+        span(_middle([rank["wait_percent"] for rank in ranks], "{:.0f}%".format)),
+        span(_middle([rank["data_percent"] or None for rank in ranks], "{:.0f}%".format)),
         span(f"{percent} {watts}".strip() or ("?" if gpus else "")),
         span(_middle([rank["rss_bytes"] for rank in ranks], size)),
         span(place),
@@ -129,70 +131,72 @@ def _clip(line: Line) -> Line:
     return [*cells, Span(text if len(text) <= room else "…" + text[1 - room :], style)]
 
 
-def _pace(job: Document) -> str:
-    """An older coordinator sends none of this."""
-    rate, lost, parts = job.get("steps_per_second"), job.get("lost_percent"), []
+def _pace(job: JobDocument) -> str:
+    rate, lost, parts = job["steps_per_second"], job["lost_percent"], []
     if rate:
         parts.append(f"{rate:g} steps a second." if rate >= 1 else f"{1 / rate:.3g} s a step.")
     if lost is not None and job["lost_to"]:
         parts.append(f"{lost:.0f}% of the time is lost waiting for {ranks_phrase(job['lost_to'])}.")
     elif lost is not None:
         parts.append(f"{lost:.0f}% of the time goes to waiting, for no one rank.")
-    loading = _middle([rank.get("data_percent") for rank in job["ranks"]], "{:.0f}".format)
+    loading = _middle([rank["data_percent"] for rank in job["ranks"]], "{:.0f}".format)
     if loading and int(loading) >= _INPUT_BOUND_PERCENT:
         parts.append(f"Its ranks spend {loading}% of their time waiting for data.")
     return " ".join(parts) if job["state"] == "running" else ""
 
 
-def _step_and_phase(job: Document) -> str:
-    """An older coordinator sends none of this."""
+def _step_and_phase(job: JobDocument) -> str:
     ranks, parts = job["ranks"], []
     phases: dict[str, list[int]] = defaultdict(list)
     for rank in ranks:
-        if rank.get("phase"):
+        if rank["phase"]:
             phases[rank["phase"]].append(rank["rank"])
     if len(phases) > 1:
         named = [f"{phase} on {ranks_phrase(numbers, 2)}" for phase, numbers in phases.items()]
         parts.append(f"Phase: {', '.join(named)}.")
     elif phases:
         parts.append(f"Phase: {next(iter(phases))}.")
-    if job.get("step_name"):
+    if job["step_name"]:
         age_s = max(rank["step_age_s"] or 0 for rank in ranks)
         age = f", as read up to {duration(age_s)} ago" if age_s >= _STALE_S else ""
         parts.append(f"STEP is {job['step_name']}{age}.")
     return " ".join(parts)
 
 
-def _notes(job: Document) -> list[tuple[str, Style]]:
+def _notes(job: JobDocument) -> list[tuple[str, Style]]:
     notes: list[tuple[str, Style]] = [
         (text, "") for text in (_step_and_phase(job), _pace(job)) if text
     ]
     nodes, ranks = job["nodes"], job["ranks"]
-    if silent := [node for node in nodes if node["silent_for_s"] is not None]:
-        names = listing(sorted({node["name"] for node in silent}))
-        seconds = duration(min(node["silent_for_s"] for node in silent))
+    if silent := [(n["name"], n["silent_for_s"]) for n in nodes if n["silent_for_s"] is not None]:
+        names = listing(sorted({name for name, _ in silent}))
+        seconds = duration(min(silent_s for _, silent_s in silent))
         notes.append((f"No word from the agent on {names} for {seconds}.", "warning"))
     if len(ranks) < job["world_size"]:
         missing = sorted(set(range(job["world_size"])).difference(r["rank"] for r in ranks))
         notes.append((f"No agent reports {ranks_phrase(missing)}.", "warning"))
-    if unread := [rank for rank in ranks if rank["stack_error"] and rank["activity"] != "gone"]:
+    living = [rank for rank in ranks if rank["activity"] != "gone"]
+    if unread := [rank for rank in living if rank["stack_error"]]:
         named = ranks_phrase([rank["rank"] for rank in unread])
         notes.append((f"No stacks of {named}: {unread[0]['stack_error']}", "warning"))
-    if unrecorded := [rank for rank in ranks if rank["calls_error"] and rank["activity"] != "gone"]:
-        numbers = [rank["rank"] for rank in unrecorded]
-        notes.append((unrecorded_calls_sentence(numbers, unrecorded[0]["calls_error"]), "warning"))
+    if unrecorded := {rank["rank"]: rank["calls_error"] for rank in living if rank["calls_error"]}:
+        reason = next(iter(unrecorded.values()))
+        notes.append((unrecorded_calls_sentence(list(unrecorded), reason), "warning"))
     by_error: dict[str, list[int]] = defaultdict(list)
-    for rank in ranks:
-        if rank.get("gpu_error") and rank["activity"] != "gone":  # An older coordinator sends none.
+    for rank in living:
+        if rank["gpu_error"]:
             by_error[rank["gpu_error"]].append(rank["rank"])
     for error, numbers in list(by_error.items())[:_MOST_GPU_ERRORS]:
         notes.append((f"No GPU reading of {ranks_phrase(numbers)}: {error}.", "warning"))
-    limited = [node for node in nodes if node["memory_limit_bytes"]]
+    limited = [
+        (limit - (node["memory_used_bytes"] or 0), limit, node)
+        for node in nodes
+        if (limit := node["memory_limit_bytes"])
+    ]
     if limited and job["state"] not in ("finished", "failed"):
-        node = min(limited, key=lambda n: n["memory_limit_bytes"] - n["memory_used_bytes"])
-        free = size(max(0, node["memory_limit_bytes"] - node["memory_used_bytes"]))
-        limit = f"{size(node['memory_limit_bytes'])} ({node['memory_scope']})"
-        notes.append((f"Memory headroom: {free} of {limit} on {node['name']}.", "faint"))
-    notes += [(job[key], "warning") for key in ("memory_warning", "slow_warning") if job.get(key)]
+        free, limit, node = min(limited, key=lambda each: each[0])
+        room = f"{size(max(0, free))} of {size(limit)} ({node['memory_scope']})"
+        notes.append((f"Memory headroom: {room} on {node['name']}.", "faint"))
+    notes += [(text, "warning") for text in (job["memory_warning"], job["slow_warning"]) if text]
     notes += [(f"Report: hangwatch incidents {name}", "") for name in job["incidents"][-2:]]
     return notes

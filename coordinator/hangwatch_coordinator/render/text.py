@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from hangwatch_coordinator.explain.wording import duration, job_title
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import DumpDocument, HeaderDocument, IncidentDocument
 from hangwatch_coordinator.model.terms import WARNINGS
 from hangwatch_coordinator.render.calls import origin_lines, table_lines
-from hangwatch_coordinator.render.lines import Line, join_blocks, paragraph, span, table
+from hangwatch_coordinator.render.lines import Line, join_blocks, paragraph, paragraphs, span, table
 from hangwatch_coordinator.render.memory_text import memory_lines
 from hangwatch_coordinator.render.tree_text import tree_lines
 
@@ -18,7 +18,9 @@ _ENDINGS = {
 }
 
 
-def incident_lines(document: Document, *, full: bool = False, folder: str = "") -> list[Line]:
+def incident_lines(
+    document: IncidentDocument, *, full: bool = False, folder: str = ""
+) -> list[Line]:
     kind, groups = document["kind"], document["groups"]
     title = job_title(
         document["job_name"], document["world_size"], len(document["nodes"]), document["attempt"]
@@ -37,10 +39,9 @@ def incident_lines(document: Document, *, full: bool = False, folder: str = "") 
     about_memory = document["history"] and document["cause"] in ("growth", "oom_kill")
     blamed = {culprit["rank"] for culprit in document["culprits"]}
     closing = [
-        line
-        for label, field in (("Seen:   ", "observed"), ("Likely: ", "likely"), ("Next:   ", "next"))
-        for number, text in enumerate(document[field])
-        for line in paragraph(text, label=" " * len(label) if number else label)
+        *paragraphs("Seen:   ", document["observed"]),
+        *paragraphs("Likely: ", document["likely"]),
+        *paragraphs("Next:   ", document["next"]),
     ]
     if document["closed_at"]:
         closing += paragraph(f"{ending(document)}.", label="Closed: ")
@@ -49,8 +50,8 @@ def incident_lines(document: Document, *, full: bool = False, folder: str = "") 
     blocks = [
         [heading],
         paragraph(document["summary"], style="strong"),
-        origin_lines(document.get("origin")),
-        table_lines(document.get("collectives")),
+        origin_lines(document["origin"]),
+        table_lines(document["collectives"]),
         tree_lines(groups, document["world_size"], full=full, pointer=pointer),
         memory_lines(document["history"][0], blamed, full=full) if about_memory else [],
         closing,
@@ -58,12 +59,13 @@ def incident_lines(document: Document, *, full: bool = False, folder: str = "") 
     return join_blocks(blocks)
 
 
-def ending(document: Document) -> str:
-    how = _ENDINGS.get(document["resolution"], document["resolution"])
-    return f"{_local(document['closed_at'])}, {how}"
+def ending(document: IncidentDocument) -> str:
+    """Say when and how an incident was closed. An open one gives nothing."""
+    closed_at, resolution = document["closed_at"], document["resolution"] or "closed"
+    return f"{_local(closed_at)}, {_ENDINGS.get(resolution, resolution)}" if closed_at else ""
 
 
-def listing_lines(headers: Sequence[Document], total: int) -> list[Line]:
+def listing_lines(headers: Sequence[HeaderDocument], total: int) -> list[Line]:
     """`headers` are those of incidents/index.py, for the newest of `total` incidents."""
     if not headers:
         return [[span("No incidents.")]]
@@ -83,7 +85,7 @@ def listing_lines(headers: Sequence[Document], total: int) -> list[Line]:
     return table(rows) + ([[rest]] if total > len(headers) else [])
 
 
-def dump_lines(job: Document, *, full: bool) -> list[Line]:
+def dump_lines(job: DumpDocument, *, full: bool) -> list[Line]:
     title = job_title(job["name"], job["world_size"], 1, job["attempt"])
     heading = [span(f"{title}  {job['state']}", "strong"), span(f"  job {job['id']}", "faint")]
     notes = [line for note in job["notes"] for line in paragraph(note, style="warning")]

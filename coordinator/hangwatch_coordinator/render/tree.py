@@ -9,14 +9,14 @@ from typing import NamedTuple
 from hangwatch_coordinator.catalog.locations import make_frame
 from hangwatch_coordinator.catalog.meaning import meaning_of
 from hangwatch_coordinator.explain.wording import counted, listing
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import FrameDocument, GroupDocument
 from hangwatch_coordinator.model.stacks import Frame, Stack
 
 
 class Member(NamedTuple):
     """One group of ranks in the tree, with its stack."""
 
-    group: Document
+    group: GroupDocument
     stack: Stack
 
 
@@ -36,7 +36,7 @@ class Branch:
 
     @property
     def has_culprit(self) -> bool:
-        return any(member.group.get("is_culprit") for member in self.members)
+        return any(member.group["is_culprit"] for member in self.members)
 
 
 class Fold(NamedTuple):
@@ -50,7 +50,7 @@ class Fold(NamedTuple):
         return f"… {counted(len(self.frames), 'frame')} in {listing(list(packages))}"
 
 
-def stack_of(frames: Sequence[Document]) -> Stack:
+def stack_of(frames: Sequence[FrameDocument]) -> Stack:
     """The stack that a document's `frames` stand for."""
     return Stack(
         make_frame(
@@ -66,7 +66,7 @@ def stack_of(frames: Sequence[Document]) -> Stack:
     )
 
 
-def build_tree(groups: Sequence[Document]) -> list[Branch]:
+def build_tree(groups: Sequence[GroupDocument]) -> list[Branch]:
     """In the order of the groups. Ranks with no stack get a root of their own."""
     return _split([Member(group, stack_of(group["frames"])) for group in groups], 0)
 
@@ -103,16 +103,16 @@ def fold(frames: Sequence[Frame], shown: Sequence[bool]) -> Iterator[Frame | Fol
         yield from run if is_shown else [Fold(run)]
 
 
-def facts(group: Document) -> str:
+def facts(group: GroupDocument) -> str:
     """`waiting, step 1840, GPU 100%, 86 W (spinning)`."""
     told = [group["activity"]]
     if group["steps"]:
         told.append(f"step {_span(group['steps'])}")
     if gpu := group["gpu"]:
         readings = [
-            f"{_span(gpu[name])}{unit}"
-            for name, unit in (("utilization_percent", "%"), ("power_watts", " W"))
-            if gpu[name]
+            f"{_span(bounds)}{unit}"
+            for bounds, unit in ((gpu["utilization_percent"], "%"), (gpu["power_watts"], " W"))
+            if bounds
         ]
         pictures = "/".join(gpu["pictures"]).replace("_", " ")
         told.append(f"GPU {', '.join(readings)} ({pictures})" if readings else f"GPU: {pictures}")

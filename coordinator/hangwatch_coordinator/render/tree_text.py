@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from hangwatch_coordinator.explain.wording import counted, ranks_phrase
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import GroupDocument
 from hangwatch_coordinator.model.stacks import Frame
 from hangwatch_coordinator.render.lines import Line, Style, length, span
 from hangwatch_coordinator.render.tree import (
@@ -27,7 +27,7 @@ _MOST_LINES = 32
 
 
 def tree_lines(
-    groups: Sequence[Document], world_size: int, *, full: bool, pointer: str = "look here"
+    groups: Sequence[GroupDocument], world_size: int, *, full: bool, pointer: str = "look here"
 ) -> list[Line]:
     """Unless `full`, detail and then groups are given up until it fits one screen."""
     if full:
@@ -47,7 +47,7 @@ def tree_lines(
     return lines
 
 
-def _choose(groups: Sequence[Document], count: int) -> list[Document]:
+def _choose(groups: Sequence[GroupDocument], count: int) -> list[GroupDocument]:
     """However many culprits there are, the largest other group is kept to compare them with."""
     innocent = [group for group in groups if not group["is_culprit"]]
     culprits = [group for group in groups if group["is_culprit"]][: count - bool(innocent)]
@@ -98,7 +98,7 @@ class _TreeWriter:
             yield line if number else labelled(line, label)
         yield from self._fan_out(branch.branches, rest)
 
-    def _beyond(self, group: Document) -> Iterator[Line]:
+    def _beyond(self, group: GroupDocument) -> Iterator[Line]:
         yield [span(f"[{facts(group)}]", "warning" if group["is_culprit"] else "faint")]
         followed = group["waits_for"] if self.full or group["is_culprit"] or self.is_roomy else []
         for thread in followed + (group["others"] if self.full else []):

@@ -7,8 +7,14 @@ from hangwatch_coordinator.export.run_summary import run_summary_document
 from hangwatch_coordinator.export.status import job_document
 from hangwatch_coordinator.incidents.index import Index
 from hangwatch_coordinator.incidents.store import is_named
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import StatusDocument
 from hangwatch_coordinator.render.status_text import status_lines
+from hangwatch_coordinator.rpc.answers import (
+    HeadersAnswer,
+    IncidentsAnswer,
+    JobsAnswer,
+    RenderedStatus,
+)
 from hangwatch_coordinator.tracking.dumps import take_dumps
 from hangwatch_coordinator.tracking.engine import Engine
 from hangwatch_coordinator.tracking.fresh_stacks import freshen_stacks
@@ -23,33 +29,35 @@ class Queries:
         self.engine = engine
         self._index = Index(engine.publisher.store)
 
-    async def status(self, query: pb.Query) -> Document:
+    async def status(self, query: pb.Query) -> JobsAnswer:
         await freshen_stacks(self.engine, self.monitors(query.subject), awaits_large_jobs=False)
-        now, jobs = time.monotonic(), []
+        now = time.monotonic()
+        jobs: list[StatusDocument | RenderedStatus] = []
         for monitor in self.monitors(query.subject):
             with self.engine.contained(monitor):
                 diagnosis = monitor.diagnosis or monitor.diagnose(now)
                 job = job_document(diagnosis, monitor.incidents.ids, monitor.pace, now)
-                job["run_summary"] = run_summary_document(monitor.totals.summary())
                 if query.rendered:
-                    job = {"state": job["state"], "lines": status_lines([job])}
-                jobs.append(job)
+                    jobs.append(RenderedStatus(state=job["state"], lines=status_lines([job])))
+                else:
+                    summary = run_summary_document(monitor.totals.summary())
+                    jobs.append(StatusDocument(**job, run_summary=summary))
         return {"jobs": jobs}
 
-    async def dump(self, query: pb.Query) -> Document:
+    async def dump(self, query: pb.Query) -> JobsAnswer:
         monitors = [m for m in self.monitors(query.subject) if query.subject or m.reachable_nodes()]
         return {"jobs": await take_dumps(self.engine, monitors, native=query.native)}
 
-    async def incidents(self, query: pb.Query) -> Document:
+    async def incidents(self, query: pb.Query) -> IncidentsAnswer | HeadersAnswer:
         publisher = self.engine.publisher
         if query.rendered:
             headers, damaged = await asyncio.to_thread(self._index.read, publisher.unsaved())
-            named = [each._asdict() for each in headers if is_named(each.id, query.subject)]
-            return {"headers": named, "damaged": damaged}
+            named = [each for each in headers if is_named(each["id"], query.subject)]
+            return HeadersAnswer(headers=named, damaged=damaged)
         unsaved = [d for d in publisher.unsaved() if is_named(d["id"], query.subject)]
         stored = await asyncio.to_thread(publisher.store.listing, query.subject)
         by_id = {document["id"]: document for document in (*stored.incidents, *unsaved)}
-        return {"incidents": list(by_id.values()), "damaged": stored.damaged}
+        return IncidentsAnswer(incidents=list(by_id.values()), damaged=stored.damaged)
 
     def monitors(self, subject: str) -> list[JobMonitor]:
         return [

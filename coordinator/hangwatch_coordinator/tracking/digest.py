@@ -6,7 +6,7 @@ from typing import NamedTuple
 from hangwatch_coordinator.diagnosis.ranks.progress import present_steps
 from hangwatch_coordinator.explain.findings import explain
 from hangwatch_coordinator.explain.wording import job_title
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import IncidentDocument
 from hangwatch_coordinator.model.evidence import SURVEYED_RANKS, Node
 from hangwatch_coordinator.model.findings import Diagnosis
 from hangwatch_coordinator.model.run_summary import RunSummary
@@ -23,7 +23,7 @@ class JobView(NamedTuple):
     identity: Identity
     pace: Pace
     run: RunSummary
-    open_incidents: list[Document]
+    open_incidents: list[IncidentDocument]
 
     @classmethod
     def of(cls, monitor: JobMonitor) -> "JobView | None":
@@ -63,7 +63,7 @@ class JobDigest(NamedTuple):
     silent_nodes: list[str]
     tightest: Node | None
     """The node with the least room under its memory limit."""
-    open_incidents: list[Document]
+    open_incidents: list[IncidentDocument]
 
     @classmethod
     def of(cls, view: JobView) -> "JobDigest":

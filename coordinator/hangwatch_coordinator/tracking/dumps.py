@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from hangwatch_coordinator.explain.wording import listing
 from hangwatch_coordinator.export.groups import group_documents
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import DumpDocument
 from hangwatch_coordinator.model.terms import State
 from hangwatch_coordinator.tracking.engine import Engine
 from hangwatch_coordinator.tracking.fresh_stacks import await_answers, request_dump
@@ -17,7 +17,7 @@ _WAIT_S, _NATIVE_WAIT_S = 6.0, 30.0
 
 async def take_dumps(
     engine: Engine, monitors: Sequence[JobMonitor], *, native: bool = False
-) -> list[Document]:
+) -> list[DumpDocument]:
     """Every call asks every agent, so unlike `freshen_stacks` it is not for mere readers."""
     nodes = [live for monitor in monitors for live in monitor.reachable_nodes()]
     dump_ids = request_dump(nodes, native=native)
@@ -31,7 +31,7 @@ async def take_dumps(
 
 def _document(
     monitor: JobMonitor, dump_ids: Mapping[AgentStream, int], *, native: bool
-) -> Document:
+) -> DumpDocument:
     diagnosis = monitor.diagnose(time.monotonic())
     job = diagnosis.job
     nodes = [live for live in monitor.job.nodes if not live.has_ended]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from hangwatch_coordinator.explain.run_summary import summary_sentences
 from hangwatch_coordinator.explain.wording import agree, listing, size
 from hangwatch_coordinator.export.run_summary import run_summary_document
-from hangwatch_coordinator.incidents.index import Header
+from hangwatch_coordinator.model.documents import HeaderDocument
 from hangwatch_coordinator.model.terms import Kind, Resolution, State
 from hangwatch_coordinator.tracking.digest import JobDigest
 
@@ -39,7 +39,7 @@ class Condition(NamedTuple):
     badges: list[Badge]
     """The first stands for its state."""
     notes: list[str]
-    reports: list[Header]
+    reports: list[HeaderDocument]
     """The incidents that explain it."""
 
     @property
@@ -54,14 +54,14 @@ class Condition(NamedTuple):
         return next((b.text for b in badges if b.tone in ("alarm", "warning")), "")
 
 
-def condition_of(job: JobDigest, incidents: Sequence[Header]) -> Condition:
+def condition_of(job: JobDigest, incidents: Sequence[HeaderDocument]) -> Condition:
     """`incidents` are the job's own, the newest first."""
-    reports = [each for each in incidents if each.resolution != Resolution.RECOVERED]
+    reports = [each for each in incidents if each["resolution"] != Resolution.RECOVERED]
     state, notes = Badge(job.state, _TONES.get(job.state, "")), [job.summary]
     warnings = _warnings(job) if job.ended_at is None else {}
-    hang = next((each for each in reports if each.kind in (Kind.DEADLOCK, Kind.STALL)), None)
+    hang = next((each for each in reports if each["kind"] in (Kind.DEADLOCK, Kind.STALL)), None)
     if job.ended_at is not None and hang:
-        state, notes = Badge("ended hung", "alarm"), [hang.summary]
+        state, notes = Badge("ended hung", "alarm"), [hang["summary"]]
     elif job.was_stopped:
         state = Badge("cancelled", "")
     elif warnings and state.tone == "good":

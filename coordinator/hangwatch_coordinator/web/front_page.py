@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from hangwatch_coordinator.incidents.index import Header, Index
+from hangwatch_coordinator.incidents.index import Index
+from hangwatch_coordinator.model.documents import HeaderDocument
 from hangwatch_coordinator.tracking.digest import JobDigest
 from hangwatch_coordinator.web.condition import Condition, condition_of, troubles
 from hangwatch_coordinator.web.incident_pages import Page
@@ -46,8 +47,8 @@ def front_page(request: Request, index: Index, entrance: Entrance) -> Response:
     )
 
 
-def conditions(jobs: Iterable[JobDigest], incidents: Sequence[Header]) -> list[Condition]:
-    by_job: dict[str, list[Header]] = defaultdict(list)
+def conditions(jobs: Iterable[JobDigest], incidents: Sequence[HeaderDocument]) -> list[Condition]:
+    by_job: dict[str, list[HeaderDocument]] = defaultdict(list)
     for header in incidents:
-        by_job[header.job].append(header)
+        by_job[header["job"]].append(header)
     return [condition_of(job, by_job[job.id]) for job in jobs]

@@ -9,9 +9,9 @@ from urllib.parse import urlencode
 
 import jinja2
 
-from hangwatch_coordinator.incidents.index import Filter, Header, Index, Selection
+from hangwatch_coordinator.incidents.index import Filter, Index, Selection
 from hangwatch_coordinator.incidents.store import DOCUMENT, Store, read_document
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import HeaderDocument, IncidentDocument
 from hangwatch_coordinator.model.terms import Kind
 from hangwatch_coordinator.render.html import LiveState, incident_page
 from hangwatch_coordinator.web.request import Refusal, Request, Response
@@ -27,7 +27,7 @@ _SINGLED_OUT = 2
 class Page(NamedTuple):
     """One page of a list of incidents."""
 
-    headers: list[Header]
+    headers: list[HeaderDocument]
     damaged: list[str]
     total: int
     first: int
@@ -40,7 +40,7 @@ class Page(NamedTuple):
     def of(cls, selection: Selection, request: Request) -> "Page":
         left = selection.older_than(request.query.get("before", ""))
         kept = {name: value for name, value in request.query.items() if name != "before"}
-        older = urlencode(kept | {"before": left[_PAGE - 1].id}) if len(left) > _PAGE else ""
+        older = urlencode(kept | {"before": left[_PAGE - 1]["id"]}) if len(left) > _PAGE else ""
         total = len(selection.headers)
         first = total - len(left) + 1
         return cls(left[:_PAGE], selection.damaged, total, first, urlencode(kept), older)
@@ -53,7 +53,7 @@ class Suspect(NamedTuple):
     incidents: int
     jobs: int
     causes: list[tuple[str, int]]
-    latest: Header
+    latest: HeaderDocument
 
 
 def list_page(request: Request, index: Index) -> Response:
@@ -71,22 +71,22 @@ def list_page(request: Request, index: Index) -> Response:
         asked=asked,
         kinds=kinds,
         suspects=_suspects(selection.headers),
-        open_count=sum(header.closed_at is None for header in selection.headers),
+        open_count=sum(header["closed_at"] is None for header in selection.headers),
     )
 
 
-def _suspects(headers: Sequence[Header]) -> list[Suspect]:
+def _suspects(headers: Sequence[HeaderDocument]) -> list[Suspect]:
     """Those that troubled the most jobs come first: one job's bug blames its node many times."""
-    by_node: dict[str, list[Header]] = defaultdict(list)
+    by_node: dict[str, list[HeaderDocument]] = defaultdict(list)
     for header in headers:
-        for node in header.culprit_nodes if len(header.culprit_nodes) <= _SINGLED_OUT else ():
+        for node in header["culprit_nodes"] if len(header["culprit_nodes"]) <= _SINGLED_OUT else ():
             by_node[node].append(header)
     suspects = [
         Suspect(
             node,
             len(found),
-            len({header.job for header in found}),
-            Counter(header.cause for header in found).most_common(3),
+            len({header["job"] for header in found}),
+            Counter(header["cause"] for header in found).most_common(3),
             found[0],
         )
         for node, found in by_node.items()
@@ -123,7 +123,7 @@ def report(request: Request, store: Store, name: str) -> Response:
     return response._replace(headers=(download,)) if form else response
 
 
-def _find(request: Request, store: Store, incident_id: str) -> Document | None:
+def _find(request: Request, store: Store, incident_id: str) -> IncidentDocument | None:
     """The id comes from a request, so it becomes a path only if the store lists it."""
     for document in request.overview.engine.unsaved:
         if document["id"] == incident_id:
@@ -131,7 +131,7 @@ def _find(request: Request, store: Store, incident_id: str) -> Document | None:
     return read_document(store.folder(incident_id)) if incident_id in store.ids() else None
 
 
-def _live_state(request: Request, document: Document) -> LiveState | None:
+def _live_state(request: Request, document: IncidentDocument) -> LiveState | None:
     job = request.overview.find(document["job"])
     if job and any(each["id"] == document["id"] for each in job.open_incidents):
         return LiveState(job.paused_s)

@@ -14,11 +14,11 @@ from hangwatch_coordinator.export.status import job_document
 from hangwatch_coordinator.export.steps import step_name
 from hangwatch_coordinator.incidents.index import Filter, Index
 from hangwatch_coordinator.model.assessment import Assessment
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import RankDocument
 from hangwatch_coordinator.model.evidence import Exit, Node
 from hangwatch_coordinator.model.findings import Diagnosis, Finding
 from hangwatch_coordinator.model.terms import State
-from hangwatch_coordinator.model.timing import Timing
+from hangwatch_coordinator.model.timing import GpuUse, Timing
 from hangwatch_coordinator.render.html import stack_view
 from hangwatch_coordinator.render.html_live_map import SCALES, live_map
 from hangwatch_coordinator.render.html_plots import Plot, Subject, plots
@@ -33,10 +33,17 @@ _LISTED_ATTEMPTS = 10
 _SUBJECTS = (Subject.PROGRESS, Subject.MEMORY, Subject.GPU)
 
 
+class RankRow(RankDocument):
+    """A rank as `status --json` has it, with how it ended and the mean readings of its GPU."""
+
+    ending: str
+    gpu_use: GpuUse | None
+
+
 def job_page(request: Request, index: Index, job_id: str) -> Response:
     overview = request.overview
     everything = index.read(overview.engine.unsaved)
-    own = [header for header in everything.headers if header.job == job_id]
+    own = [header for header in everything.headers if header["job"] == job_id]
     page = Page.of(everything._replace(headers=own, damaged=[]), request)
     job, view = overview.find(job_id), overview.engine.views.get(job_id)
     if job is None and own:
@@ -123,7 +130,7 @@ def find_rank(request: Request, job_id: str) -> Response:
     return Response(HTTPStatus.SEE_OTHER, b"", headers=(("Location", f"ranks/{min(numbers)}"),))
 
 
-def _documents(view: JobView, chosen: Sequence[Assessment]) -> list[Document]:
+def _documents(view: JobView, chosen: Sequence[Assessment]) -> list[RankRow]:
     """As `status --json` has these ranks, with how they ended and the means of their GPUs."""
     job, numbers = view.diagnosis.job, {each.rank.rank for each in chosen}
     timing = Timing([time for time in job.timing.times if time.rank in numbers])
@@ -132,7 +139,7 @@ def _documents(view: JobView, chosen: Sequence[Assessment]) -> list[Document]:
     by_rank = {each["rank"]: each for each in job_document(part, [], view.pace, part.now)["ranks"]}
     gpu_uses = {time.rank: time.gpu for time in timing.times}
     return [
-        by_rank[rank.rank] | {"ending": _ending(rank.exit), "gpu_use": gpu_uses.get(rank.rank)}
+        {**by_rank[rank.rank], "ending": _ending(rank.exit), "gpu_use": gpu_uses.get(rank.rank)}
         for rank in (each.rank for each in chosen)
     ]
 

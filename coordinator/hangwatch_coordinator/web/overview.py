@@ -8,7 +8,7 @@ from concurrent import futures
 from datetime import datetime, timezone
 from typing import Any, NamedTuple
 
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import IncidentDocument
 from hangwatch_coordinator.tracking.digest import JobDigest, JobView
 from hangwatch_coordinator.tracking.engine import Engine
 
@@ -29,7 +29,7 @@ class EngineState(NamedTuple):
     views: dict[str, JobView]
     """By job id."""
     forgotten: list[JobDigest]
-    unsaved: list[Document]
+    unsaved: list[IncidentDocument]
 
 
 class Overview(NamedTuple):

@@ -8,15 +8,22 @@ import pytest
 
 from hangwatch_coordinator.incidents import index
 from hangwatch_coordinator.incidents.index import HEADER, Filter, Index
-from hangwatch_coordinator.incidents.store import DOCUMENT, Store
+from hangwatch_coordinator.incidents.store import DOCUMENT, Store, read_document
 from support import simulated_incidents
 from support.paths import DATA
 
-SAMPLE = json.loads(min((DATA / "incidents").glob(f"format-1/*/{DOCUMENT}")).read_text())
+SAMPLE = read_document(min((DATA / "incidents").glob("format-1/*")))
 
 
 def incident(number, node="gpu-01", **fields):
-    culprit = {"rank": 5, "node": node, "file": "/srv/train.py", "line": 47}
+    culprit = {
+        "rank": 5,
+        "node": node,
+        "file": "/srv/train.py",
+        "line": 47,
+        "pid": 7,
+        "function": "f",
+    }
     named = {
         "id": f"20260101-0000{number:02}-abcdef",
         "opened_at": f"2026-01-01T00:00:{number:02}+00:00",
@@ -32,14 +39,14 @@ def stored(state_dir, *documents):
 
 
 def numbers(headers):
-    return [int(header.id[13:15]) for header in headers]
+    return [int(header["id"][13:15]) for header in headers]
 
 
 def test_the_newest_is_first_even_if_the_local_clock_went_back(tmp_path):
     store = stored(tmp_path, incident(1, opened_at="2026-01-01T01:00:00+00:00"), incident(2))
     headers, damaged = Index(store).read(unsaved=[incident(3)])
     assert (numbers(headers), damaged) == ([1, 3, 2], [])
-    assert (headers[0].culprit_ranks, headers[0].culprit_place) == ("5", "train.py:47")
+    assert (headers[0]["culprit_ranks"], headers[0]["culprit_place"]) == ("5", "train.py:47")
 
 
 @pytest.mark.parametrize(
@@ -72,7 +79,7 @@ def test_what_a_coordinator_saved_is_listed_without_its_document(tmp_path, monke
     document = simulated_incidents.deadlock(tmp_path, 2, culprit=1)
     monkeypatch.delattr(index, "read_document")
     (header,) = Index(Store(tmp_path)).read().headers
-    assert (header.id, header.summary) == (document["id"], document["summary"])
+    assert (header["id"], header["summary"]) == (document["id"], document["summary"])
 
 
 def test_changes_on_disk_are_seen_and_damage_is_named(tmp_path):
@@ -86,8 +93,8 @@ def test_changes_on_disk_are_seen_and_damage_is_named(tmp_path):
     (store.folder(incident(3)["id"]) / HEADER).write_text('{"version": [1')
     for headers, damaged in (kept.read(), Index(store).read()):
         assert numbers(headers) == [3, 0]
-        assert headers[1].summary == "Revised."
-        assert damaged == [f"{broken} is damaged: its field `next` is missing or wrong"]
+        assert headers[1]["summary"] == "Revised."
+        assert damaged == [f"{broken} is damaged: its field `next` is missing"]
 
 
 def test_closed_incidents_are_looked_at_in_turn_and_open_ones_always(tmp_path, monkeypatch):
@@ -101,7 +108,7 @@ def test_closed_incidents_are_looked_at_in_turn_and_open_ones_always(tmp_path, m
     for document in closed:
         (store.folder(document["id"]) / DOCUMENT).write_text("{")
     headers, damaged = kept.read()
-    assert (headers[-1].summary, len(damaged)) == ("Revised.", 4)
+    assert (headers[-1]["summary"], len(damaged)) == ("Revised.", 4)
     assert [len(kept.read().damaged) for _ in range(5)][-1] == len(closed)
     stored(tmp_path, incident(12))
     assert numbers(kept.read().headers) == [12, 0]

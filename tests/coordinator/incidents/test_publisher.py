@@ -1,6 +1,5 @@
 """Incidents reach the disk and the listeners, whatever happens to the other."""
 
-import json
 import os
 import threading
 
@@ -8,15 +7,15 @@ from hangwatch_coordinator.incidents.adoption import UnownedIncidents
 from hangwatch_coordinator.incidents.life_cycle import JobIncidents
 from hangwatch_coordinator.incidents.publisher import Publisher
 from hangwatch_coordinator.incidents.state import Owner
-from hangwatch_coordinator.incidents.store import Store
+from hangwatch_coordinator.incidents.store import Store, read_document
 from support.cluster import wait_for
 from support.paths import DATA
 
-SAMPLE = min((DATA / "incidents").glob("format-1/*/incident.json"))
+SAMPLE = min((DATA / "incidents").glob("format-1/*"))
 
 
 def incident(number, **fields):
-    return json.loads(SAMPLE.read_text()) | {"id": f"20260101-00000{number}-abcdef"} | fields
+    return read_document(SAMPLE) | {"id": f"20260101-00000{number}-abcdef"} | fields
 
 
 def test_a_report_that_cannot_be_rendered_holds_up_no_other(tmp_path):
@@ -24,7 +23,7 @@ def test_a_report_that_cannot_be_rendered_holds_up_no_other(tmp_path):
     publisher.publish("opened", incident(1, groups=[{}]))
     publisher.publish("opened", incident(2))
     publisher.drain(30)
-    assert len(publisher.store.listing().incidents) == 2
+    assert len(publisher.store.ids()) == 2
     assert (publisher.store.folder(incident(2)["id"]) / "report.html").exists()
 
 

@@ -17,6 +17,15 @@ from support.paths import DATA
 SAMPLES = sorted((DATA / "incidents").glob("format-*/*"))
 
 
+def holds(whole, part):
+    """Whether `whole` is `part`, apart from further fields at any depth."""
+    if isinstance(part, dict):
+        return all(name in whole and holds(whole[name], value) for name, value in part.items())
+    if isinstance(part, list):
+        return len(whole) == len(part) and all(map(holds, whole, part))
+    return whole == part
+
+
 def save(store, number):
     name = f"20260101-0000{number:02}-abcdef"
     document = json.loads((SAMPLES[0] / DOCUMENT).read_text()) | {"id": name}
@@ -29,7 +38,7 @@ def test_every_released_format_opens_whole_and_replays(cluster, sample):
     shutil.copytree(sample, cluster.state_dir / "incidents" / sample.name)
     stored = json.loads((sample / DOCUMENT).read_text())
     (opened,) = cluster.incidents()
-    assert opened.items() >= stored.items()
+    assert holds(opened, stored)
     report = cluster.run("hangwatch", "incidents", sample.name[-6:], "--full").stdout
     assert " ".join(stored["summary"].split()) in " ".join(report.split())
     replayed = json.loads(cluster.run("hangwatch", "analyze", sample, "--json").stdout)

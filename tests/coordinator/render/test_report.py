@@ -5,7 +5,7 @@ import pytest
 from hangwatch_coordinator.catalog.locations import make_frame
 from hangwatch_coordinator.export.incident import incident_document
 from hangwatch_coordinator.export.status import job_document
-from hangwatch_coordinator.incidents.index import Header
+from hangwatch_coordinator.incidents.index import header_of
 from hangwatch_coordinator.model.evidence import Failure
 from hangwatch_coordinator.model.timing import Pace
 from hangwatch_coordinator.render.lines import plain
@@ -110,7 +110,7 @@ def test_a_jobs_text_cannot_steer_the_terminal():
     incident = document(evidence)
     for text in (
         plain(incident_lines(incident, full=True)),
-        plain(listing_lines([Header.of(incident)._asdict()], 1)),
+        plain(listing_lines([header_of(incident)], 1)),
         status(evidence),
     ):
         assert text.replace("\n", "").isprintable()

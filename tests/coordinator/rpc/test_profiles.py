@@ -3,7 +3,6 @@
 import contextlib
 import queue
 import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import grpc
@@ -34,7 +33,7 @@ def coordinator(tmp_path):
 
 
 @contextlib.contextmanager
-def older_agent(coordinator, name):
+def unresponsive_agent(coordinator, name):
     """It reports a job, and does nothing about profiles."""
 
     async def names(engine):
@@ -50,9 +49,9 @@ def older_agent(coordinator, name):
         outbox.put(None)
 
 
-def test_an_older_agent_is_given_up_on_without_waiting_for_the_whole_time(coordinator, monkeypatch):
+def test_an_agent_that_never_begins_is_given_up_on_early(coordinator, monkeypatch):
     monkeypatch.setattr(profiles, "_BEGINNING_S", 0.1)
-    with older_agent(coordinator, "a.py"):
+    with unresponsive_agent(coordinator, "a.py"):
         sampled = sample(*find_job([coordinator.endpoint], ""), profiling.LONGEST_S)
     assert [rank.gap for rank in sampled.ranks] == [Gap.NOT_BEGUN] * 8
 
@@ -61,7 +60,7 @@ def test_the_job_must_be_named_if_there_are_several(coordinator):
     endpoints = [coordinator.endpoint]
     with pytest.raises(HangwatchError, match="no job is running"):
         find_job(endpoints, "")
-    with older_agent(coordinator, "a.py"), older_agent(coordinator, "b.py"):
+    with unresponsive_agent(coordinator, "a.py"), unresponsive_agent(coordinator, "b.py"):
         with pytest.raises(HangwatchError, match=r"2 jobs .*\(a\.py\) and \w+ \(b\.py\)"):
             find_job(endpoints, "")
         endpoint, job = find_job(endpoints, "b.py")
@@ -81,15 +80,6 @@ def test_every_call_needs_the_full_token(coordinator):
                 with pytest.raises(grpc.RpcError) as error:
                     next(call(iter([b""]), metadata=metadata))
                 assert error.value.code().name == code
-
-
-def test_an_older_coordinator_is_called_that(tmp_path):
-    server = grpc.server(ThreadPoolExecutor(1))
-    address = Address("127.0.0.1", server.add_insecure_port("127.0.0.1:0"))
-    server.start()
-    with pytest.raises(HangwatchError, match="too old to take profiles"):
-        find_job([Endpoint(address, tmp_path, token="t")], "")
-    server.stop(0)
 
 
 @pytest.mark.parametrize(

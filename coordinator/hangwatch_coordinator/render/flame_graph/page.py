@@ -7,12 +7,12 @@ from importlib import resources
 import jinja2
 from markupsafe import Markup
 
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import FlameGraphDocument, ProfileDocument
 from hangwatch_coordinator.render.lines import printable
 from hangwatch_coordinator.render.profile_text import differing_ranks, place_text, profile_title
 
 
-def flame_graph_html(job: Document, stacks: Document) -> str:
+def flame_graph_html(job: ProfileDocument, stacks: FlameGraphDocument) -> str:
     files = resources.files(__package__)
     page, style, script = (
         (files / f"page.{end}").read_text("utf-8") for end in ("html", "css", "js")
@@ -30,7 +30,7 @@ def flame_graph_html(job: Document, stacks: Document) -> str:
     return environment.from_string(page).render(
         job=job,
         title=profile_title(job),
-        stacks=stacks | {"frames": frames},
+        stacks={**stacks, "frames": frames},
         policy=policy,
         style=Markup(style),
         script=Markup(script),
