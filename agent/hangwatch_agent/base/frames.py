@@ -1,4 +1,4 @@
-"""A stack frame as py-spy and the probe give it, before source lines are added."""
+"""Stacks as py-spy and the probe give them, before source lines are added."""
 
 from typing import NamedTuple
 
@@ -24,3 +24,27 @@ class RawFrame(NamedTuple):
     objects: dict[str, int]
     hashes: dict[str, int]
     """Of the locals that are not integers."""
+
+
+class RawThread(NamedTuple):
+    """One Python thread, with its frames from the innermost outwards."""
+
+    id: int
+    """As the process itself sees it, which differs from our view across PID namespaces.
+
+    0 if it is unknown. Before Python 3.11, py-spy learns it only by pausing the process.
+    """
+    name: str
+    frames: list[RawFrame]
+    handle: int = 0
+    """Its `pthread_t`."""
+
+
+class Sample(NamedTuple):
+    """Where a thread stood at one moment, and for how long a time that moment stands."""
+
+    seconds: float
+    stack: tuple[Place, ...]
+    """The innermost call comes first."""
+    is_collecting: bool = False
+    """Whether the garbage collector was running. Only the probe can tell."""
