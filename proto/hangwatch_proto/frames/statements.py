@@ -44,11 +44,11 @@ def read_lines(lines: Sequence[tuple[int, str]]) -> SourceFacts:
         return SourceFacts()
     *above, (number, text) = lines
     headers = [header for each in above if (header := read_header(*each))]
-    if (statement := parse_line(text)) is None:
-        return facts_of([], headers)
-    if (own := _header_of_line(statement, number, text)) and _holds_its_line(own, statement):
+    statements = parse_line(text)
+    nodes = [node for statement in statements for node in ast.walk(statement)]
+    if (own := _header_of_line(statements, number, text)) and _holds_its_line(own, nodes):
         headers.append(own)
-    return facts_of(list(ast.walk(statement)), headers)
+    return facts_of(nodes, headers)
 
 
 def read_header(line: int, text: str) -> Header | None:
@@ -103,8 +103,9 @@ def caught_by(handler: ast.ExceptHandler) -> set[str]:
     return set(words_in(ast.walk(handler.type))) if handler.type else set()
 
 
-def _header_of_line(statement: ast.stmt | None, line: int, text: str) -> Header | None:
+def _header_of_line(statements: Sequence[ast.stmt], line: int, text: str) -> Header | None:
     """`parse_line` has put a statement before an `elif`, `else`, `except` or `finally`."""
+    statement = statements[0] if statements else None
     match re.split(r"\W", text.strip(), maxsplit=1)[0], statement:
         case "elif", ast.If(orelse=[branch]):
             return header_of(branch, line, is_elif=True)
@@ -119,12 +120,12 @@ def _header_of_line(statement: ast.stmt | None, line: int, text: str) -> Header 
     return header_of(statement, line) if statement else None
 
 
-def _holds_its_line(header: Header, statement: ast.stmt) -> bool:
+def _holds_its_line(header: Header, nodes: Sequence[ast.AST]) -> bool:
     """Return whether a header's own line is inside its block: a loop's is, as is a one-liner.
 
     `parse_line` has filled an empty block with `pass`.
     """
-    inner = (node for node in ast.walk(statement) if isinstance(node, ast.stmt))
+    inner = (node for node in nodes if isinstance(node, ast.stmt))
     has_body = any(not isinstance(node, ast.Pass) and not hasattr(node, "body") for node in inner)
     return has_body or header.block.kind in LOOPS
 

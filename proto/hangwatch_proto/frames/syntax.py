@@ -38,8 +38,8 @@ def parse(text: str) -> ast.Module:
         raise SyntaxError(str(error)) from None
 
 
-def parse_line(text: str) -> ast.stmt | None:
-    """Parse one line, which may be any part of a statement. None if no completion of it parses."""
+def parse_line(text: str) -> list[ast.stmt]:
+    """Parse one line, which may be any part of a statement. Empty if no completion of it parses."""
     opening, code, closing = _balance(text.strip()[:_LINE_CHARS])
     before = _STATEMENT_BEFORE.get(re.split(r"\W", code, maxsplit=1)[0], "")
     if opening and code.endswith(":"):  # The last line of a header.
@@ -47,9 +47,8 @@ def parse_line(text: str) -> ast.stmt | None:
     # The line may also end in an operator, whose operand is on the next one.
     for operand, completion in itertools.product(("", " _"), _COMPLETIONS):
         with contextlib.suppress(SyntaxError):
-            body = parse(before + completion.format(opening + code + operand + closing)).body
-            return body[0] if body else None
-    return None
+            return parse(before + completion.format(opening + code + operand + closing)).body
+    return []
 
 
 def dotted_name(node: ast.AST) -> str:
