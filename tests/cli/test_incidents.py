@@ -1,6 +1,8 @@
 """`hangwatch incidents`, from a state folder and from a coordinator."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 from click.testing import CliRunner
@@ -49,6 +51,17 @@ def test_the_list_has_the_newest_and_says_how_to_see_the_rest(source):
 def test_json_has_every_whole_incident_unless_it_is_limited(source):
     assert run(*source, "--json") == json.dumps({"incidents": DOCUMENTS}) + "\n"
     assert json.loads(run(*source, "--json", "--limit", 2)) == {"incidents": DOCUMENTS[-2:]}
+
+
+def test_json_from_a_folder_imports_neither_grpc_nor_the_diagnosis(tmp_path):
+    """Scripts poll it, so what it imports delays their news of a hang."""
+    Store(tmp_path).save(SAMPLE["id"], {DOCUMENT: json.dumps(SAMPLE).encode()})
+    words = ["-X", "importtime", "-m", "hangwatch", "incidents", "--json", "--state-dir", tmp_path]
+    done = subprocess.run([sys.executable, *words], capture_output=True, text=True, check=True)
+    assert json.loads(done.stdout) == {"incidents": [SAMPLE]}
+    assert "incidents.store" in done.stderr
+    for module in ("grpc", "protobuf", "cattrs", "jinja2", "hangwatch_coordinator.diagnosis"):
+        assert module not in done.stderr
 
 
 def test_latest_stands_for_the_newest_id(source):

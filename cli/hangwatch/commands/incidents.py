@@ -7,13 +7,12 @@ from pathlib import Path
 import click
 
 from hangwatch import options, output
-from hangwatch.archive import Archive, CoordinatorArchive, FolderArchive
+from hangwatch.archive import Archive, FolderArchive
 from hangwatch_coordinator.incidents.index import header_of
 from hangwatch_coordinator.incidents.store import Store
 from hangwatch_coordinator.model.documents import HeaderDocument, IncidentDocument
-from hangwatch_coordinator.render.text import incident_lines, listing_lines
+from hangwatch_coordinator.render.list_text import listing_lines
 from hangwatch_proto.address import Address
-from hangwatch_proto.channel import Endpoint
 from hangwatch_proto.errors import HangwatchError
 
 _LATEST = "latest"
@@ -47,6 +46,10 @@ def command(
     """
     archive: Archive = FolderArchive(state_dir)
     if coordinator is not None:
+        # Not at the top: importing gRPC takes as long as all the rest of this command.
+        from hangwatch.remote_archive import CoordinatorArchive
+        from hangwatch_proto.channel import Endpoint
+
         archive = CoordinatorArchive(Endpoint(coordinator, state_dir, tls_ca, plaintext))
     if limit is None:
         limit = 0 if as_json else _LISTED
@@ -91,6 +94,9 @@ def _find(archive: Archive, subject: str) -> list[IncidentDocument]:
 
 
 def _print_report(document: IncidentDocument, folder: Path, *, full: bool) -> None:
+    # Not at the top: it brings in the catalog of libraries, which lists and JSON do not need.
+    from hangwatch_coordinator.render.text import incident_lines
+
     try:
         lines = incident_lines(document, full=full, folder=str(folder) if folder.is_dir() else "")
     except (LookupError, TypeError, ValueError, AttributeError) as error:

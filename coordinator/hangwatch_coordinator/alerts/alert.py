@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from hangwatch_coordinator.explain.wording import counted, job_title
+from hangwatch_coordinator.explain.wording import clipped, counted, job_title
 from hangwatch_coordinator.model.documents import AlertDocument, IncidentDocument
 from hangwatch_coordinator.model.terms import WARNINGS
 from hangwatch_coordinator.render.lines import printable
@@ -83,6 +83,5 @@ class Alert:
 
 def _inert(text: str) -> str:
     """Chat services each have their own markup and escapes, but all are made of ASCII."""
-    text = printable(text).replace("`", "'")
-    text = text if len(text) <= _PROSE_CHARS else text[: _PROSE_CHARS - 1] + "…"
+    text = clipped(printable(text).replace("`", "'"), _PROSE_CHARS)
     return _MARKUP.sub(lambda match: chr(ord(match[0]) + _FULL_WIDTH), text)

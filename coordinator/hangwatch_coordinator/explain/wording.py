@@ -1,22 +1,23 @@
 """Numbers, ranks and times as people read them."""
 
 import signal
+from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 
 
 def ranges(numbers: Iterable[int], most: int = 6) -> str:
     """`0-4,6-7`, cut short after `most` runs."""
-    ordered = sorted(numbers)
+    ordered, start = sorted(set(numbers)), 0
     runs: list[str] = []
-    start = 0
-    for index in range(1, len(ordered) + 1):
-        if index == len(ordered) or ordered[index] != ordered[index - 1] + 1:
-            if len(runs) == most:
-                return ",".join([*runs, "…"])
-            first, last = ordered[start], ordered[index - 1]
-            runs.append(str(first) if first == last else f"{first}-{last}")
-            start = index
-    return ",".join(runs)
+    while start < len(ordered) and len(runs) < most:
+        # Within a run, a number less its position is constant. After it, that is greater.
+        end = bisect_right(
+            range(len(ordered)), ordered[start] - start, start, key=lambda at: ordered[at] - at
+        )
+        first, last = ordered[start], ordered[end - 1]
+        runs.append(str(first) if first == last else f"{first}-{last}")
+        start = end
+    return ",".join([*runs, "…"] if start < len(ordered) else runs)
 
 
 def ranks_phrase(numbers: Sequence[int], most: int = 6) -> str:
@@ -66,6 +67,11 @@ def size(count: float) -> str:
             value = count / (1 << shift)
             return f"{value:.{1 if abs(value) < 10 else 0}f}".removesuffix(".0") + f" {unit}"
     return f"{count:.0f} B"
+
+
+def clipped(text: str, most: int) -> str:
+    """Cut a text to `most` characters, of which the last is then an ellipsis."""
+    return text if len(text) <= most else text[: most - 1] + "…"
 
 
 def short_place(file: str | None, line: int | None) -> str:

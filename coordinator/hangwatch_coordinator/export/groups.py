@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from operator import attrgetter
 
 from hangwatch_coordinator.catalog.locations import library_path
 from hangwatch_coordinator.explain import phrases
@@ -44,7 +45,7 @@ def group_documents(
         stacks[key] = stack
     groups: list[GroupDocument] = []
     for key in sorted(found, key=lambda key: (key[0], -len(found[key]), key)):
-        members = sorted(found[key], key=lambda member: member.rank.rank)
+        members = sorted(found[key], key=attrgetter("rank.rank"))
         group = _group(members, stacks[key], now) | {"is_culprit": not key[0]}
         if len(groups) < _DETAILED_GROUPS:
             blamed_pid = blamed.get(members[0].rank.rank)
@@ -121,11 +122,11 @@ def _gpus(members: Sequence[Assessment]) -> GpuRangeDocument | None:
     if not gpus:
         return None
     percents = [gpu.utilization_percent for gpu in gpus if gpu.utilization_percent is not None]
-    watts = [round(gpu.power_watts) for gpu in gpus if gpu.power_watts is not None]
+    watts = [gpu.power_watts for gpu in gpus if gpu.power_watts is not None]
     return {
         "pictures": sorted({gpu.activity for gpu in gpus}),
         "utilization_percent": (min(percents), max(percents)) if percents else None,
-        "power_watts": (min(watts), max(watts)) if watts else None,
+        "power_watts": (round(min(watts)), round(max(watts))) if watts else None,
     }
 
 

@@ -34,7 +34,7 @@ def wait_documents(diagnosis: Diagnosis, groups: Sequence[GroupDocument]) -> lis
 
 def _waits(node: Waiters) -> Iterator[tuple[set[int], Mapping[int, Edge]]]:
     """In a mismatch all have arrived, and each waits for those that made another call."""
-    members = {member.rank.rank for member in node.members}
+    members = set(node.ranks)
     yield members, node.needs or {}
     if node.collective and node.collective.is_mismatched:
         sides: dict[tuple[str, int, str], set[int]] = defaultdict(set)

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from hangwatch_coordinator.explain.wording import ranks_phrase
+from hangwatch_coordinator.explain.wording import clipped, ranks_phrase
 from hangwatch_coordinator.model.documents import CallDocument, CollectivesDocument, OriginDocument
 from hangwatch_coordinator.render.lines import Line, Style, span, table
-from hangwatch_coordinator.render.tree import stack_of
+from hangwatch_coordinator.render.tree import frame_of
 from hangwatch_coordinator.render.tree_text import labelled, source_lines
 
 _NAME_CHARS = 16
@@ -23,7 +23,7 @@ class CallRow(NamedTuple):
 def origin_lines(origin: OriginDocument | None) -> list[Line]:
     if not origin:
         return []
-    (frame,) = stack_of([origin]).frames
+    frame = frame_of(origin)
     heading = [span("Origin  ", "strong"), span(frame.function, "strong"), span(f"  {frame.place}")]
     label = span(ranks_phrase(origin["ranks"]), "alarm")
     source = source_lines(frame, blamed=True, headers=True)
@@ -65,7 +65,6 @@ def _cell(call: CallDocument | None, *, with_file: bool) -> str:
     words = [call["operation"]]
     words += [f"{call['elements']} {call['dtype']}"] if call["dtype"] else []
     if call["file"]:
-        name = call["file"].rpartition("/")[2]
-        name = name if len(name) <= _NAME_CHARS else name[: _NAME_CHARS - 1] + "…"
+        name = clipped(call["file"].rpartition("/")[2], _NAME_CHARS)
         words.append(f"{name}:{call['line']}" if with_file else f"line {call['line']}")
     return "  ".join(words + (["(thread)"] if call["thread"] else []))

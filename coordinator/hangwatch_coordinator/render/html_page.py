@@ -34,14 +34,14 @@ def render(template: str, **values: object) -> str:
 
 @cache
 def content_security_policy(*, is_served: bool) -> str:
-    shared = f"default-src 'none'; style-src {_digest(_style())}; img-src data:; base-uri 'none'"
+    shared = f"default-src 'none'; style-src {csp_hash(_style())}; img-src data:; base-uri 'none'"
     if not is_served:
         return f"{shared}; form-action 'none'"
-    script = _digest(_asset("refresh.js"))
+    script = csp_hash(_asset("refresh.js"))
     return f"{shared}; form-action 'self'; script-src {script}; connect-src 'self'"
 
 
-def _digest(text: str) -> str:
+def csp_hash(text: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
 
 
@@ -60,7 +60,7 @@ def _environment() -> jinja2.Environment:
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
         auto_reload=False,
-        finalize=_without_controls,
+        finalize=without_controls,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -81,7 +81,7 @@ def _environment() -> jinja2.Environment:
     return environment
 
 
-def _without_controls(value: object) -> object:
+def without_controls(value: object) -> object:
     """Escaping lets through the characters that reverse or hide text."""
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 

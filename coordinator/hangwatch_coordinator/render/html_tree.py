@@ -10,9 +10,13 @@ from hangwatch_coordinator.render.tree import (
     Fold,
     build_tree,
     call_frame,
+    choose_groups,
+    dedented,
     facts,
     fold,
+    frame_of,
     stack_of,
+    thread_title,
 )
 
 _MOST_GROUPS = 32
@@ -58,10 +62,8 @@ class PageBranch(NamedTuple):
 
 
 def shown_groups(groups: Sequence[GroupDocument]) -> list[GroupDocument]:
-    """However many culprits there are, some other groups are kept to compare them with."""
-    innocent = [group for group in groups if not group["is_culprit"]]
-    room = _MOST_GROUPS - min(len(innocent), _OPEN_GROUPS)
-    return ([group for group in groups if group["is_culprit"]][:room] + innocent)[:_MOST_GROUPS]
+    """Return the groups whose stacks a page shows."""
+    return choose_groups(groups, _MOST_GROUPS, for_comparison=_OPEN_GROUPS)
 
 
 def page_branches(
@@ -94,15 +96,14 @@ def page_branches(
 
 
 def origin_row(origin: OriginDocument) -> Row:
-    (frame,) = stack_of([origin]).frames
-    return Row(frame, True, _dedented(frame.source))
+    frame = frame_of(origin)
+    return Row(frame, True, dedented(frame.source))
 
 
 def _thread(thread: ThreadDocument) -> Thread:
     stack = stack_of(thread["frames"])
     rows = _rows(stack.frames[::-1], [stack], parts_here=False)
-    pid = f" (pid {thread['pid']})" if thread["pid"] else ""
-    return Thread(f"{thread['role']}{pid}", rows)
+    return Thread(thread_title(thread), rows)
 
 
 def _rows(frames: Sequence[Frame], stacks: list[Stack], *, parts_here: bool) -> list[Row | Folded]:
@@ -114,7 +115,7 @@ def _rows(frames: Sequence[Frame], stacks: list[Stack], *, parts_here: bool) -> 
 
     def row(frame: Frame) -> Row:
         lines = frame.source if id(frame) in quoted else frame.source[-1:]
-        return Row(frame, id(frame) in own, _dedented(lines))
+        return Row(frame, id(frame) in own, dedented(lines))
 
     return [
         Folded(item.label.removeprefix("… "), [row(frame) for frame in item.frames])
@@ -122,9 +123,3 @@ def _rows(frames: Sequence[Frame], stacks: list[Stack], *, parts_here: bool) -> 
         else row(item)
         for item in fold(frames, [id(frame) in kept for frame in frames])
     ]
-
-
-def _dedented(source: Sequence[tuple[int, str]]) -> list[tuple[int, str]]:
-    lines = [(number, text.expandtabs(4)) for number, text in source]
-    margin = min((len(text) - len(text.lstrip()) for _, text in lines), default=0)
-    return [(number, text[margin:]) for number, text in lines]

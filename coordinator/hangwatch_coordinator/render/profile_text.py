@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from hangwatch_coordinator.explain.wording import (
     agree,
+    clipped,
     counted,
     duration,
     job_title,
@@ -125,5 +126,4 @@ def _table(titles: Sequence[str], rows: list[Line]) -> list[Line]:
 
 def _clip(line: Line) -> Line:
     *cells, (text, style) = line
-    room = max(1, WIDTH - length(cells))
-    return [*cells, Span(text if len(text) <= room else text[: room - 1] + "…", style)]
+    return [*cells, Span(clipped(text, max(1, WIDTH - length(cells))), style)]

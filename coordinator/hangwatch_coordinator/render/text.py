@@ -1,13 +1,12 @@
 """Incidents and dumps as text: the verdict, then the evidence, then what to do."""
 
-from collections.abc import Sequence
 from datetime import datetime
 
 from hangwatch_coordinator.explain.wording import duration, job_title
-from hangwatch_coordinator.model.documents import DumpDocument, HeaderDocument, IncidentDocument
+from hangwatch_coordinator.model.documents import DumpDocument, IncidentDocument
 from hangwatch_coordinator.model.terms import WARNINGS
 from hangwatch_coordinator.render.calls import origin_lines, table_lines
-from hangwatch_coordinator.render.lines import Line, join_blocks, paragraph, paragraphs, span, table
+from hangwatch_coordinator.render.lines import Line, join_blocks, paragraph, paragraphs, span
 from hangwatch_coordinator.render.memory_text import memory_lines
 from hangwatch_coordinator.render.tree_text import tree_lines
 
@@ -63,26 +62,6 @@ def ending(document: IncidentDocument) -> str:
     """Say when and how an incident was closed. An open one gives nothing."""
     closed_at, resolution = document["closed_at"], document["resolution"] or "closed"
     return f"{_local(closed_at)}, {_ENDINGS.get(resolution, resolution)}" if closed_at else ""
-
-
-def listing_lines(headers: Sequence[HeaderDocument], total: int) -> list[Line]:
-    """`headers` are those of incidents/index.py, for the newest of `total` incidents."""
-    if not headers:
-        return [[span("No incidents.")]]
-    rows = [[span(title, "faint") for title in ("ID", "KIND", "JOB", "RANKS", "WHERE", "STATE")]]
-    rows += [
-        [
-            span(header["id"]),
-            span(f"{header['kind']}/{header['cause']}"),
-            span(header["job_name"][:24]),
-            span(header["culprit_ranks"]),
-            span(header["culprit_place"]),
-            span(header["resolution"] or "open", "" if header["resolution"] else "alarm"),
-        ]
-        for header in headers
-    ]
-    rest = span(f"The newest {len(headers):,} of {total:,}. `--limit 0` lists all.", "faint")
-    return table(rows) + ([[rest]] if total > len(headers) else [])
 
 
 def dump_lines(job: DumpDocument, *, full: bool) -> list[Line]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from hangwatch_coordinator.catalog.locations import make_frame
 from hangwatch_coordinator.catalog.meaning import meaning_of
 from hangwatch_coordinator.explain.wording import counted, listing
-from hangwatch_coordinator.model.documents import FrameDocument, GroupDocument
+from hangwatch_coordinator.model.documents import FrameDocument, GroupDocument, ThreadDocument
 from hangwatch_coordinator.model.stacks import Frame, Stack
 
 
@@ -50,20 +50,45 @@ class Fold(NamedTuple):
         return f"… {counted(len(self.frames), 'frame')} in {listing(list(packages))}"
 
 
-def stack_of(frames: Sequence[FrameDocument]) -> Stack:
-    """The stack that a document's `frames` stand for."""
-    return Stack(
-        make_frame(
-            frame["file"],
-            frame["line"],
-            frame["function"],
-            ((number, text) for number, text in frame.get("source", ())),
-            edited=frame.get("edited", False),
-            package_path=frame.get("library_path", ""),
-            installed=True,
-        )
-        for frame in frames
+def frame_of(document: FrameDocument) -> Frame:
+    """Return the frame that a document describes."""
+    return make_frame(
+        document["file"],
+        document["line"],
+        document["function"],
+        ((number, text) for number, text in document.get("source", ())),
+        edited=document.get("edited", False),
+        package_path=document.get("library_path", ""),
+        installed=True,
     )
+
+
+def stack_of(frames: Sequence[FrameDocument]) -> Stack:
+    """Return the stack that a document's `frames` describe."""
+    return Stack(map(frame_of, frames))
+
+
+def choose_groups(
+    groups: Sequence[GroupDocument], most: int, *, for_comparison: int
+) -> list[GroupDocument]:
+    """Return the groups to show, the culprits first.
+
+    However many culprits there are, up to `for_comparison` other groups are kept.
+    """
+    innocent = [group for group in groups if not group["is_culprit"]]
+    room = most - min(len(innocent), for_comparison)
+    return ([group for group in groups if group["is_culprit"]][:room] + innocent)[:most]
+
+
+def dedented(source: Sequence[tuple[int, str]]) -> list[tuple[int, str]]:
+    """Return numbered source lines without the indentation that they share."""
+    lines = [(number, text.expandtabs(4)) for number, text in source]
+    margin = min((len(text) - len(text.lstrip()) for _, text in lines), default=0)
+    return [(number, text[margin:]) for number, text in lines]
+
+
+def thread_title(thread: ThreadDocument) -> str:
+    return thread["role"] + (f" (pid {thread['pid']})" if thread["pid"] else "")
 
 
 def build_tree(groups: Sequence[GroupDocument]) -> list[Branch]:

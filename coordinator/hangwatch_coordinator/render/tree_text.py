@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from hangwatch_coordinator.explain.wording import counted, ranks_phrase
+from hangwatch_coordinator.explain.wording import clipped, counted, ranks_phrase
 from hangwatch_coordinator.model.documents import GroupDocument
 from hangwatch_coordinator.model.stacks import Frame
 from hangwatch_coordinator.render.lines import Line, Style, length, span
@@ -13,9 +13,12 @@ from hangwatch_coordinator.render.tree import (
     Member,
     build_tree,
     call_frame,
+    choose_groups,
+    dedented,
     facts,
     fold,
     stack_of,
+    thread_title,
 )
 
 _LABEL_COLUMN = 58
@@ -35,7 +38,7 @@ def tree_lines(
     lines: list[Line] = []
     attempts = [(_MOST_GROUPS, True), *((n, False) for n in range(_MOST_GROUPS, 1, -1))]
     for count, is_roomy in attempts:
-        chosen = _choose(groups, count)
+        chosen = choose_groups(groups, count, for_comparison=1)
         lines = list(_TreeWriter(world_size, pointer, is_roomy=is_roomy).forest(build_tree(chosen)))
         rest = [g for g in groups if not any(g is other for other in chosen)]
         if rest:
@@ -45,13 +48,6 @@ def tree_lines(
         if len(lines) <= _MOST_LINES:
             break
     return lines
-
-
-def _choose(groups: Sequence[GroupDocument], count: int) -> list[GroupDocument]:
-    """However many culprits there are, the largest other group is kept to compare them with."""
-    innocent = [group for group in groups if not group["is_culprit"]]
-    culprits = [group for group in groups if group["is_culprit"]][: count - bool(innocent)]
-    return (culprits + innocent)[:count]
 
 
 @dataclass
@@ -103,8 +99,7 @@ class _TreeWriter:
         followed = group["waits_for"] if self.full or group["is_culprit"] or self.is_roomy else []
         for thread in followed + (group["others"] if self.full else []):
             arrow = "→" if thread in followed else "also"
-            pid = f" (pid {thread['pid']})" if thread["pid"] else ""
-            yield [span(f"{arrow} {thread['role']}{pid}", "strong")]
+            yield [span(f"{arrow} {thread_title(thread)}", "strong")]
             stack = stack_of(thread["frames"])
             for line in self._frames(stack.frames[::-1], [Member(group, stack)], parts_here=False):
                 yield [span("  "), *line]
@@ -146,11 +141,8 @@ def source_lines(frame: Frame, *, blamed: bool, headers: bool) -> Iterator[Line]
         [pair for pair in frame.source[:-1] if "__main__" not in pair[1]][-2:] if headers else []
     )
     lines += frame.source[-1:]
-    margin = min((len(text) - len(text.lstrip()) for _, text in lines), default=0)
-    for number, text in lines:
-        is_it = number == frame.line
-        code = text[margin:]
-        code = code if len(code) <= _SOURCE_CHARS else code[: _SOURCE_CHARS - 1] + "…"
+    for number, text in dedented(lines):
+        is_it, code = number == frame.line, clipped(text, _SOURCE_CHARS)
         style: Style = "alarm" if is_it and blamed else "" if is_it else "faint"
         yield [span(f"  {'>' if is_it else ' '} {number:>{len(str(frame.line))}}  {code}", style)]
     if lines and frame.edited:

@@ -9,8 +9,9 @@ from hangwatch_coordinator.incidents.index import header_of
 from hangwatch_coordinator.model.evidence import Failure
 from hangwatch_coordinator.model.timing import Pace
 from hangwatch_coordinator.render.lines import plain
+from hangwatch_coordinator.render.list_text import listing_lines
 from hangwatch_coordinator.render.status_text import status_lines
-from hangwatch_coordinator.render.text import incident_lines, listing_lines
+from hangwatch_coordinator.render.text import incident_lines
 from support.evidence import (
     BACKWARD,
     GIB,

@@ -1,14 +1,12 @@
 """Fills in the page. It fetches nothing, and runs no script but its own."""
 
-import base64
-import hashlib
 from importlib import resources
 
 import jinja2
 from markupsafe import Markup
 
 from hangwatch_coordinator.model.documents import FlameGraphDocument, ProfileDocument
-from hangwatch_coordinator.render.lines import printable
+from hangwatch_coordinator.render.html_page import csp_hash, without_controls
 from hangwatch_coordinator.render.profile_text import differing_ranks, place_text, profile_title
 
 
@@ -18,12 +16,17 @@ def flame_graph_html(job: ProfileDocument, stacks: FlameGraphDocument) -> str:
         (files / f"page.{end}").read_text("utf-8") for end in ("html", "css", "js")
     )
     policy = (
-        f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}; "
+        f"default-src 'none'; style-src {csp_hash(style)}; script-src {csp_hash(script)}; "
         "img-src data:; base-uri 'none'; form-action 'none'"
     )
-    frames = [{name: _shown(value) for name, value in each.items()} for each in stacks["frames"]]
+    frames = [
+        {name: without_controls(value) for name, value in each.items()} for each in stacks["frames"]
+    ]
     environment = jinja2.Environment(
-        autoescape=True, finalize=_shown, undefined=jinja2.StrictUndefined, trim_blocks=True
+        autoescape=True,
+        finalize=without_controls,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.filters.update(ranks=differing_ranks, place=place_text)
@@ -35,12 +38,3 @@ def flame_graph_html(job: ProfileDocument, stacks: FlameGraphDocument) -> str:
         style=Markup(style),
         script=Markup(script),
     )
-
-
-def _shown(value: object) -> object:
-    """Escaping lets through the characters that reverse or hide text."""
-    return printable(value) if type(value) is str else value
-
-
-def _digest(text: str) -> str:
-    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"

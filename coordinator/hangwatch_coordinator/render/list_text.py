@@ -1,0 +1,26 @@
+"""A list of incidents as a table of text."""
+
+from collections.abc import Sequence
+
+from hangwatch_coordinator.model.documents import HeaderDocument
+from hangwatch_coordinator.render.lines import Line, span, table
+
+
+def listing_lines(headers: Sequence[HeaderDocument], total: int) -> list[Line]:
+    """Return a row for each header. They are those of the newest of `total` incidents."""
+    if not headers:
+        return [[span("No incidents.")]]
+    rows = [[span(title, "faint") for title in ("ID", "KIND", "JOB", "RANKS", "WHERE", "STATE")]]
+    rows += [
+        [
+            span(header["id"]),
+            span(f"{header['kind']}/{header['cause']}"),
+            span(header["job_name"][:24]),
+            span(header["culprit_ranks"]),
+            span(header["culprit_place"]),
+            span(header["resolution"] or "open", "" if header["resolution"] else "alarm"),
+        ]
+        for header in headers
+    ]
+    rest = span(f"The newest {len(headers):,} of {total:,}. `--limit 0` lists all.", "faint")
+    return table(rows) + ([[rest]] if total > len(headers) else [])
