@@ -1,4 +1,4 @@
-"""Stored incidents, from a state folder or from a coordinator."""
+"""Defines where `hangwatch incidents` reads from, and reads from a state folder."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,16 +12,16 @@ from hangwatch_proto.errors import HangwatchError
 
 
 class Archive(Protocol):
-    """Where incidents are read from."""
+    """A source of stored incidents."""
 
     def headers(self) -> Selection:
-        """Of all incidents. This is cheap, while their documents may be megabytes each."""
+        """Return the header of every incident, which is cheap however large they are."""
 
     def named(self, subject: str) -> Listing:
-        """The incidents whose id starts or ends with it."""
+        """Return the incidents whose id starts or ends with `subject`."""
 
     def documents(self, headers: list[HeaderDocument]) -> Iterator[IncidentDocument]:
-        """In their order, without those that have since been deleted."""
+        """Yield the incidents of these headers in order, without those deleted since."""
 
 
 class FolderArchive:

@@ -21,7 +21,7 @@ _TIMEOUTS_S: dict[Method, float] = {"Status": 10, "Dump": 45, "Incidents": 30}
 def find_endpoints(
     coordinator: Address | None, state_dir: Path, tls_ca: Path | None, plaintext: bool = False
 ) -> list[Endpoint]:
-    """The one that was named, or else all that have noted their address in the state folder."""
+    """Return the coordinator that was named, or else all that the state folder has a note of."""
     if coordinator is not None:
         return [Endpoint(coordinator, state_dir, tls_ca, plaintext)]
     notes = read_notes(state_dir)
@@ -81,7 +81,7 @@ def ask_about_jobs(
     native: bool = False,
     rendered: bool = False,
 ) -> tuple[list[Any], list[str]]:
-    """The jobs of all coordinators that answer, and why the others did not."""
+    """Return the jobs of all coordinators that answer, and why the others did not."""
     jobs, problems = [], []
     for endpoint in endpoints:
         try:

@@ -70,7 +70,7 @@ def _coordinator(listen: Address, state_dir: Path, plaintext: bool, **values: An
 
 
 def _wait_while_busy(stopping: threading.Event) -> None:
-    """With a large job a collection takes seconds, which should not delay a report."""
+    """Wait for a quiet second, because a collection can take seconds and delay a report."""
     for _ in range(_LONGEST_BUSY_S):
         before_s = time.process_time()
         if stopping.wait(1) or time.process_time() - before_s < _BUSY_SHARE:

@@ -1,4 +1,4 @@
-"""The options of whatever hosts a coordinator, and the starting of one."""
+"""Defines the options of every command that hosts a coordinator, and starts one."""
 
 import contextlib
 import logging
@@ -53,7 +53,7 @@ class CoordinatorOptions:
 
     @classmethod
     def take(cls, values: dict[str, Any]) -> "CoordinatorOptions":
-        """Remove our options from a command's."""
+        """Remove these options from a command's values, and check them."""
         hosting = cls(**{field.name: values.pop(field.name) for field in fields(cls)})
         if (hosting.tls_cert is None) != (hosting.tls_key is None):
             raise click.UsageError("--tls-cert and --tls-key go together.")
@@ -168,7 +168,7 @@ def hosting_options(function: F) -> F:
 
 
 def _http_address(text: str | Address) -> Address:
-    """The default port is gRPC's, and a bare number would be taken for a host."""
+    """Read an address that must have a port, since the default port is gRPC's."""
     if isinstance(text, str) and (":" not in text or text.endswith("]")):
         raise ValueError(f"{text!r} is not HOST:PORT or :PORT, such as :7472")
     return options.address(text)
@@ -185,7 +185,10 @@ def host(
     partial_job_hint: str = "",
     ends_with_jobs: bool = False,
 ) -> Iterator["Coordinator"]:
-    """Only an embedded coordinator, which no other agent knows of, has a `partial_job_hint`."""
+    """Run a coordinator, with its alerts and its pages, for the length of a `with` block.
+
+    Only an embedded coordinator, which no other agent knows of, has a `partial_job_hint`.
+    """
     # Not at the top: `hangwatch run` must fork before gRPC is imported.
     from hangwatch_coordinator.service.coordinator import Coordinator
 
@@ -258,19 +261,19 @@ def _start_http(
     alerts: "Dispatcher | None",
     stack: contextlib.ExitStack,
 ) -> None:
-    from hangwatch_coordinator.web.front_page import Entrance
+    from hangwatch_coordinator.web.front_page import ConnectionHelp
     from hangwatch_coordinator.web.server import WebServer
     from hangwatch_coordinator.web.site import Site
 
     settings, outcomes = coordinator.settings, alerts.outcomes if alerts else dict
-    entrance = Entrance(
+    connection = ConnectionHelp(
         coordinator.address,
         settings.state_dir,
         bool(settings.tls_cert),
         settings.is_private,
         settings.plaintext,
     )
-    site = Site(coordinator.ask, coordinator.tokens, entrance, opened, outcomes)
+    site = Site(coordinator.ask, coordinator.tokens, connection, opened, outcomes)
     server = WebServer(listen, site, settings.advertise, tls)
     stack.callback(server.stop)
     if alerts:

@@ -27,14 +27,14 @@ Python and sshd, do so for their own sake and reset them for a child.
 
 @dataclass(frozen=True)
 class SignalSettings:
-    """What a job would have inherited without `hangwatch run`, where we change it for ourselves."""
+    """The ignored and blocked signals that a job would inherit without `hangwatch run`."""
 
     ignored: frozenset[int]
     blocked: frozenset[int]
 
     @classmethod
     def inherited(cls) -> "SignalSettings":
-        """Call this before anything is changed."""
+        """Read the settings that this process was started with, before any is changed."""
         ignored = set(_ignored_before_python())
         if signal.getsignal(signal.SIGCHLD) is signal.SIG_IGN:
             ignored.add(signal.SIGCHLD)
@@ -49,7 +49,7 @@ class SignalSettings:
 def launch(
     command: Sequence[str], environment: Mapping[str, str], signals: SignalSettings
 ) -> subprocess.Popen[Any]:
-    """Raises OSError, for which `exit_code_for` has the shell's code."""
+    """Start a job. Raises OSError, for which `exit_code_for` has the shell's code."""
     if not command[0]:
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
     # A launcher such as srun passes descriptors on to its tasks, so none is closed.
@@ -67,7 +67,7 @@ def exit_code_for(error: OSError) -> int:
 
 
 def _ignored_before_python() -> Iterable[int]:
-    """Our own settings are overwritten by now, so those of the program that started us tell."""
+    """Return which of the signals that Python always ignores our parent had us ignore."""
     parent = os.getppid()
     try:
         if os.path.basename(os.readlink(f"/proc/{parent}/exe")) not in _PASS_SIGNALS_ON:

@@ -56,7 +56,7 @@ class Answer(NamedTuple):
 
 
 def watch(ask: Ask, *, as_json: bool) -> None:
-    """Until it is interrupted."""
+    """Show the jobs again and again, until Ctrl-C."""
     answers: queue.Queue[Answer] = queue.Queue(maxsize=1)
     threading.Thread(target=_poll, args=(ask, answers), name="poll", daemon=True).start()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # To give the screen back then too.
@@ -81,7 +81,7 @@ def _poll(ask: Ask, answers: queue.Queue[Answer]) -> None:
 
 
 def _stream(answers: queue.Queue[Answer], *, as_json: bool) -> None:
-    """JSON gets a line for each answer. Text is printed when a job's state changes."""
+    """Print a line of JSON for each answer, or the text whenever a job's state changes."""
     problems: list[str] = []
     printed = None
     while True:
@@ -101,6 +101,7 @@ def _stream(answers: queue.Queue[Answer], *, as_json: bool) -> None:
 
 
 def _animate(answers: queue.Queue[Answer], console: Console) -> None:
+    """Redraw the whole terminal with each answer."""
     shown, heard_at = Answer(None, []), time.monotonic()
     with Live(console=console, screen=True, auto_refresh=False) as live:
         while True:
@@ -124,7 +125,7 @@ def _text(lines: Sequence[Line], encoding: str) -> Text:
 
 
 def screen(answer: Answer, age_s: float, height: int) -> list[Line]:
-    """No more than `height` lines."""
+    """Return the view of an answer that is `age_s` old, in no more than `height` lines."""
     jobs = answer.jobs
     title = [span("hangwatch", "strong"), span(time.strftime("  %H:%M:%S"))]
     if jobs is not None:
@@ -145,7 +146,7 @@ def _urgency(job: JobDocument) -> int:
 
 
 def _fitted(jobs: list[JobDocument], height: int) -> list[Line]:
-    """Rows are given up first, then all but the heading of the calmer jobs, and last whole jobs."""
+    """Fit jobs into a height by dropping rows, then the tables of calmer jobs, then jobs."""
     if not jobs:
         return status_lines(jobs)
     rows = height // len(jobs)

@@ -54,7 +54,7 @@ def main() -> None:
 
 
 def invoke(command: click.Command, name: str) -> None:
-    """The one place where an expected failure becomes a message and an exit code."""
+    """Run a command. Only here does an expected failure become a message and an exit code."""
     apply_grpc_defaults()
     output.set_up_log()
     try:

@@ -17,6 +17,7 @@ _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
 
 
 def option(name: str, *more: str, **settings: Any) -> Callable[[F], F]:
+    """Declare an option that its HANGWATCH_* variable can also set."""
     variable = "HANGWATCH_" + name.removeprefix("--").upper().replace("-", "_")
     if inspect.isfunction(settings.get("type")):
         settings["type"] = _with_reasons(settings["type"])
@@ -36,6 +37,8 @@ def _with_reasons(convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 def combine(*decorators: Callable[[F], F]) -> Callable[[F], F]:
+    """Return one decorator that applies several, as if they were written in this order."""
+
     def apply(function: F) -> F:
         for decorator in reversed(decorators):
             function = decorator(function)
@@ -91,7 +94,7 @@ def plaintext_option(function: F) -> F:
 
 
 def connection_options(function: F) -> F:
-    """`coordinator`, `state_dir`, `tls_ca` and `plaintext`."""
+    """Add the options `coordinator`, `state_dir`, `tls_ca` and `plaintext` to a command."""
     return combine(
         option("--coordinator", type=address, metavar="HOST:PORT", help="The coordinator."),
         state_dir_option,

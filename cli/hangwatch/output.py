@@ -1,4 +1,4 @@
-"""Writing to the terminal. Colour appears only on one."""
+"""Writes to standard output and error, in colour only on a terminal."""
 
 import contextlib
 import json
@@ -46,7 +46,7 @@ def print_lines(lines: Iterable[Line], *, to_stderr: bool = False) -> None:
 
 
 def print_aside(lines: Iterable[Line]) -> None:
-    """To stderr, for an agent. It must go on if nobody reads that: it may be the hang."""
+    """Print to stderr without blocking for long, since an unread stderr may be the very hang."""
 
     def write() -> None:
         with contextlib.suppress(OSError):

@@ -29,7 +29,7 @@ _MOST_LISTED = 8
 
 
 class Sampled(NamedTuple):
-    """What a coordinator has answered."""
+    """The samples of a job's ranks, as a coordinator has sent them."""
 
     job: pb.ProfiledJob
     ranks: list[RankSamples]
@@ -37,7 +37,7 @@ class Sampled(NamedTuple):
 
 
 def find_job(endpoints: list[Endpoint], subject: str) -> tuple[Endpoint, pb.ProfiledJob]:
-    """The one live job that `subject` names."""
+    """Return the one live job that `subject` names, and its coordinator."""
     query = pb.ProfileQuery(subject=subject.encode(errors="replace").decode())
     found, problems = [], []
     for endpoint in endpoints:
@@ -70,7 +70,7 @@ def find_job(endpoints: list[Endpoint], subject: str) -> tuple[Endpoint, pb.Prof
 
 
 def sample(endpoint: Endpoint, job: pb.ProfiledJob, duration_s: float) -> Sampled:
-    """The first Ctrl-C ends the sampling early and keeps its samples. The second gives up."""
+    """Sample a job. The first Ctrl-C stops early and keeps the samples; the second gives up."""
     reader, stopping, started_at = SampleReader(), threading.Event(), time.monotonic()
     sampled_s = duration_s
 
@@ -109,7 +109,7 @@ def sample(endpoint: Endpoint, job: pb.ProfiledJob, duration_s: float) -> Sample
 def _progress_bar(
     job: pb.ProfiledJob, duration_s: float, reader: SampleReader, stopping: threading.Event
 ) -> Iterator[None]:
-    """On a terminal only, and gone afterwards."""
+    """Show a bar while the block runs, if stderr is a terminal."""
     if not sys.stderr.isatty():
         yield
         return

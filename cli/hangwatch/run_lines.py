@@ -1,4 +1,4 @@
-"""What `hangwatch run` says around its job: one line at the start, and a few at the end."""
+"""Prints what `hangwatch run` says around its job: a line at the start, and a few at the end."""
 
 import json
 import time
@@ -27,7 +27,7 @@ class RunLines:
     def __init__(
         self, note_kill: Callable[[bool], None], *, quiet: bool, expects_probe: bool
     ) -> None:
-        """`note_kill` is told whether --kill-on has ended the latest attempt."""
+        """Set up the lines. `note_kill` is told whether --kill-on has ended the latest attempt."""
         self._note_kill, self._quiet, self._expects_probe = note_kill, quiet, expects_probe
         self._summaries: dict[str, EndedRunDocument] = {}
         self._latest: LocalJob | None = None
@@ -36,6 +36,7 @@ class RunLines:
         self._told_gaps: set[str] = set()
 
     def follow(self, jobs: Sequence["LocalJob"]) -> None:
+        """Print the opening line once the agent's newest job is in view, and any new gaps later."""
         if not jobs:
             return
         job, now = jobs[-1], time.monotonic()
@@ -52,14 +53,14 @@ class RunLines:
             self._open(job)
 
     def take_summary(self, text: str) -> None:
-        """Another node's agent may have been the first to kill, and our ranks died of that."""
+        """Keep a job's summary, and note a kill that another node's agent was the first to make."""
         summary: EndedRunDocument = json.loads(text)
         self._summaries[summary["id"]] = summary
         if summary["killed"] and self._latest and not self._latest.living:
             self._note_kill(True)
 
     def close(self) -> None:
-        """A hang comes last, since the launcher's traceback has scrolled its report away."""
+        """Print the closing lines. A hang comes last, since a traceback has hidden its report."""
         if not (summaries := list(self._summaries.values())):
             return
         incidents = [incident for each in summaries for incident in each["incidents"]]
@@ -70,7 +71,7 @@ class RunLines:
             self._say([hang])
 
     def _is_in_view(self, job: "LocalJob") -> bool:
-        """A world size of one may be a guess, made before the other ranks had started."""
+        """Return whether all ranks are found and read. A world size of one may be a guess."""
         return 1 < len(job.ranks) == job.key.world_size and all(
             (rank.process.main.stack or rank.process.denied)
             and (rank.probe.link.is_connected or not self._expects_probe)
@@ -93,7 +94,7 @@ class RunLines:
             self._say([" ".join([f"watching {ranks} of {job.name}.", *gaps])])
 
     def _new_gaps(self, job: "LocalJob") -> list[str]:
-        """What cannot be read, each sort once. That of a GPU shows only once a rank opens it."""
+        """Return a sentence for each sort of reading that has failed for the first time."""
         problems: dict[str, dict[int, str]] = {"stacks": {}, "GPU": {}, "collectives": {}}
         for number, rank in job.ranks.items():
             if rank.process.denied:

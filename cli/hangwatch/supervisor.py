@@ -29,7 +29,7 @@ _FORWARDED = {
     *range(signal.SIGRTMIN, signal.SIGRTMAX + 1),
 }
 _SENT_BY_KERNEL = 0x80
-_PARTING_S = 20.0
+_WATCHER_SHUTDOWN_S = 20.0
 _STORE_FOR_EACH_ATTEMPT = "TORCH_DISABLE_SHARE_RDZV_TCP_STORE"
 """Otherwise torchrun's store gives restarted ranks the addresses of the dead ones. All nodes must
 agree on it, so we set it only where the whole job has to be ours for --kill-on to act.
@@ -37,6 +37,7 @@ agree on it, so we set it only where the whole job has to be ours for --kill-on 
 
 
 def supervise(command: Sequence[str], watching: AgentOptions, run: RunOptions) -> NoReturn:
+    """Run a job beside its watcher, and exit as the job did."""
     inherited = SignalSettings.inherited()
     awaited = {n for n in _FORWARDED if signal.getsignal(n) is not signal.SIG_IGN}
     awaited.add(signal.SIGCHLD)
@@ -68,6 +69,7 @@ def supervise(command: Sequence[str], watching: AgentOptions, run: RunOptions) -
 
 
 def _wait_for_job(job: int, watcher: Watcher | None, awaited: set[int]) -> int:
+    """Pass signals on to the job until it ends, and return its exit code."""
     told_of_watcher = False
     while (code := _exit_code(job)) is None:
         received = signal.sigwaitinfo(awaited)
@@ -89,8 +91,8 @@ def _wait_for_job(job: int, watcher: Watcher | None, awaited: set[int]) -> int:
 
 
 def _wait_for_watcher(pid: int, awaited: set[int]) -> None:
-    """It has a report to finish. Another Ctrl-C cuts that short."""
-    deadline = time.monotonic() + _PARTING_S
+    """Let the watcher finish its report, unless time runs out or another Ctrl-C comes."""
+    deadline = time.monotonic() + _WATCHER_SHUTDOWN_S
     while _exit_code(pid) is None:
         received = signal.sigtimedwait(awaited, max(0.0, deadline - time.monotonic()))
         if received is None or (received.si_signo == signal.SIGINT and received.si_pid == 0):
@@ -99,7 +101,11 @@ def _wait_for_watcher(pid: int, awaited: set[int]) -> None:
 
 
 def _exit_code(pid: int) -> int | None:
-    """It stays a zombie, so its pid, which ranks admit under Yama, cannot go to another process."""
+    """Return a child's exit code, or None while it runs.
+
+    The child stays a zombie, so its pid, which ranks admit under Yama, cannot go to another
+    process.
+    """
     status = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     if status is None:
         return None
@@ -107,7 +113,7 @@ def _exit_code(pid: int) -> int | None:
 
 
 def _reap_orphans(*ours: int) -> None:
-    """As a container's first process, we inherit them."""
+    """Reap the orphans that we inherit as a container's first process."""
     if os.getpid() == 1:
         for name in os.listdir("/proc"):
             if name.isdecimal() and int(name) not in ours:
@@ -116,6 +122,7 @@ def _reap_orphans(*ours: int) -> None:
 
 
 def _exit_like(code: int) -> NoReturn:
+    """Exit with a job's code, or die of the signal that killed it."""
     if code < 0:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Ours would overwrite the job's.
         with contextlib.suppress(OSError):  # SIGKILL has no handler to reset.

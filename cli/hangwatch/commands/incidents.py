@@ -69,7 +69,7 @@ def command(
 
 
 def _headers(archive: Archive) -> list[HeaderDocument]:
-    """The newest first."""
+    """Return all headers, the newest first, and warn of damaged incidents."""
     headers, damaged = archive.headers()
     for problem in damaged:
         output.warn(problem)
@@ -105,7 +105,7 @@ def _print_report(document: IncidentDocument, folder: Path, *, full: bool) -> No
 
 
 def _print_json(documents: Iterable[IncidentDocument]) -> None:
-    """One at a time, so that thousands need no more memory than one."""
+    """Print the incidents one at a time, so that thousands need no more memory than one."""
     opening = '{"incidents": ['
     for number, document in enumerate(documents):
         click.echo((", " if number else opening) + json.dumps(document), nl=False)

@@ -41,7 +41,7 @@ def _duration(text: str | float) -> float:
 
 
 def _output_file(text: str | Path) -> Path:
-    """A mistake should show now, and not after the sampling."""
+    """Check that the file can be written, so that a mistake shows before the sampling."""
     path = options.path(text)
     if path.suffix.lower() not in _FORMATS:
         raise ValueError(f"{text} must end in .html for a flame graph, or in .json for speedscope")

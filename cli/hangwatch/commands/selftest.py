@@ -57,6 +57,7 @@ def _prepare(record: Path) -> None:
 
 
 def _check(case: str, expectation: Expectation, platform: Platform, record: Path | None) -> bool:
+    """Run one case, print its result, and return whether the verdict was right."""
     with tempfile.TemporaryDirectory(prefix="hangwatch-selftest-") as name:
         outcome = run_case(case, expectation, platform, Path(name))
     recording = outcome.recording
@@ -80,7 +81,7 @@ def _check(case: str, expectation: Expectation, platform: Platform, record: Path
 
 
 def _show_evidence(outcome: Outcome) -> None:
-    """The job's output includes what `hangwatch run` had to say, such as that ptrace is denied."""
+    """Print a wrong report, or else the job's output, which has hangwatch's own warnings too."""
     if outcome.reports and not outcome.job_problem:
         lines = incident_lines(outcome.reports[-1].document)
     else:

@@ -51,7 +51,7 @@ class Expectation:
     def judge(
         self, reports: Sequence[Report], fault_at: float | None, ranks_seen: int
     ) -> Judgement:
-        """Every version counts: a verdict that is corrected later is wrong."""
+        """Judge every version of what was reported: a verdict that is corrected later is wrong."""
         if not reports:
             if ranks_seen != self.ranks:
                 return Judgement(
@@ -84,7 +84,7 @@ def _culprits(incident: IncidentDocument) -> list[int]:
 
 
 def _places(incident: IncidentDocument) -> list[str]:
-    """The origin, or else where the culprits stand."""
+    """Return the lines that a report says to fix: its origin, or else where the culprits are."""
     origin = incident["origin"]
     places: Sequence[OriginDocument | CulpritDocument] = (
         [origin] if origin else incident["culprits"]

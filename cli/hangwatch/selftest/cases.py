@@ -34,5 +34,6 @@ def cases(ranks: int) -> dict[str, Expectation]:
 
 
 def _marked(case: str) -> tuple[str, ...]:
+    """Return the lines of the script that a comment marks as the fault of this case."""
     lines = enumerate(SCRIPT.read_text().splitlines(), 1)
     return tuple(f"{SCRIPT.name}:{number}" for number, text in lines if text.endswith(f"# {case}"))

@@ -27,7 +27,10 @@ _ENDING_S = 20.0
 def launch(
     case: str, platform: Platform, folder: Path, coordinator: Address
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """The job writes `output` and, at its fault, `fault` into `folder`."""
+    """Run a case for the length of a `with` block.
+
+    The job writes the files `output` and, at its fault, `fault` into `folder`.
+    """
     with socket.create_server(("127.0.0.1", 0)) as free:
         master = ["--master_addr=127.0.0.1", f"--master_port={free.getsockname()[1]}"]
     watch = [sys.executable, "-m", "hangwatch", "run", f"--coordinator={coordinator}", "--"]
@@ -55,7 +58,7 @@ def launch(
 
 
 def _environment(folder: Path) -> dict[str, str]:
-    """Without the user's own coordinator and alerts, and the options of their own torchrun."""
+    """Return the user's environment without their own settings for hangwatch and torchrun."""
     kept = {
         name: value
         for name, value in user_environment().items()
@@ -71,7 +74,7 @@ def _environment(folder: Path) -> dict[str, str]:
 
 
 def _end_processes(folder: Path) -> None:
-    """Found by their environment: ranks have sessions of their own, and workers are orphaned."""
+    """Kill the job's processes, found by their environment since many have left its session."""
     deadline = time.monotonic() + _ENDING_S
     while time.monotonic() < deadline and (
         ours := [

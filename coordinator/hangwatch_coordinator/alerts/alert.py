@@ -1,4 +1,4 @@
-"""What an alert says."""
+"""Words an alert, as a title and a body for people and as JSON for programs."""
 
 import re
 from dataclasses import dataclass
@@ -32,6 +32,7 @@ class Alert:
     """False for a closing whose opening was held back, and so never went out."""
 
     def whole(self) -> AlertDocument:
+        """Return the alert with all of its incident, as a command gets it."""
         return {
             **self.incident,
             "event": self.event,
@@ -42,7 +43,7 @@ class Alert:
         }
 
     def brief(self) -> dict[str, object]:
-        """A few kilobytes at any number of ranks, and without the stacks and their source."""
+        """Return the alert without stacks and source, in a few kilobytes, as a webhook gets it."""
         kept = {name: value for name, value in self.whole().items() if name not in _BULKY}
         return kept | {"culprits": self.incident["culprits"][:_MOST_CULPRITS]}
 
@@ -54,7 +55,7 @@ class Alert:
     def title(self) -> str:
         incident = self.incident
         job = job_title(
-            _inert(incident["job_name"]),
+            _without_markup(incident["job_name"]),
             incident["world_size"],
             len(incident["nodes"]),
             incident["attempt"],
@@ -66,10 +67,10 @@ class Alert:
     @property
     def body(self) -> str:
         incident = self.incident
-        lines = [_inert(incident["summary"])]
+        lines = [_without_markup(incident["summary"])]
         if self.event == "opened":
-            lines += [f"Likely: {_inert(text)}" for text in incident["likely"][:1]]
-            lines += [f"Next: {_inert(text)}" for text in incident["next"][:1]]
+            lines += [f"Likely: {_without_markup(text)}" for text in incident["likely"][:1]]
+            lines += [f"Next: {_without_markup(text)}" for text in incident["next"][:1]]
         else:
             lines.append(f"Closed: {ending(incident)}.")
         if self.suppressed:
@@ -81,7 +82,7 @@ class Alert:
         return "\n".join(lines)
 
 
-def _inert(text: str) -> str:
-    """Chat services each have their own markup and escapes, but all are made of ASCII."""
+def _without_markup(text: str) -> str:
+    """Make a job's text safe for any chat service, whose markup is always made of ASCII."""
     text = clipped(printable(text).replace("`", "'"), _PROSE_CHARS)
     return _MARKUP.sub(lambda match: chr(ord(match[0]) + _FULL_WIDTH), text)

@@ -44,12 +44,13 @@ class DeliveryQueue:
             self._changed.notify()
 
     def hurry(self) -> None:
-        """No more will come, and time is short."""
+        """Shorten the waits between attempts, because the coordinator is stopping."""
         with self._changed:
             self._hurry.set()
             self._changed.notify()
 
     def finish(self, deadline: float) -> None:
+        """Wait until the deadline for the queue to empty, and then abandon what is left."""
         self._thread.join(max(0.0, deadline - time.monotonic()))
         if self._thread.is_alive():
             log.warning("stopping before %s has taken every alert", self._receiver.name)
@@ -58,7 +59,10 @@ class DeliveryQueue:
             self._thread.join(0.2)  # For a command's file to be removed.
 
     def _take_least_needed(self) -> Alert:
-        """A lost closing would leave its alert open for ever, so it is the last to be dropped."""
+        """Remove and return the alert whose loss does the least harm.
+
+        A lost closing would leave its alert open for ever, so it is the last to be dropped.
+        """
         closed = {each.incident["id"] for each in self._queue if each.event == "closed"}
         opened = {each.incident["id"] for each in self._queue if each.event == "opened"}
         self._unopened &= closed | opened

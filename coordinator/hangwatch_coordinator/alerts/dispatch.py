@@ -10,7 +10,7 @@ from hangwatch_coordinator.alerts.receiver import Receiver
 from hangwatch_coordinator.alerts.throttle import Throttle
 from hangwatch_coordinator.incidents.publisher import Event
 
-PARTING_S = 5.0
+SHUTDOWN_S = 5.0
 _RELEASE_EVERY_S = 5.0
 
 
@@ -27,14 +27,14 @@ class Dispatcher:
         threading.Thread(target=self._release_held, name="held alerts", daemon=True).start()
 
     def outcomes(self) -> dict[str, int]:
-        """The first two count once for each receiver."""
+        """Count the suppressed alerts, and for each receiver the delivered and the failed ones."""
         return {
             name: sum(each.outcomes[name] for each in self._queues)
             for name in ("delivered", "failed")
         } | {"suppressed": self._throttle.suppressed}
 
     def on_event(self, event: Event) -> None:
-        """Returns at once."""
+        """Take a change to an incident, without waiting for any receiver."""
         alert = Alert(
             "closed" if event.change == "closed" else "opened",
             event.document,
@@ -47,7 +47,7 @@ class Dispatcher:
             else:
                 self._throttle.revise(alert)
 
-    def stop(self, within_s: float = PARTING_S) -> None:
+    def stop(self, within_s: float = SHUTDOWN_S) -> None:
         deadline = time.monotonic() + within_s
         self._stopping.set()
         with self._lock:

@@ -38,7 +38,7 @@ class _Pager(Receiver):
     keeps_state = True
 
     def __init__(self, name: str, url: str, plugin: Any) -> None:
-        """`plugin` is what apprise has made of the URL."""
+        """Set up the receiver. `plugin` is what apprise has made of the URL."""
         self.name, self._plugin, self._url_fields = name, plugin, plugin.parse_url(url)
         self._endpoint = ENDPOINTS[plugin.secure_protocol, plugin.region_name]
         self._headers = {"User-Agent": "hangwatch"}
@@ -155,7 +155,7 @@ class Opsgenie(_Pager):
         self._post(f"/{quote(key, safe='')}/close?identifierType=alias", fields)
 
     def _await_creation(self, request_id: str) -> None:
-        """Requests are carried out later, so a closing could come first and find no alert."""
+        """Wait until Opsgenie has created an alert, or its closing could come first and be lost."""
         path, deadline = f"/requests/{quote(request_id, safe='')}", time.monotonic() + _CREATION_S
         while self._request("GET", path).status_code == 404 and time.monotonic() < deadline:
             time.sleep(_CREATION_POLL_S)

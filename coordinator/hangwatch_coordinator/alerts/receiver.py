@@ -1,4 +1,4 @@
-"""What all receivers of alerts have in common, and how a failure to reach one is told."""
+"""Defines what every receiver of alerts must do, and the error for a failure to reach one."""
 
 import email.utils
 import time
@@ -21,14 +21,14 @@ class Undelivered(Exception):
 
     @classmethod
     def for_status(cls, status: int, retry_after: str | None) -> "Undelivered":
-        """`retry_after` is the answer's Retry-After header."""
+        """Return the error for an HTTP status, given the answer's Retry-After header."""
         is_final = status < 500 and status not in _TRY_LATER
         wait_s = 0.0 if is_final else _seconds_until(retry_after or "")
         return cls(f"it answered HTTP {status}", is_final=is_final, retry_after_s=wait_s)
 
 
 class Receiver(ABC):
-    """Somewhere that alerts go."""
+    """A place to which alerts are sent."""
 
     name: str
     keeps_state = False
@@ -36,14 +36,14 @@ class Receiver(ABC):
 
     @abstractmethod
     def send(self, alert: Alert) -> None:
-        """Raises Undelivered."""
+        """Deliver one alert, or raise Undelivered."""
 
     def abandon(self) -> None:  # noqa: B027
-        """From another thread, as the process ends: leave nothing running."""
+        """End whatever `send` has left running. Another thread calls this as the process ends."""
 
 
 def _seconds_until(retry_after: str) -> float:
-    """The header holds either a number of seconds or a date. Anything else counts as 0."""
+    """Read a Retry-After header, which holds seconds or a date. Anything else counts as 0."""
     if retry_after.strip().isdecimal():
         return float(retry_after)
     try:

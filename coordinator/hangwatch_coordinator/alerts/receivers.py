@@ -37,7 +37,7 @@ _KEYED_SERVICES = {
 def build_receivers(
     webhooks: Sequence[str], command: str | None, urls: Sequence[str]
 ) -> list[Receiver]:
-    """Raises HangwatchError for one that could never work."""
+    """Return a receiver for each alert option. One that can never work raises HangwatchError."""
     return [
         *(Webhook(f"--alert-webhook {number}", url) for number, url in enumerate(webhooks, 1)),
         *([Command(command)] if command is not None else []),
@@ -170,7 +170,7 @@ class Service(Receiver):
     """Sends each alert through apprise, to Slack, mail or another service."""
 
     def __init__(self, name: str, url: str, plugin: Any) -> None:
-        """`plugin` is what apprise has made of the URL."""
+        """Set up the receiver. `plugin` is what apprise has made of the URL."""
         self.name, self._url, self._plugin = name, url, plugin
         self._key_options = _KEYED_SERVICES.get(plugin.url().partition(":")[0])
         self.keeps_state = self._key_options is not None
@@ -188,6 +188,7 @@ class Service(Receiver):
             raise Undelivered("apprise could not send it; `apprise -vv -b test URL` tells why")
 
     def _target(self, alert: Alert) -> Any:
+        """Return where apprise is to send: for a pager, a URL with the alert's key and action."""
         if self._key_options is None:
             return self._plugin
         key, closing = self._key_options

@@ -27,7 +27,7 @@ class _Bucket:
 
 @dataclass
 class _Source:
-    """The alerts of one job, as far as throttling them needs."""
+    """The rate limit of one job's alerts, and those that it holds back."""
 
     bucket: _Bucket = field(default_factory=lambda: _Bucket(JOB_BURST, JOB_INTERVAL_S))
     open: dict[str, Alert] = field(default_factory=dict)
@@ -52,7 +52,7 @@ class Throttle:
         self._held: dict[str, _Source] = {}
 
     def admit(self, alert: Alert, now: float) -> list[Alert]:
-        """Returns those that may go now."""
+        """Take an opening or a closing, and return the alerts that may go now."""
         incident = alert.incident
         if alert.event == "opened":
             # Not by its id: each restart is a new job, and a crash loop is a storm too.
@@ -70,12 +70,15 @@ class Throttle:
         return self.release(now) if self._all.allows(now) else []
 
     def revise(self, alert: Alert) -> None:
-        """So that an opening that was held back goes out with the latest verdict."""
+        """Update an opening that is held back, so that it goes out with the latest verdict."""
         if source := self._held.get(alert.incident["id"]):
             source.open[alert.incident["id"]] = alert
 
     def release(self, now: float, *, is_last: bool = False) -> list[Alert]:
-        """What is still open goes first. The last time, each job may send one more."""
+        """Return the held alerts that may go now, those of open incidents first.
+
+        With `is_last`, each job may send one more whatever its own limit says.
+        """
         released = []
         for source in sorted(self._sources.values(), key=lambda source: not source.open):
             has_news = source.open or source.closed

@@ -1,4 +1,4 @@
-"""Numbers, ranks and times as people read them."""
+"""Puts numbers, ranks and times into the words that people read."""
 
 import signal
 from bisect import bisect_right
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 
 def ranges(numbers: Iterable[int], most: int = 6) -> str:
-    """`0-4,6-7`, cut short after `most` runs."""
+    """Return numbers as runs, such as `0-4,6-7`, cut short after `most` runs."""
     ordered, start = sorted(set(numbers)), 0
     runs: list[str] = []
     while start < len(ordered) and len(runs) < most:
@@ -21,7 +21,7 @@ def ranges(numbers: Iterable[int], most: int = 6) -> str:
 
 
 def ranks_phrase(numbers: Sequence[int], most: int = 6) -> str:
-    """`rank 5`, `ranks 0-4,6-7`, or `4,095 ranks (0-16,18-4095)`."""
+    """Name ranks, as in `rank 5`, `ranks 0-4,6-7` or `4,095 ranks (0-16,18-4095)`."""
     text = ranges(numbers, most)
     if len(numbers) == 1:
         return f"rank {text}"
@@ -31,19 +31,23 @@ def ranks_phrase(numbers: Sequence[int], most: int = 6) -> str:
 
 
 def agree(count: int, singular: str, plural: str) -> str:
+    """Return the form of a word that agrees with a count."""
     return singular if count == 1 else plural
 
 
 def counted(count: int, noun: str) -> str:
+    """Return a count with its noun, as in `1 rank` or `1,024 ranks`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def listing(items: Sequence[str], most: int = 3) -> str:
+    """Join items as in `a, b and c`, or as in `a, b, c and 2 more` beyond `most` of them."""
     shown = [*items[:most], f"{len(items) - most:,} more"] if len(items) > most else list(items)
     return " and ".join(filter(None, [", ".join(shown[:-1]), "".join(shown[-1:])]))
 
 
 def sentence(text: str) -> str:
+    """Give a text a full stop, and a capital unless it starts with a name from code."""
     starts_with_a_name = "_" in text.partition(" ")[0]
     first = text[:1] if starts_with_a_name else text[:1].upper()
     return first + text[1:] + ("" if text.endswith((".", "?", "!")) else ".")

@@ -1,4 +1,4 @@
-"""The origin of a deadlock, and the last collectives of its two sides next to each other."""
+"""Describes the origin of a deadlock, and the last collectives of its two sides."""
 
 from hangwatch_coordinator.export.groups import frame_document
 from hangwatch_coordinator.model.collectives import Origin
@@ -20,7 +20,7 @@ def origin_document(origin: Origin) -> OriginDocument:
 
 
 def table_document(finding: MutualWait) -> CollectivesDocument | None:
-    """None unless a blamed rank and another both have a record."""
+    """Return the table of two sides' last collectives, or None unless two have a record."""
     blamed = set(finding.blamed)
     recorded = [(s, m.rank.record) for s in finding.sides if (m := s.members[0]).rank.record]
     recorded.sort(key=lambda pair: blamed.isdisjoint(pair[0].numbers))
@@ -72,6 +72,7 @@ def table_document(finding: MutualWait) -> CollectivesDocument | None:
 
 
 def _call_document(record: Record, group: Group, sequence: int) -> CallDocument | None:
+    """Return a rank's call of one collective, or None if its record does not have that."""
     index = record.index_of(group.key)
     position = None if index is None else record.history.find(index, sequence)
     if position is None or record.history.sequences[position] != sequence:

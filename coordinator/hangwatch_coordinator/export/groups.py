@@ -1,4 +1,4 @@
-"""The aligned stacks: ranks that are at the same place form one group."""
+"""Describes a job's stack groups: the ranks that are at the same place form one group."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ _OTHER_THREADS = 16
 def group_documents(
     diagnosis: Diagnosis, finding: Finding | None, *, native: bool = False
 ) -> list[GroupDocument]:
-    """Each rank once. The culprits come first, and then the largest groups."""
+    """Return groups that hold each rank once: the culprits first, and then by size."""
     if isinstance(finding, Slowdown):
         return _slow_groups(finding, diagnosis.job)
     job, assessments, now = diagnosis.job, diagnosis.assessments, diagnosis.now
@@ -72,7 +72,7 @@ _EMPTY: GroupDocument = {
 
 
 def _slow_groups(finding: Slowdown, job: Job) -> list[GroupDocument]:
-    """Where the culprits spend their extra time, and where the sampled peers wait meanwhile."""
+    """Return where slow ranks spend their extra time, and where their peers wait meanwhile."""
     worker, waits = finding.worker_stack, [s for p in finding.peers for s in p.stacks if s.is_wait]
     pid, sampled = finding.own[-1].worker_pid, sorted({peer.rank for peer in finding.peers})
     waits_for: list[ThreadDocument] = [
@@ -133,7 +133,7 @@ def _gpus(members: Sequence[Assessment]) -> GpuRangeDocument | None:
 def _other_threads(
     assessment: Assessment, blamed_pid: int | None
 ) -> tuple[list[ThreadDocument], list[ThreadDocument]]:
-    """For the group's first rank: where its wait leads, and its other threads and children."""
+    """Return the threads and children that a rank's wait leads through, and all its others."""
     rank = assessment.rank
     chain = assessment.link.chain[1:] if assessment.link else []
     waits_for = [_thread(link.role, link.process, link.thread) for link in chain]
@@ -156,7 +156,7 @@ def _other_threads(
 
 
 def _calling_thread(assessment: Assessment) -> Thread | None:
-    """Another thread of the rank, if that made one of its unfinished collectives."""
+    """Return another thread of the rank, if that made one of its unfinished collectives."""
     record = assessment.rank.record
     names = {record.history[position].thread for position in record.unfinished} if record else ()
     others = (t for t in assessment.rank.process.threads[1:] if t is not assessment.thread)
@@ -164,6 +164,7 @@ def _calling_thread(assessment: Assessment) -> Thread | None:
 
 
 def _blamed_child(rank: Rank, pid: int | None) -> list[ThreadDocument]:
+    """Return the living or dead child with this pid, in a list that is empty if it is unknown."""
     known = [(dead.name, dead.stack) for dead in rank.child_exits if dead.pid == pid]
     known += [(child.name, child.main_thread.stack) for child in rank.children if child.pid == pid]
     return [

@@ -1,4 +1,4 @@
-"""A node's readings over time, as plain data."""
+"""Describes a node's readings over time."""
 
 from collections.abc import Collection, Sequence
 
@@ -11,7 +11,10 @@ _MOST_RANKS = 16
 def history_document(
     node: Node, points: Sequence[HistoryPoint], first_ranks: Collection[int], now: float
 ) -> HistoryDocument:
-    """`first_ranks` come before the node's other ranks, of which some may be left out."""
+    """Return a node's series of readings, with those of a limited number of its ranks.
+
+    `first_ranks` come before the node's other ranks, and so are the last to be left out.
+    """
     chosen = sorted(enumerate(node.ranks), key=lambda pair: (pair[1] not in first_ranks, pair[1]))
 
     def column(index: int) -> list[int | None]:

@@ -1,4 +1,4 @@
-"""An incident as plain data: what is stored, printed as JSON, and rendered."""
+"""Describes a finding as the incident document that is stored, printed and rendered."""
 
 from collections import defaultdict
 from datetime import datetime, timezone
@@ -29,12 +29,14 @@ from hangwatch_coordinator.model.findings import (
 
 
 def timestamp(moment: datetime | None = None) -> str:
+    """Return a moment, or else the present, in the form in which documents give times."""
     return (moment or datetime.now(timezone.utc)).isoformat(timespec="milliseconds")
 
 
 def incident_document(
     diagnosis: Diagnosis, finding: Finding, *, incident_id: str, opened_at: str
 ) -> IncidentDocument:
+    """Return the document of an open incident about one finding of a diagnosis."""
     job, now, words = diagnosis.job, diagnosis.now, explain(finding, diagnosis.job)
     is_hang = isinstance(finding, Hang) and not job.is_snapshot
     deadlock = finding if isinstance(finding, MutualWait) else None
@@ -68,7 +70,7 @@ def incident_document(
         "groups": groups,
         "waits": wait_documents(diagnosis, groups) if isinstance(finding, Hang) else [],
         "nodes": [{"name": name, "ranks": sorted(nodes[name])} for name in sorted(nodes)],
-        "history": [_history(node, finding, now) for node in _telling_nodes(job, finding)],
+        "history": [_history(node, finding, now) for node in _plotted_nodes(job, finding)],
     }
 
 
@@ -84,8 +86,8 @@ def _culprit(culprit: Culprit) -> CulpritDocument:
     }
 
 
-def _telling_nodes(job: Job, finding: Finding) -> list[Node]:
-    """The culprit's node, and one other to compare it with."""
+def _plotted_nodes(job: Job, finding: Finding) -> list[Node]:
+    """Return the nodes whose history is kept: the culprit's, and one to compare it with."""
     blamed = {culprit.rank.rank for culprit in finding.culprits}
     nodes = [node for node in job.nodes if node.history]
     nodes.sort(key=lambda p: (p is not finding.node, blamed.isdisjoint(p.ranks), p.ranks))

@@ -1,4 +1,4 @@
-"""A profile as plain data: the document that `profile --json` prints."""
+"""Describes a profile as the document that `profile --json` prints."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -57,6 +57,7 @@ def profile_document(profile: Profile, job: ProfileHeading) -> ProfileDocument:
 
 
 def _places(tracks: Sequence[Track]) -> list[PlaceDocument]:
+    """Return the places that take the most time, by their mean share over all the tracks."""
     shares = defaultdict(list)
     for track in tracks:
         for place, share in track.shares.items():

@@ -1,4 +1,4 @@
-"""A profile's whole stacks as plain data, for a flame graph."""
+"""Describes a profile's whole stacks, for a flame graph."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -18,11 +18,7 @@ _MOST_GROUPS = 3
 
 
 def stacks_document(profile: Profile) -> FlameGraphDocument:
-    """Each view has, for each role, the seconds that some ranks have spent in each call.
-
-    `calls` are pairs of a parent call, or -1, and a frame. The view to show first comes first, and
-    `whole` is the index of the one with all ranks.
-    """
+    """Return the seconds spent in each call, for each view of the ranks and role of thread."""
     table, groups = _CallTable(), _groups(profile)
     views: list[FlameViewDocument] = []
     for title, ranks in groups.items():
@@ -43,6 +39,7 @@ def stacks_document(profile: Profile) -> FlameGraphDocument:
 
 
 def _groups(profile: Profile) -> dict[str, set[int]]:
+    """Return the ranks of each view by its title: those that differ, the rest, all, and each."""
     sampled = [track.rank for track in profile.tracks[Role.TRAINING]]
     apart = list({ranks_phrase(d.ranks, 3): set(d.ranks) for d in profile.differences}.items())
     groups = dict(apart[:_MOST_GROUPS])
@@ -55,7 +52,7 @@ def _groups(profile: Profile) -> dict[str, set[int]]:
 
 
 class _CallTable:
-    """Numbers frames and calls as they are met."""
+    """A table that gives each frame and each call a number when it is first met."""
 
     def __init__(self) -> None:
         self.frames: list[FlameFrameDocument] = []
@@ -64,6 +61,7 @@ class _CallTable:
         self._innermost = cache(self._add)
 
     def seconds(self, threads: Iterable[ThreadSamples], *, with_names: bool) -> dict[int, float]:
+        """Return the time in each innermost call. `with_names` puts each thread under its name."""
         found: dict[int, float] = defaultdict(float)
         for thread in threads:
             name = (
@@ -74,6 +72,7 @@ class _CallTable:
         return found
 
     def _add(self, stack: Stack, name: str) -> int:
+        """Number the calls of a stack, and return the number of the innermost."""
         call = -1
         frames: list[Frame | str] = [*(stack.own_frames or stack.frames), *filter(None, [name])]
         for frame in reversed(frames):

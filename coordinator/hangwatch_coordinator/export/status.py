@@ -1,4 +1,4 @@
-"""A live job as plain data."""
+"""Describes a live job as the document that `status` shows."""
 
 from hangwatch_coordinator.explain.findings import explain
 from hangwatch_coordinator.export.steps import step_fields, step_name

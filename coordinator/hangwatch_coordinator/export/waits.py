@@ -1,4 +1,4 @@
-"""Who waits for whom in a hang, between its groups of ranks."""
+"""Describes which stack groups of a hung job wait for which others."""
 
 import itertools
 from collections import defaultdict
@@ -14,7 +14,7 @@ _MOST_GROUPS = 32
 
 
 def wait_documents(diagnosis: Diagnosis, groups: Sequence[GroupDocument]) -> list[WaitDocument]:
-    """The edges of the wait graph between the first groups, which are named by their position."""
+    """Return the wait graph's edges between the first groups, which go by their positions."""
     job = diagnosis.job
     graph = build_wait_graph(diagnosis.assessments, {} if job.has_duplicates else records_of(job))
     group_of = {n: at for at, group in enumerate(groups[:_MOST_GROUPS]) for n in group["ranks"]}
@@ -33,7 +33,10 @@ def wait_documents(diagnosis: Diagnosis, groups: Sequence[GroupDocument]) -> lis
 
 
 def _waits(node: Waiters) -> Iterator[tuple[set[int], Mapping[int, Edge]]]:
-    """In a mismatch all have arrived, and each waits for those that made another call."""
+    """Yield sets of waiting ranks, each with the ranks that it waits for.
+
+    In a mismatch all have arrived, and each waits for those that made another call.
+    """
     members = set(node.ranks)
     yield members, node.needs or {}
     if node.collective and node.collective.is_mismatched:

@@ -1,4 +1,4 @@
-"""Incidents that an earlier coordinator left behind, so that a restart opens no second one."""
+"""Finds the incidents that an earlier coordinator left, so that a restart opens no twins."""
 
 import os
 import socket
@@ -38,19 +38,22 @@ class UnownedIncidents:
         return bool(self._reports)
 
     def claim(self, uids: Collection[str]) -> list[Report]:
-        """Those that are about any of these processes."""
+        """Remove and return the incidents that are about any of these processes."""
         claimed = [r for r in self._reports if any(uid in uids for uid in r.processes)]
         self._reports = [r for r in self._reports if not any(r is each for each in claimed)]
         return claimed
 
     def give_up(self) -> list[Report]:
-        """The open ones that nobody else will close. Another host's coordinator may still run."""
+        """Forget all incidents, and return the open ones that nobody else will close.
+
+        Those of a coordinator that still runs on another host are left to it.
+        """
         left, self._reports = self._reports, []
         left = [r for r in left if r.closed is None and r.owner not in self._running]
         return [report for report in left if self._is_untouched(report)]
 
     def _is_untouched(self, report: Report) -> bool:
-        """Another coordinator may have adopted it since we started."""
+        """Return whether the stored incident is as we read it, and so was not adopted since."""
         try:
             return read_document(self._store.folder(report.id)) == report.document
         except HangwatchError:
@@ -58,7 +61,7 @@ class UnownedIncidents:
 
 
 def _newest_reports(store: Store) -> Iterator[Report]:
-    """What cannot be read cannot be adopted either. `hangwatch incidents` says what is wrong."""
+    """Yield the newest incidents that can be read. `hangwatch incidents` names the rest."""
     try:
         names = store.ids()[-_NEWEST:]
     except HangwatchError:

@@ -61,7 +61,7 @@ def header_of(incident: IncidentDocument) -> HeaderDocument:
 
 
 class Filter(NamedTuple):
-    """Which incidents are wanted. A field that is left out admits all."""
+    """The conditions that a listed incident must meet. A field that is left out admits all."""
 
     subject: str = ""
     """The start or the end of the incident's id."""
@@ -93,7 +93,10 @@ class Selection(NamedTuple):
         return self._replace(headers=list(filter(wanted.admits, self.headers)))
 
     def older_than(self, incident_id: str) -> list[HeaderDocument]:
-        """Those that follow it, which stay the same as new incidents open. All, for no id."""
+        """Return the headers after this incident's, or all of them for an empty id.
+
+        Paging by id keeps a page the same while new incidents open.
+        """
         if not incident_id:
             return self.headers
         for position, header in enumerate(self.headers):
@@ -118,7 +121,7 @@ class Index:
         self._lock = threading.Lock()
 
     def read(self, unsaved: Sequence[IncidentDocument] = ()) -> Selection:
-        """Every incident, with those that are not on disk yet. Any thread may call it."""
+        """Return every incident's header, including unsaved ones. Any thread may call this."""
         with self._lock:
             damaged = self._refresh()
             by_id = {name: header for name, (_, header) in self._known.items()}
@@ -129,6 +132,7 @@ class Index:
         return Selection(headers, damaged)
 
     def _refresh(self) -> list[str]:
+        """Read the headers that may have changed, and return what is wrong with damaged folders."""
         earlier, self._known, damaged = self._known, {}, []
         try:
             names = self._ids()
@@ -151,6 +155,7 @@ class Index:
         return damaged
 
     def _ids(self) -> list[str]:
+        """Return the ids in the store, which is listed again only if it may have changed."""
         try:
             changed_ns = self._store.folder("").stat().st_mtime_ns
         except OSError:
@@ -175,6 +180,7 @@ def _version(folder: str) -> _Version:
 
 
 def _header(folder: str, version: _Version) -> HeaderDocument:
+    """Return a folder's cached header if it is of this version, and else make a new one."""
     with (
         contextlib.suppress(OSError, ValueError, TypeError, LookupError, RecursionError),
         open(f"{folder}/{HEADER}", "rb") as file,

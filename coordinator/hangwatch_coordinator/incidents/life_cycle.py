@@ -1,4 +1,4 @@
-"""One job's incidents: one for each fault, opened, revised and closed as the evidence changes."""
+"""Keeps one incident for each fault of a job: opens, revises and closes it."""
 
 from collections.abc import Callable
 
@@ -39,14 +39,14 @@ _FORECAST_S = 5.0
 """The least time between two forecasts of a memory warning."""
 _SURVIVED_S = 30.0
 """A job that runs this long after a worker's death has got over it."""
-_LEVELLED_S = 120.0
+_WARNING_GONE_S = 120.0
 """A memory warning is closed once no growth has been found for this long. A new coordinator has
 as long to find an adopted slow rank again.
 """
-_ANCHORS = 8
+_IDENTIFYING_RANKS = 8
 """Ranks by which a later coordinator can recognise the job."""
 _LISTED_IDS = 16
-_VAGUE = (Cause.UNKNOWN, Cause.NODE_LOST)
+_VAGUE_CAUSES = (Cause.UNKNOWN, Cause.NODE_LOST)
 
 Publish = Callable[[Change, IncidentDocument, SavedEvidence | None], None]
 
@@ -76,6 +76,7 @@ class JobIncidents:
             self._end_is_explained = True
 
     def follow(self, diagnosis: Diagnosis) -> None:
+        """Open, revise or close incidents as the job's newest diagnosis calls for."""
         fault, job = diagnosis.fault, diagnosis.job
         if diagnosis.state is State.SUSPENDED:
             self._pause = None
@@ -110,10 +111,11 @@ class JobIncidents:
         elif hang and hang.is_due:
             # Losing sight of a hang is no new evidence about it.
             known = incident.report.verdict.cause if incident else Cause.UNKNOWN
-            if hang.cause not in _VAGUE or known in (Cause.UNKNOWN, hang.cause):
+            if hang.cause not in _VAGUE_CAUSES or known in (Cause.UNKNOWN, hang.cause):
                 self._write(diagnosis, hang)
 
     def _follow_death(self, diagnosis: Diagnosis, death: Death) -> None:
+        """Report a death, or note it in the open hang if it is only how that hang ended."""
         if not death.is_due or self._end_is_explained:
             return
         if death.cause is not Cause.OOM_KILL and Family.DEATH not in self.open:
@@ -147,6 +149,7 @@ class JobIncidents:
             self._close(family, Resolution.RECOVERED)
 
     def _write(self, diagnosis: Diagnosis, finding: Finding) -> None:
+        """Publish a finding as a new incident, or as a new version if it is news."""
         family, job, now = Family.of(finding.kind), diagnosis.job, diagnosis.now
         incident = self.open.get(family)
         change = _change(incident, diagnosis, finding) if incident else "opened"
@@ -160,8 +163,8 @@ class JobIncidents:
             incident_id=incident.id if incident else new_incident_id(),
             opened_at=timestamp(incident.report.opened if incident else None),
         )
-        ranks = [culprit.rank for culprit in finding.culprits[:_ANCHORS]]
-        ranks += job.ranks[:: max(1, len(job.ranks) // _ANCHORS)]
+        ranks = [culprit.rank for culprit in finding.culprits[:_IDENTIFYING_RANKS]]
+        ranks += job.ranks[:: max(1, len(job.ranks) // _IDENTIFYING_RANKS)]
         document["tracking"] = self._owner.tracking({rank.uid for rank in ranks})
         report = Report.read(document)
         if incident:
@@ -172,6 +175,7 @@ class JobIncidents:
         self._publish(change, document, SavedEvidence(job, diagnosis.thresholds, now))
 
     def _amend(self, incident: OpenIncident, document: IncidentDocument) -> None:
+        """Publish a version of an incident that has no new verdict and no new evidence."""
         incident.report = Report.read(document)
         self._publish("refreshed", document, None)
 
@@ -180,11 +184,17 @@ class JobIncidents:
 
 
 def _gone_for_s(warning: OpenIncident) -> float:
-    """A slowdown stops being found only once samples have shown it to be over."""
-    return 0.0 if warning.report.verdict.kind is Kind.SLOW and warning.was_found else _LEVELLED_S
+    """Return how long a warning must go unfound before it is closed.
+
+    A slowdown needs no time, since it stops being found only once samples show it to be over.
+    """
+    return (
+        0.0 if warning.report.verdict.kind is Kind.SLOW and warning.was_found else _WARNING_GONE_S
+    )
 
 
 def _change(incident: OpenIncident, diagnosis: Diagnosis, finding: Finding) -> Change | None:
+    """Return how a finding changes its open incident, or None if it needs no new version."""
     report, age = incident.report, diagnosis.now - incident.written_at
     if isinstance(finding, MemoryGrowth):
         return "refreshed" if age > max(_FORECAST_S, finding.seconds_left / 10) else None
@@ -202,7 +212,10 @@ def _change(incident: OpenIncident, diagnosis: Diagnosis, finding: Finding) -> C
 
 
 def _has_moved(diagnosis: Diagnosis, incident: OpenIncident) -> bool:
-    """A new agent has seen no rank stand still yet, so ask for a sign of real movement."""
+    """Return whether a rank that stood still in the report has worked or moved since.
+
+    The mere absence of a hang is not enough: a new agent has seen no rank stand still yet.
+    """
     places = incident.report.places
     for each in diagnosis.assessments:
         place = places.get(each.rank.rank)

@@ -53,7 +53,7 @@ class Publisher:
         self.store = store
         self._listeners = listeners
         self._events: queue.Queue[Callable[[], None]] = queue.Queue()
-        self._untold: Counter[str] = Counter()
+        self._undelivered: Counter[str] = Counter()
         """How many changes of each incident the listeners are still to get."""
         self._unsaved: dict[str, tuple[IncidentDocument, SavedEvidence | None]] = {}
         self._never_saved: set[str] = set()
@@ -61,9 +61,9 @@ class Publisher:
         self._asked = self._tried = 0
         """Requests to save are numbered: the last that was made, and the last that was met."""
         self._lock = threading.Condition()  # Over those five.
-        self._complaint = ""
+        self._save_problem = ""
         # Apart, because either can block for ever: on an unread stderr, or a dead file system.
-        threading.Thread(target=self._keep_telling, name="publisher", daemon=True).start()
+        threading.Thread(target=self._keep_notifying, name="publisher", daemon=True).start()
         threading.Thread(target=self._keep_saving, name="saver", daemon=True).start()
 
     @property
@@ -71,41 +71,46 @@ class Publisher:
         return not self._events.unfinished_tasks
 
     def unsaved(self) -> list[IncidentDocument]:
+        """Return the incidents whose latest version is not on disk yet."""
         with self._lock:
             return [document for document, _ in self._unsaved.values()]
 
     def is_reported(self, incident_id: str) -> bool:
-        """Whether it is on disk or the listeners have it. A full disk may be why the job hangs."""
-        return incident_id not in self._unsaved or not self._untold[incident_id]
+        """Return whether an incident is on disk or the listeners have it.
+
+        Either is enough, because a full disk may be why the job hangs.
+        """
+        return incident_id not in self._unsaved or not self._undelivered[incident_id]
 
     def save_error(self, incident_id: str) -> str | None:
-        """Why no version of it is on disk. None if one is."""
+        """Return why no version of an incident is on disk, or None if one is."""
         if incident_id not in self._never_saved:
             return None
-        where, complaint = self.store.folder(""), self._complaint
-        return f"cannot write to {where}: {complaint}" if complaint else f"still writing to {where}"
+        where, problem = self.store.folder(""), self._save_problem
+        return f"cannot write to {where}: {problem}" if problem else f"still writing to {where}"
 
     def warn(self, text: str) -> None:
-        """Log it from the thread that may block, as logging does if nobody reads our stderr."""
+        """Log a warning on the listeners' thread, since logging blocks if nobody reads stderr."""
         self._events.put(partial(log.warning, "%s", text))
 
     def publish(
         self, change: Change, document: IncidentDocument, evidence: SavedEvidence | None = None
     ) -> None:
-        """Neither argument may be changed afterwards."""
+        """Queue a change for the disk and the listeners. No argument may be changed afterwards."""
         with self._lock:
             _, earlier = self._unsaved.pop(document["id"], (None, None))
             self._unsaved[document["id"]] = document, evidence or earlier
             if change == "opened":
                 self._never_saved.add(document["id"])
-            if len(self._unsaved) > _MOST_UNSAVED and self._complaint:
+            if len(self._unsaved) > _MOST_UNSAVED and self._save_problem:
                 del self._unsaved[next(iter(self._unsaved))]
             wait_s = _SAVING_S if document["world_size"] <= _AWAITED_RANKS else 0
-            self._untold[document["id"]] += 1
+            self._undelivered[document["id"]] += 1
             request, deadline = self._ask_to_save(), time.monotonic() + wait_s
-            self._events.put(partial(self._tell, change, document, request, deadline))
+            self._events.put(partial(self._notify, change, document, request, deadline))
 
     def drain(self, timeout_s: float) -> None:
+        """Wait until every change is saved and passed on, or until the time is up."""
         deadline = time.monotonic() + timeout_s
         self._await_saving(self._ask_to_save(), deadline)  # There may be room again by now.
         while not self.is_idle and time.monotonic() < deadline:
@@ -121,18 +126,18 @@ class Publisher:
         with self._lock:
             self._lock.wait_for(lambda: self._tried >= request, deadline - time.monotonic())
 
-    def _keep_telling(self) -> None:
+    def _keep_notifying(self) -> None:
         while True:
             self._events.get()()
             self._events.task_done()
 
-    def _tell(
+    def _notify(
         self, change: Change, document: IncidentDocument, request: int, deadline: float
     ) -> None:
         self._await_saving(request, deadline)
         incident_id = document["id"]
         is_awaited = document["world_size"] <= _AWAITED_RANKS
-        is_there = incident_id not in self._never_saved or not (is_awaited or self._complaint)
+        is_there = incident_id not in self._never_saved or not (is_awaited or self._save_problem)
         event = Event(change, document, self.store.folder(incident_id) if is_there else None)
         for listener in self._listeners:
             try:
@@ -140,7 +145,7 @@ class Publisher:
             except Exception:
                 log.exception("could not pass on incident %s", incident_id)
         with self._lock:
-            self._untold -= Counter([incident_id])
+            self._undelivered -= Counter([incident_id])
 
     def _keep_saving(self) -> None:
         while True:
@@ -159,14 +164,14 @@ class Publisher:
             try:
                 self.store.save(incident_id, _files_or_document(*pending))
             except OSError as error:
-                if error.strerror != self._complaint:
+                if error.strerror != self._save_problem:
                     where = self.store.folder("")
                     log.warning(
                         "cannot save incidents in %s: %s. Still trying.", where, error.strerror
                     )
-                self._complaint = error.strerror or "failed"
+                self._save_problem = error.strerror or "failed"
                 return
-            self._complaint = ""
+            self._save_problem = ""
             keep_header(self.store.folder(incident_id))
             with self._lock:
                 self._never_saved.discard(incident_id)
@@ -177,6 +182,7 @@ class Publisher:
 def _files_or_document(
     document: IncidentDocument, evidence: SavedEvidence | None
 ) -> dict[str, bytes]:
+    """Return an incident's files or, if its reports cannot be made, its document alone."""
     try:
         return incident_files(document, evidence)
     except Exception:  # Left in the queue, it would keep every later one from the disk.
@@ -185,6 +191,7 @@ def _files_or_document(
 
 
 def incident_files(document: IncidentDocument, evidence: SavedEvidence | None) -> dict[str, bytes]:
+    """Return the contents of an incident's folder, by the name of each file."""
     files = {
         DOCUMENT: json.dumps(document).encode(),
         "report.txt": plain(incident_lines(document)).encode(errors="replace"),

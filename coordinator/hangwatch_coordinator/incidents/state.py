@@ -1,4 +1,4 @@
-"""What the coordinator remembers of an incident. The public document is only its output."""
+"""Holds what the coordinator remembers of an incident between one diagnosis and the next."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -43,7 +43,7 @@ class Owner(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    """What an incident says. If this changes, it is reported again."""
+    """The kind, cause and culprits of an incident. If they change, it is reported again."""
 
     kind: Kind
     cause: Cause
@@ -76,7 +76,7 @@ class Report:
 
     @classmethod
     def read(cls, document: IncidentDocument) -> "Report":
-        """Raises LookupError, TypeError or ValueError if the document is damaged."""
+        """Make the report of a document. Raises LookupError or ValueError if it is damaged."""
         tracking, groups = document["tracking"], document["groups"]
         still = [group for group in groups if group["activity"] != Activity.WORKING] or groups
         blamed = [culprit["rank"] for culprit in document["culprits"]]

@@ -1,4 +1,4 @@
-"""Incidents on disk: one private folder each, which appears whole or not at all."""
+"""Keeps incidents on disk, each in a private folder that appears whole or not at all."""
 
 import contextlib
 import gzip
@@ -62,7 +62,7 @@ class Store:
             raise HangwatchError(f"cannot read {self._root}: {error.strerror}") from None
 
     def listing(self, subject: str = "") -> Listing:
-        """The incidents whose id starts or ends with `subject`."""
+        """Read the incidents whose id starts or ends with `subject`."""
         found = Listing([], [])
         for name in self.ids():
             if is_named(name, subject):
@@ -74,7 +74,7 @@ class Store:
         return found
 
     def save(self, incident_id: str, files: Mapping[str, bytes]) -> None:
-        """Raises OSError, and then leaves every file whole."""
+        """Write files into an incident's folder. An OSError leaves every file whole."""
         folder = self.folder(incident_id)
         self._sizes.pop(incident_id, None)
         if folder.is_dir():
@@ -89,7 +89,7 @@ class Store:
         self._prune(incident_id)
 
     def _prune(self, newest: str) -> None:
-        """The oldest go first, and the newest always stays."""
+        """Delete abandoned drafts, and the oldest incidents beyond the limits. `newest` stays."""
         with contextlib.suppress(OSError, HangwatchError):
             for draft in self._root.glob(".draft-*"):
                 if draft.stat().st_mtime < time.time() - _ABANDONED_S:
@@ -108,15 +108,18 @@ class Store:
 
 
 def is_named(incident_id: str, subject: str) -> bool:
+    """Return whether what a user typed, the start or the end of an id, names this incident."""
     return incident_id.startswith(subject) or incident_id.endswith(subject)
 
 
 def _write(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Write the document last, so that whoever sees a new version finds its other files too."""
     for name in sorted(files, key=lambda name: name == DOCUMENT):
         write_private(folder / name, files[name])
 
 
 def read_document(folder: Path) -> IncidentDocument:
+    """Load the incident in a folder, in today's form. Raises HangwatchError if it is damaged."""
     path = folder / DOCUMENT
     try:
         document = json.loads(path.read_bytes())

@@ -21,7 +21,7 @@ def analysis_lines(analysis: AnalysisDocument, *, full: bool) -> list[Line]:
 
 
 def _report_lines(document: IncidentDocument, full: bool) -> list[Line]:
-    """The heading gives no kind of fault, and no size of the job, that the input does not show."""
+    """Return a report whose heading claims no fault and no job size that the input lacks."""
     if document["kind"] == "none":
         return join_blocks(
             [

@@ -1,4 +1,4 @@
-"""The origin of a deadlock and its table of collectives, as text and as cells for the page."""
+"""Shows a deadlock's origin and its table of collectives, as text and as cells for a page."""
 
 from typing import NamedTuple
 
@@ -44,6 +44,7 @@ def table_lines(collectives: CollectivesDocument | None) -> list[Line]:
 
 
 def call_rows(collectives: CollectivesDocument) -> list[CallRow]:
+    """Return the table's rows. They name groups and files only if there are several."""
     rows = collectives["rows"]
     has_groups = len({row["group"] for row in rows}) > 1
     has_files = (

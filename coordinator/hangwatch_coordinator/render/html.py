@@ -1,4 +1,4 @@
-"""An incident as one page."""
+"""Shows an incident as one HTML page."""
 
 import logging
 from collections.abc import Sequence
@@ -44,7 +44,7 @@ class LiveState(NamedTuple):
 
 
 class GroupLine(NamedTuple):
-    """One group of ranks in a line."""
+    """A stack group as one line of a legend shows it."""
 
     colour: str
     group: GroupDocument
@@ -60,7 +60,7 @@ class StackView(NamedTuple):
 
 
 def incident_html(document: IncidentDocument) -> str:
-    """The report that is saved."""
+    """Return the report that is saved with an incident, as plain text if it cannot be drawn."""
     try:
         return incident_page(document)
     except Exception:  # As after an upgrade under a running job. The incident must still be saved.
@@ -72,6 +72,7 @@ def incident_html(document: IncidentDocument) -> str:
 def incident_page(
     document: IncidentDocument, served: "Served | None" = None, live: LiveState | None = None
 ) -> str:
+    """Return an incident's page. Without `served`, it stands alone and links to nothing."""
     # Not at the top: most coordinators never have an incident, and need not hold Jinja.
     from hangwatch_coordinator.render.html_page import render
 
@@ -115,7 +116,7 @@ def incident_page(
 
 
 def stack_view(groups: Sequence[GroupDocument], *, culprits_only: bool = False) -> StackView:
-    """With `culprits_only`, the other groups start closed."""
+    """Lay out the tree of these groups. With `culprits_only`, the other groups start closed."""
     colour_of = dict(zip(map(id, groups), group_colours(groups), strict=True))
     shown = shown_groups(groups)
     branches = page_branches(shown, [colour_of[id(g)] for g in shown], culprits_only=culprits_only)

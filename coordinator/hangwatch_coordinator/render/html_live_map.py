@@ -1,4 +1,4 @@
-"""The map of a live job's ranks by node, coloured by one of their readings."""
+"""Lays out the map of a live job's ranks by node, coloured by one of their readings."""
 
 import math
 from collections import defaultdict
@@ -14,7 +14,7 @@ _BANDS = 5
 
 
 class Shade(NamedTuple):
-    """One colour of the map. The lower it sorts, the more it calls for a look."""
+    """One colour of the map. Of several on a node, its tile shows the one that sorts first."""
 
     order: int
     colour: str
@@ -81,7 +81,7 @@ class Cell(NamedTuple):
 
 
 class Tile(NamedTuple):
-    """A node on the map, or a few, as the rank there that most calls for a look."""
+    """One node of a large job, or a few, shown as the rank there that is worst off."""
 
     colour: str
     rank: int
@@ -107,9 +107,10 @@ def live_map(
     blamed: Collection[int],
     scale: str,
 ) -> LiveMap:
-    """`assessments` are in the order of their ranks, and `waiting` has shares of time by rank.
+    """Lay out the ranks, which are in order. `waiting` has each one's share of time in waits.
 
-    It keeps no object for a rank that it does not draw: thousands would set off the collector.
+    It keeps no object for a rank that it does not draw: thousands would set off the garbage
+    collector.
     """
     shade_of = SCALES[scale].shade_of
     counts: dict[Shade, int] = defaultdict(int)

@@ -1,4 +1,4 @@
-"""The map of ranks by node, coloured by group."""
+"""Lays out the map of an incident's ranks by node, coloured by their stack groups."""
 
 from collections.abc import Mapping, Sequence
 from itertools import groupby
@@ -60,7 +60,7 @@ class RankMap(NamedTuple):
 
 
 def group_colours(groups: Sequence[GroupDocument]) -> list[str]:
-    """The name of a class in the style sheet for each."""
+    """Return, for each group, the class in the style sheet that colours it."""
     hues = (f"hue{number}" for number in range(_HUES))
     return [
         CULPRIT if group["is_culprit"] else next(hues, _OTHER) if group["frames"] else _UNSEEN
@@ -69,6 +69,7 @@ def group_colours(groups: Sequence[GroupDocument]) -> list[str]:
 
 
 def rank_map(documents: Sequence[NodeRanksDocument], colour_of: Mapping[int, str]) -> RankMap:
+    """Lay out a small job with each rank's number, and a large one as a grid of bars."""
     nodes = [
         Node(node["name"], node["ranks"], [colour_of[rank] for rank in node["ranks"]])
         for node in sorted(documents, key=lambda node: node["ranks"][0])
@@ -82,8 +83,10 @@ def rank_map(documents: Sequence[NodeRanksDocument], colour_of: Mapping[int, str
 def _grid(nodes: list[Node]) -> Grid:
     shown = nodes
     if len(nodes) > _MOST_BARS:
-        telling = sorted(nodes, key=lambda n: (CULPRIT not in n.colours, {*n.colours} == {"hue0"}))
-        shown = sorted(telling[:_MOST_BARS], key=lambda node: node.ranks[0])
+        unusual_first = sorted(
+            nodes, key=lambda n: (CULPRIT not in n.colours, {*n.colours} == {"hue0"})
+        )
+        shown = sorted(unusual_first[:_MOST_BARS], key=lambda node: node.ranks[0])
     columns = min(len(shown), 16 if len(shown) <= 128 else 32 if len(shown) <= 1024 else 48)
     width, height = _WIDTH // columns - _GAP, 18 if columns <= 16 else 10 if columns == 32 else 5
     bars = [

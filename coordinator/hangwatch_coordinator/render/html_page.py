@@ -19,7 +19,7 @@ from hangwatch_coordinator.render.lines import printable
 
 
 class Served(NamedTuple):
-    """What a page has beyond a saved report, when a coordinator serves it."""
+    """The facts that a page needs when a coordinator serves it, and a saved report lacks."""
 
     root: str
     """The relative link to the overview."""
@@ -42,6 +42,7 @@ def content_security_policy(*, is_served: bool) -> str:
 
 
 def csp_hash(text: str) -> str:
+    """Return the hash by which a content security policy allows one script or style sheet."""
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
 
 
@@ -82,7 +83,7 @@ def _environment() -> jinja2.Environment:
 
 
 def without_controls(value: object) -> object:
-    """Escaping lets through the characters that reverse or hide text."""
+    """Spell out the characters that reverse or hide text, which HTML escaping lets through."""
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 

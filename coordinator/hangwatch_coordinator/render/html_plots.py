@@ -68,7 +68,7 @@ def plots(
     paused_s: float | None,
     end_label: str,
 ) -> list[Plot]:
-    """In the order of the subjects, and without those of which nothing was read."""
+    """Return plots in the order of the subjects, without those of which nothing was read."""
     histories = [history for history in histories if len(history["seconds"]) > 1]
     span_s = max([1.0, *(-history["seconds"][0] for history in histories)])
     canvas = _Canvas(span_s, paused_s, end_label)
@@ -96,7 +96,7 @@ def _progress(canvas: "_Canvas", histories: Sequence[HistoryDocument]) -> Iterat
 def _fresh_steps(
     seconds: Sequence[float], steps: Sequence[int | None]
 ) -> tuple[list[float], list[int | None]]:
-    """Without brief repeats of an old reading, which would draw steady progress as stairs."""
+    """Drop brief repeats of an old step reading, which would draw steady progress as stairs."""
     points = zip(seconds, steps, strict=False)
     runs = [list(run) for _, run in itertools.groupby(points, key=lambda point: point[1])]
     kept = []
@@ -131,7 +131,7 @@ def _memory(canvas: "_Canvas", history: HistoryDocument, blamed: Collection[int]
 
 
 def _by_rank(history: HistoryDocument, blamed: Collection[int], field: _RankSeries) -> list[Series]:
-    """A rank has one colour in every plot of its node. Red goes to the first culprit."""
+    """Return each rank's series, in the rank's own colour. Red goes to the first culprit."""
     ranks = history["ranks"][: len(_COLOURS)]
     red = next((rank["rank"] for rank in ranks if rank["rank"] in blamed), None)
     return [
@@ -203,7 +203,7 @@ class _Canvas(NamedTuple):
         ]
 
     def _path(self, series: Series, y: Callable[[float], float]) -> str:
-        """A missing reading leaves a gap."""
+        """Return a series as an SVG path, in which a missing reading leaves a gap."""
         before = [None, *series.values]
         return "".join(
             f"{'M' if previous is None else 'L'}{self._x(at):g} {y(value):g}"
@@ -213,7 +213,7 @@ class _Canvas(NamedTuple):
 
 
 def _round_up(value: float) -> float:
-    """To a whole number that reads well on an axis."""
+    """Round a value up to a whole number that reads well on an axis."""
     unit: float = 10 ** math.floor(math.log10(value))
     nice = (factor * unit for factor in (1, 2, 2.5, 5, 10))
     return next(each for each in nice if each >= value and each % 1 == 0)

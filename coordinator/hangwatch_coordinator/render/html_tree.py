@@ -1,4 +1,4 @@
-"""The tree of stacks, laid out for the page: what is shown at once, and what unfolds."""
+"""Lays out the tree of stacks for a page: what is shown at once, and what unfolds."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -69,7 +69,7 @@ def shown_groups(groups: Sequence[GroupDocument]) -> list[GroupDocument]:
 def page_branches(
     groups: Sequence[GroupDocument], colours: Sequence[str], *, culprits_only: bool
 ) -> list[PageBranch]:
-    """With `culprits_only`, the other groups start closed."""
+    """Return the roots of the groups' tree. With `culprits_only`, other groups start closed."""
     colour_of = {id(group): colour for group, colour in zip(groups, colours, strict=True)}
     opened = {id(g) for g in groups[:_OPEN_GROUPS] if g["is_culprit"] or not culprits_only}
 
@@ -107,6 +107,10 @@ def _thread(thread: ThreadDocument) -> Thread:
 
 
 def _rows(frames: Sequence[Frame], stacks: list[Stack], *, parts_here: bool) -> list[Row | Folded]:
+    """Return a row for each frame that matters, and fold the rest.
+
+    `parts_here` says that the first frame is where these stacks part from the others.
+    """
     innermost = {id(stack.user_frame) for stack in stacks}
     own = [id(frame) for frame in frames if not frame.location.package or id(frame) in innermost]
     quoted = innermost.union(own[:1] if parts_here else ())

@@ -1,4 +1,4 @@
-"""Who waits for whom in a hang, as a column of groups with arrows at its sides."""
+"""Draws who waits for whom in a hang, as a column of groups with arrows at its sides."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,7 +14,7 @@ _HEAD, _NEAREST, _LANE = 8, 22, 7
 
 
 class Arrow(NamedTuple):
-    """From one row to another, as SVG paths that begin at the side of the column."""
+    """An arrow from one row to another, as SVG paths that begin at the side of the column."""
 
     line: str
     head: str
@@ -54,7 +54,10 @@ def wait_drawing(document: IncidentDocument) -> WaitDrawing | None:
 def _edges(
     groups: Sequence[GroupDocument], waits: Sequence[WaitDocument]
 ) -> dict[tuple[int, int], bool]:
-    """Where nothing more is known, a waiting group waits for the other side of the verdict."""
+    """Return whether each wait of one row for another is recorded.
+
+    Where nothing more is known, a waiting group waits for the other side of the verdict.
+    """
     edges = {(wait["group"], wait["for_group"]): wait["is_recorded"] for wait in waits}
     known = {waiter for waiter, _ in edges}
     is_all_blamed = all(group["is_culprit"] for group in groups)
@@ -69,11 +72,12 @@ def _edges(
 
 
 def _reach(waiter: int, other: int) -> int:
+    """Return how far an arrow stands out from the column, in pixels."""
     return _NEAREST + _LANE * (abs(other - waiter) - 1)
 
 
 def _arrow(waiter: int, other: int, *, is_recorded: bool) -> Arrow:
-    """It leaves from the half of its box that faces the other, so no two ends meet in a box."""
+    """Draw an arrow from the half of a box that faces the other, so that no two ends meet."""
     onward = _APART if other > waiter else -_APART
     start, end = _ROW * waiter + _MIDDLE + onward, _ROW * other + _MIDDLE - onward
     line = f"M0 {start}H{_reach(waiter, other)}V{end}H{_HEAD}"

@@ -21,13 +21,14 @@ Line = list[Span]
 
 
 def printable(text: str) -> str:
-    """With control characters spelled out, so that a terminal does not obey them."""
+    """Return the text with control characters spelled out, so that no terminal obeys them."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def span(text: str, style: Style = "") -> Span:
+    """Return a piece of a line, with any control characters in its text spelled out."""
     return Span(printable(text), style)
 
 
@@ -36,7 +37,7 @@ def length(line: Line) -> int:
 
 
 def paragraph(text: str, *, label: str = "", style: Style = "", width: int = WIDTH) -> list[Line]:
-    """Wrapped, with the lines after the first indented past the label."""
+    """Wrap a text, and indent the lines after the first past the label."""
     pieces = textwrap.wrap(
         printable(text), width - len(label), break_long_words=False, break_on_hyphens=False
     )
@@ -56,7 +57,7 @@ def paragraphs(label: str, texts: Sequence[str]) -> list[Line]:
 
 
 def table(rows: list[Line]) -> list[Line]:
-    """One span to a cell. A column that has nothing below its heading is left out."""
+    """Align rows that have one span for each cell, leaving out columns with only a heading."""
     columns = [cells for cells in zip(*rows, strict=True) if any(c.text for c in cells[1:])]
     widths = [max(len(cell.text) for cell in cells) + 2 for cells in columns[:-1]] + [0]
     return [
@@ -66,9 +67,10 @@ def table(rows: list[Line]) -> list[Line]:
 
 
 def join_blocks(blocks: Sequence[list[Line]]) -> list[Line]:
-    """With an empty line between them."""
+    """Join blocks of lines with an empty line between them, skipping empty blocks."""
     return [line for block in blocks if block for line in ([], *block)][1:]
 
 
 def plain(lines: Iterable[Line]) -> str:
+    """Return lines as one string without styles."""
     return "".join("".join(part.text for part in line).rstrip() + "\n" for line in lines)

@@ -1,4 +1,4 @@
-"""Memory over time, as one bar chart a line."""
+"""Shows memory over time as text, with one bar chart in each line."""
 
 from bisect import bisect_left
 from collections.abc import Collection, Sequence
@@ -13,7 +13,10 @@ _ROWS = 4
 
 
 def memory_lines(history: HistoryDocument, blamed: Collection[int], *, full: bool) -> list[Line]:
-    """All rows share one scale, whose top is the limit. The culprits come first, then by growth."""
+    """Chart a node's memory, and that of its culprits and its fastest-growing ranks.
+
+    All rows share one scale, whose top is the limit.
+    """
     seconds, limit = history["seconds"], history["limit_bytes"]
     if len(seconds) < 2 or not limit:
         return []

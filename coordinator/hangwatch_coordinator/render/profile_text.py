@@ -1,4 +1,4 @@
-"""A profile as text that fits a screen, for two ranks or thousands."""
+"""Shows a profile as text that fits a screen, for two ranks or thousands."""
 
 from collections.abc import Sequence
 
@@ -62,6 +62,7 @@ def profile_title(job: ProfileDocument) -> str:
 
 
 def differing_ranks(difference: DifferenceDocument) -> str:
+    """Name the ranks of a difference in a few characters, with the role of their threads."""
     numbers = ranges(difference["ranks"], 3)
     is_short = len(numbers) <= _RANKS_CHARS and not numbers.endswith("…")
     count = len(difference["ranks"])
@@ -70,6 +71,7 @@ def differing_ranks(difference: DifferenceDocument) -> str:
 
 
 def place_text(place: PlaceFields) -> str:
+    """Return a place's line, and its library call unless the line's source shows that."""
     line = short_place(place["file"], place["line"])
     line += f" {place['function']}" if line else ""
     is_on_the_line = place["source"] and (place["call"] or "").removesuffix("()") in place["source"]

@@ -1,4 +1,4 @@
-"""A profile's stacks in the file format of speedscope."""
+"""Writes a profile's stacks in the file format of speedscope."""
 
 from functools import cache
 
@@ -8,7 +8,7 @@ _ROLES = {"training": "", "workers": ": DataLoader workers", "other": ": other t
 
 
 def speedscope_document(job: ProfileDocument, stacks: FlameGraphDocument) -> dict[str, object]:
-    """Equal stacks are merged, so the order of the samples means nothing."""
+    """Return the file's JSON. Equal stacks are merged, so the samples' order means nothing."""
 
     @cache
     def path(call: int) -> list[int]:

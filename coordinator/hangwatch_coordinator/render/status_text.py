@@ -1,4 +1,4 @@
-"""Live jobs as text, in 80 columns, for two ranks or thousands."""
+"""Shows live jobs as text in 80 columns, for two ranks or thousands."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -70,16 +70,16 @@ def _job(job: JobDocument, most_rows: int) -> list[Line]:
 
 
 def _table(job: JobDocument, most_rows: int, *, with_nodes: bool) -> list[Line]:
-    """A row for each rank if they fit, and else one for each place."""
+    """Return a table with a row for each rank if they fit, and else one for each place."""
     ranks, awaited = job["ranks"], set(job["waited_for"])
     if len(ranks) > most_rows:  # Only some ranks of a huge job are asked for fresh stacks.
         ranks = list(map(_without_old_place, ranks))
         awaited = awaited or set(job["lost_to"])
-    camps: dict[object, list[RankDocument]] = defaultdict(list)
+    by_row: dict[object, list[RankDocument]] = defaultdict(list)
     for rank in ranks:
         alike = rank["rank"] in awaited, rank["activity"], rank["file"], rank["line"]
-        camps[rank["rank"] if len(ranks) <= most_rows else alike].append(rank)
-    rows = list(camps.values())
+        by_row[rank["rank"] if len(ranks) <= most_rows else alike].append(rank)
+    rows = list(by_row.values())
     if len(ranks) > most_rows:
         rows.sort(key=lambda row: (row[0]["rank"] not in awaited, -len(row)))
     titles = ("RANK", "NODE", "ACTIVITY", "STEP", "WAIT", "DATA", "GPU", "RSS", "PLACE")
@@ -100,8 +100,8 @@ def _row(ranks: list[RankDocument], *, with_nodes: bool) -> Line:
     first = ranks[0]
     nodes = {rank["node"] for rank in ranks}
     gpus = [gpu for rank in ranks for gpu in rank["gpus"]]
-    percent = _middle([gpu["utilization_percent"] for gpu in gpus], "{}%".format)
-    watts = _middle([gpu["power_watts"] for gpu in gpus], "{:.0f} W".format)
+    percent = _median([gpu["utilization_percent"] for gpu in gpus], "{}%".format)
+    watts = _median([gpu["power_watts"] for gpu in gpus], "{:.0f} W".format)
     numbers = ranges([rank["rank"] for rank in ranks], 2)
     place = short_place(first["file"], first["line"])
     if len(ranks) == 1 and place and (age_s := first["stack_age_s"] or 0) >= _STALE_S:
@@ -110,22 +110,23 @@ def _row(ranks: list[RankDocument], *, with_nodes: bool) -> Line:
         span(numbers if len(numbers) <= 14 else counted(len(ranks), "rank")),
         span((nodes.pop()[:12] if len(nodes) == 1 else f"{len(nodes):,} nodes") * with_nodes),
         span(first["activity"], _STYLES.get(first["activity"], "")),
-        span(_middle([rank["step"] for rank in ranks], str)),
-        span(_middle([rank["wait_percent"] for rank in ranks], "{:.0f}%".format)),
-        span(_middle([rank["data_percent"] or None for rank in ranks], "{:.0f}%".format)),
+        span(_median([rank["step"] for rank in ranks], str)),
+        span(_median([rank["wait_percent"] for rank in ranks], "{:.0f}%".format)),
+        span(_median([rank["data_percent"] or None for rank in ranks], "{:.0f}%".format)),
         span(f"{percent} {watts}".strip() or ("?" if gpus else "")),
-        span(_middle([rank["rss_bytes"] for rank in ranks], size)),
+        span(_median([rank["rss_bytes"] for rank in ranks], size)),
         span(place),
     ]
 
 
-def _middle(values: list[float | None], show: Callable[[float], str]) -> str:
+def _median(values: list[float | None], show: Callable[[float], str]) -> str:
+    """Show the median of the values that are known, or nothing if none is."""
     known = sorted(value for value in values if value is not None)
     return show(known[len(known) // 2]) if known else ""
 
 
 def _clip(line: Line) -> Line:
-    """A place that is too long loses the start of its file's name, and keeps its line number."""
+    """Fit a row to the width by cutting the start of its place, which keeps the line number."""
     *cells, (text, style) = line
     room = max(12, _WIDTH - sum(len(cell.text) for cell in cells))
     return [*cells, Span(text if len(text) <= room else "…" + text[1 - room :], style)]
@@ -139,7 +140,7 @@ def _pace(job: JobDocument) -> str:
         parts.append(f"{lost:.0f}% of the time is lost waiting for {ranks_phrase(job['lost_to'])}.")
     elif lost is not None:
         parts.append(f"{lost:.0f}% of the time goes to waiting, for no one rank.")
-    loading = _middle([rank["data_percent"] for rank in job["ranks"]], "{:.0f}".format)
+    loading = _median([rank["data_percent"] for rank in job["ranks"]], "{:.0f}".format)
     if loading and int(loading) >= _INPUT_BOUND_PERCENT:
         parts.append(f"Its ranks spend {loading}% of their time waiting for data.")
     return " ".join(parts) if job["state"] == "running" else ""
@@ -164,6 +165,7 @@ def _step_and_phase(job: JobDocument) -> str:
 
 
 def _notes(job: JobDocument) -> list[tuple[str, Style]]:
+    """Return the sentences below a job's table, each with its style."""
     notes: list[tuple[str, Style]] = [
         (text, "") for text in (_step_and_phase(job), _pace(job)) if text
     ]

@@ -1,4 +1,4 @@
-"""Incidents and dumps as text: the verdict, then the evidence, then what to do."""
+"""Shows incidents and dumps as text: the verdict, then the evidence, then what to do."""
 
 from datetime import datetime
 
@@ -20,6 +20,7 @@ _ENDINGS = {
 def incident_lines(
     document: IncidentDocument, *, full: bool = False, folder: str = ""
 ) -> list[Line]:
+    """Return an incident's report. It fits a screen unless `full` asks for every stack."""
     kind, groups = document["kind"], document["groups"]
     title = job_title(
         document["job_name"], document["world_size"], len(document["nodes"]), document["attempt"]

@@ -92,47 +92,50 @@ def thread_title(thread: ThreadDocument) -> str:
 
 
 def build_tree(groups: Sequence[GroupDocument]) -> list[Branch]:
-    """In the order of the groups. Ranks with no stack get a root of their own."""
+    """Return the roots of the groups' tree, in order. Ranks with no stack get their own."""
     return _split([Member(group, stack_of(group["frames"])) for group in groups], 0)
 
 
 def _split(members: list[Member], depth: int) -> list[Branch]:
-    camps: dict[object, list[Member]] = defaultdict(list)
+    """Return the branches of groups that share their outermost `depth` frames."""
+    by_frame: dict[object, list[Member]] = defaultdict(list)
     for member in members:
-        camps[_key(member, depth)].append(member)
+        by_frame[_key(member, depth)].append(member)
     branches = []
-    for camp in camps.values():
-        frames = camp[0].stack.frames[::-1]
-        end = depth if len(camp) > 1 else len(frames)
-        while len(camp) > 1 and len({_key(member, end) for member in camp}) == 1:
+    for sharing in by_frame.values():
+        frames = sharing[0].stack.frames[::-1]
+        end = depth if len(sharing) > 1 else len(frames)
+        while len(sharing) > 1 and len({_key(member, end) for member in sharing}) == 1:
             end += 1
-        below = _split(camp, end) if len(camp) > 1 else []
-        branches.append(Branch(list(frames[depth:end]), camp, below))
+        below = _split(sharing, end) if len(sharing) > 1 else []
+        branches.append(Branch(list(frames[depth:end]), sharing, below))
     return branches
 
 
 def _key(member: Member, depth: int) -> object:
+    """Return what groups must have in common to share their frame at this depth."""
     frames = member.stack.frames
     return (frames[~depth].place, frames[~depth].function) if depth < len(frames) else id(member)
 
 
 def call_frame(stack: Stack) -> Frame | None:
-    """The library frame that names what it is doing."""
+    """Return the library frame that best names what a thread is doing."""
     library, call = stack.library_frames, meaning_of(stack).call
     return next((f for f in library if f.function == call), next(iter(library), None))
 
 
 def fold(frames: Sequence[Frame], shown: Sequence[bool]) -> Iterator[Frame | Fold]:
+    """Yield the frames that are shown, and one fold for each run of those that are not."""
     for is_shown, pairs in groupby(zip(frames, shown, strict=True), key=lambda pair: pair[1]):
         run = [frame for frame, _ in pairs]
         yield from run if is_shown else [Fold(run)]
 
 
 def facts(group: GroupDocument) -> str:
-    """`waiting, step 1840, GPU 100%, 86 W (spinning)`."""
-    told = [group["activity"]]
+    """Sum up a group's readings, as in `waiting, step 1840, GPU 100%, 86 W (spinning)`."""
+    parts = [group["activity"]]
     if group["steps"]:
-        told.append(f"step {_span(group['steps'])}")
+        parts.append(f"step {_span(group['steps'])}")
     if gpu := group["gpu"]:
         readings = [
             f"{_span(bounds)}{unit}"
@@ -140,10 +143,10 @@ def facts(group: GroupDocument) -> str:
             if bounds
         ]
         pictures = "/".join(gpu["pictures"]).replace("_", " ")
-        told.append(f"GPU {', '.join(readings)} ({pictures})" if readings else f"GPU: {pictures}")
+        parts.append(f"GPU {', '.join(readings)} ({pictures})" if readings else f"GPU: {pictures}")
     if (group["stack_age_s"] or 0) >= 5:
-        told.append(f"stack {group['stack_age_s']:.0f} s old")
-    return ", ".join(told)
+        parts.append(f"stack {group['stack_age_s']:.0f} s old")
+    return ", ".join(parts)
 
 
 def _span(bounds: Sequence[int]) -> str:

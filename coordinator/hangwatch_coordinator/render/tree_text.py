@@ -1,4 +1,4 @@
-"""The tree of stacks as text."""
+"""Shows the tree of stacks as text."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -32,14 +32,16 @@ _MOST_LINES = 32
 def tree_lines(
     groups: Sequence[GroupDocument], world_size: int, *, full: bool, pointer: str = "look here"
 ) -> list[Line]:
-    """Unless `full`, detail and then groups are given up until it fits one screen."""
+    """Draw the groups' tree. Unless `full`, detail and then groups go until it fits a screen."""
     if full:
         return list(_TreeWriter(world_size, pointer, full=True).forest(build_tree(groups)))
     lines: list[Line] = []
     attempts = [(_MOST_GROUPS, True), *((n, False) for n in range(_MOST_GROUPS, 1, -1))]
-    for count, is_roomy in attempts:
+    for count, is_detailed in attempts:
         chosen = choose_groups(groups, count, for_comparison=1)
-        lines = list(_TreeWriter(world_size, pointer, is_roomy=is_roomy).forest(build_tree(chosen)))
+        lines = list(
+            _TreeWriter(world_size, pointer, is_detailed=is_detailed).forest(build_tree(chosen))
+        )
         rest = [g for g in groups if not any(g is other for other in chosen)]
         if rest:
             ranks = ranks_phrase([rank for group in rest for rank in group["ranks"]])
@@ -57,7 +59,7 @@ class _TreeWriter:
     world_size: int
     pointer: str
     full: bool = False
-    is_roomy: bool = True
+    is_detailed: bool = True
 
     def forest(self, roots: Sequence[Branch]) -> Iterator[Line]:
         if len(roots) == 1:
@@ -72,6 +74,7 @@ class _TreeWriter:
             yield from self._branch(branch, indent + joint, indent + bar)
 
     def _branch(self, branch: Branch, first: str, rest: str) -> Iterator[Line]:
+        """Draw a branch. `first` goes before its first line, and `rest` before the others."""
         is_leaf = not branch.branches
         lines = list(self._frames(branch.frames, branch.members, parts_here=bool(first)))
         if not lines:
@@ -82,7 +85,7 @@ class _TreeWriter:
             )
             lines = [[span(text, "faint")]]
         if is_leaf:
-            lines += self._beyond(branch.members[0].group)
+            lines += self._below_frames(branch.members[0].group)
         ranks = branch.ranks
         everyone = len(ranks) == self.world_size > 1
         style: Style = "alarm" if is_leaf and branch.has_culprit else "strong"
@@ -94,9 +97,12 @@ class _TreeWriter:
             yield line if number else labelled(line, label)
         yield from self._fan_out(branch.branches, rest)
 
-    def _beyond(self, group: GroupDocument) -> Iterator[Line]:
+    def _below_frames(self, group: GroupDocument) -> Iterator[Line]:
+        """Yield what follows a group's frames: its readings, and its other threads and children."""
         yield [span(f"[{facts(group)}]", "warning" if group["is_culprit"] else "faint")]
-        followed = group["waits_for"] if self.full or group["is_culprit"] or self.is_roomy else []
+        followed = (
+            group["waits_for"] if self.full or group["is_culprit"] or self.is_detailed else []
+        )
         for thread in followed + (group["others"] if self.full else []):
             arrow = "→" if thread in followed else "also"
             yield [span(f"{arrow} {thread_title(thread)}", "strong")]
@@ -110,10 +116,10 @@ class _TreeWriter:
         blamed = any(member.group["is_culprit"] for member in members)
         innermost = {member.stack.user_frame for member in members}
         own = [frame for frame in frames if not frame.location.package or frame in innermost]
-        quoted = innermost | set(own[: parts_here and (blamed or self.is_roomy)])
-        kept = quoted | set(own[-(_OWN_FRAMES + self.is_roomy) :])
+        quoted = innermost | set(own[: parts_here and (blamed or self.is_detailed)])
+        kept = quoted | set(own[-(_OWN_FRAMES + self.is_detailed) :])
         kept.update(call_frame(member.stack) for member in members)
-        if parts_here and (blamed or self.is_roomy):  # Inside a library too, that decides.
+        if parts_here and (blamed or self.is_detailed):  # Inside a library too, that decides.
             kept.update(frames[:1])
         # In a recursion, only the last of the equal frames is of interest.
         last = {frame: index for index, frame in enumerate(frames)}
@@ -132,18 +138,21 @@ class _TreeWriter:
 
 
 def labelled(line: Line, label: Line) -> Line:
-    """With the label in the column of the ranks."""
+    """Append a label to a line, in the column where ranks are named."""
     return [*line, span(" " * max(2, _LABEL_COLUMN - length(line))), *label]
 
 
 def source_lines(frame: Frame, *, blamed: bool, headers: bool) -> Iterator[Line]:
+    """Quote a frame's line of source and, with `headers`, the blocks that enclose it."""
     lines = (
         [pair for pair in frame.source[:-1] if "__main__" not in pair[1]][-2:] if headers else []
     )
     lines += frame.source[-1:]
     for number, text in dedented(lines):
-        is_it, code = number == frame.line, clipped(text, _SOURCE_CHARS)
-        style: Style = "alarm" if is_it and blamed else "" if is_it else "faint"
-        yield [span(f"  {'>' if is_it else ' '} {number:>{len(str(frame.line))}}  {code}", style)]
+        is_the_line, code = number == frame.line, clipped(text, _SOURCE_CHARS)
+        style: Style = "alarm" if is_the_line and blamed else "" if is_the_line else "faint"
+        yield [
+            span(f"  {'>' if is_the_line else ' '} {number:>{len(str(frame.line))}}  {code}", style)
+        ]
     if lines and frame.edited:
         yield [span("    (the file has changed since the job started)", "warning")]

@@ -1,4 +1,4 @@
-"""The calls of profile.proto. A profile makes agents work, so it needs the full token."""
+"""Serves the calls of profile.proto. A profile makes agents work, so it needs the full token."""
 
 import asyncio
 import contextlib

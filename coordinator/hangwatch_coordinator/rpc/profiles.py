@@ -15,7 +15,7 @@ from hangwatch_proto import profiling, watch_pb2
 from hangwatch_proto.errors import HangwatchError
 
 _BEGINNING_S = 5.0
-"""How long an agent may take to say that it has begun. An older one never does."""
+"""How long an agent may take to say that it has begun."""
 _DELIVERY_S = 30.0
 """How long after the end of the sampling its samples are waited for."""
 _POLL_S = 0.1
@@ -32,7 +32,7 @@ class _Request:
 
 
 class Profiles:
-    """The profiles under way. Samples are not opened here, so a huge job's delay no detection."""
+    """The profiles under way. Their samples pass through unread, so they delay no detection."""
 
     def __init__(self, queries: Queries) -> None:
         self._queries = queries
@@ -48,7 +48,10 @@ class Profiles:
         stopping: "asyncio.Future[object]",
         write: Callable[[pb.ProfileUpdate], Awaitable[None]],
     ) -> None:
-        """The agents stop early once `stopping` is done, or this is cancelled."""
+        """Have a job sampled, and `write` each node's samples as they arrive.
+
+        The agents stop early once `stopping` is done, or this is cancelled.
+        """
         if not profiling.SHORTEST_S <= query.duration_s <= profiling.LONGEST_S:
             raise HangwatchError(f"a profile cannot last {query.duration_s:g} s")
         monitors = self._queries.monitors(query.subject)
@@ -77,7 +80,7 @@ class Profiles:
         await write(pb.ProfileUpdate(job=_job(monitor)))
 
     async def receive(self, deliveries: AsyncIterator[pb.Delivery]) -> None:
-        """Returns at once if nobody waits for them, which tells the agent to stop."""
+        """Take an agent's samples. If nobody waits for them, return at once, which stops it."""
         first = await anext(deliveries, pb.Delivery())
         request = self._requests.get(first.id)
         if request is None or request.has_begun:
@@ -94,6 +97,7 @@ class Profiles:
             request.is_settled = True
 
     def _ask(self, monitor: JobMonitor, duration_s: float) -> dict[int, _Request]:
+        """Send a request to each of a job's agents, and return the requests by their ids."""
         by_stream: dict[AgentStream, list[LiveNode]] = defaultdict(list)
         for live in monitor.job.nodes:
             if not live.has_ended:

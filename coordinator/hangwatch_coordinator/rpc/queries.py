@@ -60,6 +60,7 @@ class Queries:
         return IncidentsAnswer(incidents=list(by_id.values()), damaged=stored.damaged)
 
     def monitors(self, subject: str) -> list[JobMonitor]:
+        """Return the monitors of the jobs that have this name, or an id that starts with it."""
         return [
             monitor
             for job, monitor in self.engine.monitors.items()

@@ -70,7 +70,7 @@ class SampleReader:
             ranks[number].gap, ranks[number].error = Gap.UNREADABLE, message.errors[number][:_TEXT]
 
     def _frame_number(self, message: pb.SampledFrame) -> int:
-        """A line is the same wherever a node has its file."""
+        """Return a frame's number, which is the same wherever a node has the frame's file."""
         frame = make_frame(
             message.file[:_TEXT],
             message.line,

@@ -1,1 +1,1 @@
-"""Starts and stops the rest."""
+"""Starts and stops a coordinator: its engine, its gRPC server and its publisher."""

@@ -38,7 +38,7 @@ class Coordinator:
     """A running coordinator. It serves from when it is made until `stop`."""
 
     def __init__(self, settings: Settings, listeners: Sequence[Listener] = ()) -> None:
-        """Raises HangwatchError if it cannot serve."""
+        """Start serving, or raise HangwatchError."""
         self.settings = settings
         self.tokens, tls = load_credentials(settings)
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -65,11 +65,11 @@ class Coordinator:
         return bool(self._engine.streams)
 
     def ask(self, question: Callable[[Engine], Coroutine[Any, Any, T]], timeout_s: float) -> T:
-        """Run it on the engine's thread, from another one."""
+        """Run a function on the engine's thread, and wait on this thread for its result."""
         return self._submit(question(self._engine)).result(timeout_s)
 
     def stop(self, *, jobs_are_over: bool = False) -> None:
-        """Open incidents stay open for the next coordinator, unless the jobs are over."""
+        """Stop serving. Incidents stay open for the next coordinator, unless the jobs are over."""
         self._ticking.cancel()
         self._submit(self._stop(jobs_are_over)).result()
         self._publisher.drain(_DRAIN_S)

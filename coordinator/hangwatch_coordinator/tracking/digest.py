@@ -1,4 +1,4 @@
-"""A job in a few figures whatever its size: for lists of jobs, metrics, and after its end."""
+"""Sums up a job in a few figures, for lists of jobs, for metrics, and for after its end."""
 
 from collections import Counter
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from hangwatch_coordinator.tracking.registry import Identity
 
 
 class JobView(NamedTuple):
-    """References taken on the engine's thread. What they lead to never changes."""
+    """A job's state at one moment. It never changes, so other threads may read it."""
 
     diagnosis: Diagnosis
     identity: Identity
@@ -27,7 +27,7 @@ class JobView(NamedTuple):
 
     @classmethod
     def of(cls, monitor: JobMonitor) -> "JobView | None":
-        """None before the job's first review, and once its agents have withdrawn it."""
+        """Take a view on the engine's thread, or None of a job that is unreviewed or withdrawn."""
         if monitor.diagnosis is None or not monitor.job.nodes:
             return None
         documents = [incident.report.document for incident in monitor.incidents.open.values()]

@@ -1,4 +1,4 @@
-"""The stacks of all ranks of a job, taken now, as the document that `dump` shows."""
+"""Takes the stacks of all ranks of a job now, as the document that `dump` shows."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,10 @@ _WAIT_S, _NATIVE_WAIT_S = 6.0, 30.0
 async def take_dumps(
     engine: Engine, monitors: Sequence[JobMonitor], *, native: bool = False
 ) -> list[DumpDocument]:
-    """Every call asks every agent, so unlike `freshen_stacks` it is not for mere readers."""
+    """Ask the jobs' agents for stacks, and return each job's once they have answered.
+
+    Every call asks every agent, so unlike `freshen_stacks` it is not for a read-only token.
+    """
     nodes = [live for monitor in monitors for live in monitor.reachable_nodes()]
     dump_ids = request_dump(nodes, native=native)
     await await_answers(dump_ids, time.monotonic() + (_NATIVE_WAIT_S if native else _WAIT_S))

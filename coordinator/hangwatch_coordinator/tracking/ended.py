@@ -1,4 +1,4 @@
-"""What is remembered of jobs once the engine has let go of their ranks."""
+"""Remembers a digest of each job that the engine no longer follows."""
 
 from collections import deque
 

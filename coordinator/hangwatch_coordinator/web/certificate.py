@@ -1,4 +1,4 @@
-"""The certificate of `--http` for those who bring none, which is kept in the state folder."""
+"""Makes and keeps the certificate that `--http` serves when the user gives none."""
 
 import ipaddress
 import socket

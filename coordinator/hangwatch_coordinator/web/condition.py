@@ -1,4 +1,4 @@
-"""How a job is doing, as an operator would put it: its state, and what that alone would hide."""
+"""Says how a job is doing: its state, and the warnings that the state alone would hide."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -44,18 +44,18 @@ class Condition(NamedTuple):
 
     @property
     def totals(self) -> list[str]:
-        """How long it ran and what it lost; then its longest pause, peak memory and incidents."""
+        """Two sentences: how long the job ran and what it lost; its pause, memory and incidents."""
         return summary_sentences(run_summary_document(self.job.run))[:2]
 
     @property
     def trouble(self) -> str:
-        """The worst of it, or nothing. Ranks wait for one another in healthy jobs too."""
+        """The job's worst badge, or nothing. Waiting does not count: healthy jobs wait too."""
         badges = [b for b in self.badges if b.text not in (State.RUNNING, State.WAITING)]
         return next((b.text for b in badges if b.tone in ("alarm", "warning")), "")
 
 
 def condition_of(job: JobDigest, incidents: Sequence[HeaderDocument]) -> Condition:
-    """`incidents` are the job's own, the newest first."""
+    """Return a job's badges and notes, given its own incidents with the newest first."""
     reports = [each for each in incidents if each["resolution"] != Resolution.RECOVERED]
     state, notes = Badge(job.state, _TONES.get(job.state, "")), [job.summary]
     warnings = _warnings(job) if job.ended_at is None else {}
@@ -72,7 +72,7 @@ def condition_of(job: JobDigest, incidents: Sequence[HeaderDocument]) -> Conditi
 
 
 def _warnings(job: JobDigest) -> dict[str, str]:
-    """A sentence for each badge."""
+    """Return the text of each warning badge of a running job, with a sentence about it."""
     found = {}
     node, free = job.tightest, job.headroom_bytes or 0
     if job.memory_warning:
@@ -92,6 +92,6 @@ def _warnings(job: JobDigest) -> dict[str, str]:
 
 
 def troubles(conditions: Iterable[Condition]) -> str:
-    """`1 deadlocked, 2 low memory`, for the tab's title."""
+    """Count the jobs in trouble for the tab's title, as in `1 deadlocked, 2 low memory`."""
     counts = Counter(filter(None, (each.trouble for each in conditions)))
     return ", ".join(f"{count} {text}" for text, count in counts.items())

@@ -1,4 +1,4 @@
-"""`/`: the jobs, those that have ended, and the latest incidents."""
+"""Serves `/`: the jobs, those that have ended, and the latest incidents."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -14,8 +14,8 @@ from hangwatch_coordinator.web.request import Request, Response
 from hangwatch_proto.address import Address
 
 
-class Entrance(NamedTuple):
-    """How a job's agent gets to this coordinator."""
+class ConnectionHelp(NamedTuple):
+    """The facts from which the front page tells users how to connect a job."""
 
     address: Address
     state_dir: Path
@@ -26,7 +26,7 @@ class Entrance(NamedTuple):
     """It was told to go without TLS, which its clients must then be told too."""
 
 
-def front_page(request: Request, index: Index, entrance: Entrance) -> Response:
+def front_page(request: Request, index: Index, connection: ConnectionHelp) -> Response:
     overview = request.overview
     incidents = index.read(overview.engine.unsaved)
     held = conditions(overview.jobs, incidents.headers)
@@ -43,7 +43,7 @@ def front_page(request: Request, index: Index, entrance: Entrance) -> Response:
         ended=sorted(ended, key=lambda each: each.job.ended_at or 0, reverse=True),
         troubles=troubles(held),
         page=Page.of(incidents, request),
-        entrance=entrance,
+        connection=connection,
     )
 
 

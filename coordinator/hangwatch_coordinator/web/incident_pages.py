@@ -1,4 +1,4 @@
-"""`/incidents`, and each incident's report."""
+"""Serves `/incidents`, and each incident's report."""
 
 import json
 from collections import Counter, defaultdict
@@ -76,7 +76,10 @@ def list_page(request: Request, index: Index) -> Response:
 
 
 def _suspects(headers: Sequence[HeaderDocument]) -> list[Suspect]:
-    """Those that troubled the most jobs come first: one job's bug blames its node many times."""
+    """Return the nodes that were blamed more than once.
+
+    Those that troubled the most jobs come first, since one job's bug blames its node many times.
+    """
     by_node: dict[str, list[HeaderDocument]] = defaultdict(list)
     for header in headers:
         for node in header["culprit_nodes"] if len(header["culprit_nodes"]) <= _SINGLED_OUT else ():
@@ -96,7 +99,7 @@ def _suspects(headers: Sequence[HeaderDocument]) -> list[Suspect]:
 
 
 def report(request: Request, store: Store, name: str) -> Response:
-    """`name` is an id, perhaps with `.json`, or with `.html` for the file that stands alone."""
+    """Serve an incident as a page, as JSON (`ID.json`) or as a file to keep (`ID.html`)."""
     incident_id, _, form = name.partition(".")
     document = _find(request, store, incident_id) if form in ("", "json", "html") else None
     if document is None:
@@ -124,7 +127,7 @@ def report(request: Request, store: Store, name: str) -> Response:
 
 
 def _find(request: Request, store: Store, incident_id: str) -> IncidentDocument | None:
-    """The id comes from a request, so it becomes a path only if the store lists it."""
+    """Return an incident, or None. A requested id becomes a path only if the store lists it."""
     for document in request.overview.engine.unsaved:
         if document["id"] == incident_id:
             return document

@@ -1,4 +1,4 @@
-"""`/jobs/ID`, and below it the job's stacks and each of its ranks."""
+"""Serves `/jobs/ID`, and below it the job's stacks and each of its ranks."""
 
 import heapq
 from collections import Counter
@@ -71,7 +71,7 @@ def job_page(request: Request, index: Index, job_id: str) -> Response:
         "job.html",
         condition=condition_of(job, own),
         map=live_map(ranks, waiting, blamed, scale) if ranks else None,
-        ranks=_documents(view, _most_telling(ranks, waiting, blamed)) if view else [],
+        ranks=_rank_rows(view, _listed_ranks(ranks, waiting, blamed)) if view else [],
         rank_count=len(ranks),
         missing=view.diagnosis.job.missing_ranks() if view else [],
         blamed=blamed,
@@ -103,7 +103,7 @@ def rank_page(request: Request, index: Index, view: JobView, number: int) -> Res
     own = index.read(request.overview.engine.unsaved).where(Filter(job=job.id)).headers
     neighbours = [each for each in diagnosis.assessments if each.rank.node == rank.rank.node]
     neighbours.sort(key=lambda each: abs(each.rank.rank - number))
-    documents = _documents(view, neighbours[:_LISTED_RANKS])
+    documents = _rank_rows(view, neighbours[:_LISTED_RANKS])
     blamed = _blamed(view)
     alone = replace(diagnosis, assessments=[rank])
     return request.page(
@@ -120,7 +120,7 @@ def rank_page(request: Request, index: Index, view: JobView, number: int) -> Res
 
 
 def find_rank(request: Request, job_id: str) -> Response:
-    """Sends the reader on to the rank of that number, or to the first on the node of that name."""
+    """Redirect to the rank of the given number, or to the first on the node of that name."""
     wanted, view = request.query.get("find", ""), request.overview.engine.views.get(job_id)
     ranks = view.diagnosis.job.ranks if view else ()
     numbers = [r.rank for r in ranks if str(r.rank) == wanted]
@@ -130,7 +130,7 @@ def find_rank(request: Request, job_id: str) -> Response:
     return Response(HTTPStatus.SEE_OTHER, b"", headers=(("Location", f"ranks/{min(numbers)}"),))
 
 
-def _documents(view: JobView, chosen: Sequence[Assessment]) -> list[RankRow]:
+def _rank_rows(view: JobView, chosen: Sequence[Assessment]) -> list[RankRow]:
     """As `status --json` has these ranks, with how they ended and the means of their GPUs."""
     job, numbers = view.diagnosis.job, {each.rank.rank for each in chosen}
     timing = Timing([time for time in job.timing.times if time.rank in numbers])
@@ -153,20 +153,26 @@ def _ending(end: Exit | None) -> str:
 
 
 def _verdict(diagnosis: Diagnosis) -> Finding | None:
+    """Return the job's fault once it is due, and None while the job merely waits."""
     is_final = diagnosis.state in (State.DEADLOCKED, State.STALLED, State.FAILED)
     return diagnosis.fault if is_final else None
 
 
 def _blamed(view: JobView) -> set[int]:
+    """Return the culprits of the job's fault, or else those of its open incidents."""
     verdict = _verdict(view.diagnosis)
     reported = {each["rank"] for document in view.open_incidents for each in document["culprits"]}
     return set(verdict.blamed) if verdict else reported
 
 
-def _most_telling(
+def _listed_ranks(
     ranks: Sequence[Assessment], waiting: Mapping[int, float], blamed: set[int]
 ) -> Sequence[Assessment]:
-    """All of a small job. Else the culprits, the rarest activities, and those that wait least."""
+    """Choose the ranks to list, which in a small job are all.
+
+    In a large job they are the culprits, those with the rarest activities, and those that wait
+    least.
+    """
     if len(ranks) <= _LISTED_RANKS:
         return ranks
     counts = Counter(each.activity for each in ranks)

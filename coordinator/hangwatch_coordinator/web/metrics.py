@@ -1,4 +1,4 @@
-"""`/metrics`. A job's series are few whatever its size, and go when the job does."""
+"""Serves `/metrics`. A job's series are few whatever its size, and go when the job does."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ _RANK_SERIES_PER_JOB, _RANK_SERIES = 64, 2048
 
 
 def exposition(overview: Overview, opened: Mapping[str, int], alerts: Mapping[str, int]) -> bytes:
-    """`opened` counts incidents by kind, and `alerts` counts alerts by outcome."""
+    """Return all metrics as text. `opened` counts incidents by kind, and `alerts` by outcome."""
     registry = CollectorRegistry()
     metrics = [*_totals(overview, opened, alerts), *_by_job(overview.jobs), *_waiting(overview)]
     registry.register(_Collector(metrics))
@@ -93,7 +93,11 @@ def _by_job(jobs: list[JobDigest]) -> list[Metric]:
 
 
 def _waiting(overview: Overview) -> list[Metric]:
-    """Ranks get series by the size of their job alone, so that none come and go between scrapes."""
+    """Return the metrics of waiting shares.
+
+    Whether each rank gets a series depends only on its job's size, so none comes and goes between
+    scrapes.
+    """
     spread = _gauge("job_wait_ratio", "The share of time that its ranks wait for others.", "of")
     least = _gauge("job_least_waiting_rank", "The rank that waits least, and so is the slowest.")
     by_rank = _gauge("rank_wait_ratio", "The share of time that it waits for others.", "rank")

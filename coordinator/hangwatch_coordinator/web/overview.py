@@ -1,4 +1,4 @@
-"""What the pages and the metrics know of the engine, which they ask at most once a second."""
+"""Copies the engine's state for the pages and the metrics, at most once a second."""
 
 import threading
 import time
@@ -21,7 +21,7 @@ AskEngine = Callable[[Callable[[Engine], Coroutine[Any, Any, Any]], float], Any]
 
 
 class EngineState(NamedTuple):
-    """References that were taken on the engine's thread. What they lead to never changes."""
+    """The engine's state at one moment. It never changes, so other threads may read it."""
 
     now: float
     taken: datetime
@@ -60,7 +60,7 @@ class OverviewCache:
         self._stale_at = 0.0
 
     def overview(self) -> Overview | None:
-        """None if that thread does not answer, or no longer diagnoses."""
+        """Return a recent overview, or None if the engine is stuck or no longer diagnoses."""
         with self._lock:
             if time.monotonic() >= self._stale_at:
                 try:

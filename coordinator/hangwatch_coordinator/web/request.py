@@ -1,4 +1,4 @@
-"""What a page is asked for, and what it answers."""
+"""Holds the types of a request for a page, of its response, and of its refusal."""
 
 from collections.abc import Mapping
 from http import HTTPStatus
@@ -41,10 +41,11 @@ class Request(NamedTuple):
     overview: Overview
 
     def served(self, *, refreshes: bool) -> Served:
-        """Links are relative, so the pages also work below a proxy's prefix."""
+        """Return the facts that a served page needs. Links are relative, to work behind a proxy."""
         root = "../" * (self.path.count("/") - 1) or "./"
         return Served(root, self.overview.engine.taken, refreshes)
 
     def page(self, template: str, *, refreshes: bool = True, **values: object) -> Response:
+        """Fill in a template as the response. A page that `refreshes` keeps itself up to date."""
         served, now = self.served(refreshes=refreshes), self.overview.engine.now
         return Response.html(render(template, served=served, now=now, **values))

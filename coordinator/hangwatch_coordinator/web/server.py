@@ -38,7 +38,7 @@ class WebServer(socketserver.ThreadingTCPServer):
     def __init__(
         self, listen: Address, site: Site, advertise: str, tls: ssl.SSLContext | None
     ) -> None:
-        """Raises HangwatchError if it cannot listen."""
+        """Start serving, or raise HangwatchError if the address cannot be listened on."""
         self.site, self._tls = site, tls
         self._accepted_at: dict[socket.socket, float] = {}
         self._lock = threading.Lock()  # Over `_accepted_at`, and the closing of what is in it.
@@ -77,7 +77,7 @@ class WebServer(socketserver.ThreadingTCPServer):
             super().finish_request(request, client_address)
 
     def service_actions(self) -> None:
-        """The oldest connections make room, so that idle ones cannot lock out the health check."""
+        """Close the oldest connections, so that idle ones cannot lock out the health check."""
         overdue = time.monotonic() - _CONNECTION_S
         with self._lock:
             for connection, accepted_at in list(self._accepted_at.items()):
@@ -133,4 +133,4 @@ class _Handler(BaseHTTPRequestHandler):
         return "hangwatch"
 
     def log_message(self, format: str, *args: Any) -> None:
-        """Under `hangwatch run`, our stderr is the job's log."""
+        """Log nothing, because under `hangwatch run` our stderr is the job's log."""

@@ -1,4 +1,4 @@
-"""What each path answers, and to whom."""
+"""Checks the token of each HTTP request, and routes the request to its page."""
 
 import base64
 import threading
@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl
 from hangwatch_coordinator.incidents.index import Index
 from hangwatch_coordinator.incidents.store import Store
 from hangwatch_coordinator.web import incident_pages, job_pages, metrics
-from hangwatch_coordinator.web.front_page import Entrance, front_page
+from hangwatch_coordinator.web.front_page import ConnectionHelp, front_page
 from hangwatch_coordinator.web.overview import AskEngine, OverviewCache
 from hangwatch_coordinator.web.request import Refusal, Request, Response
 from hangwatch_coordinator.web.stacks import StackRequests
@@ -32,14 +32,14 @@ class Site:
         self,
         ask: AskEngine,
         tokens: Tokens,
-        entrance: Entrance,
+        connection: ConnectionHelp,
         opened: Mapping[str, int],
         alerts: Callable[[], Mapping[str, int]],
     ) -> None:
-        """`opened` counts incidents by kind, and `alerts` counts alerts by outcome."""
-        self._tokens, self._entrance = tokens, entrance
+        """Set up the site. `opened` counts incidents by kind, and `alerts` alerts by outcome."""
+        self._tokens, self._connection = tokens, connection
         self._overviews, self._stacks = OverviewCache(ask), StackRequests(ask)
-        self._store = Store(entrance.state_dir)
+        self._store = Store(connection.state_dir)
         self._index = Index(self._store)
         # So that the first page does not have to read every header.
         threading.Thread(target=self._index.read, name="index", daemon=True).start()
@@ -68,11 +68,14 @@ class Site:
             return _problem(request, HTTPStatus.INTERNAL_SERVER_ERROR, str(error))
 
     def _route(self, request: Request) -> Callable[[], Response]:
-        """What draws the page. Agents are waited for here, so that they hold up no other page."""
+        """Return the function that draws the requested page.
+
+        Agents are waited for here, outside the lock on drawing, so that they hold up no other page.
+        """
         index = self._index
         match request.path.removesuffix("/").split("/")[1:]:
             case []:
-                return partial(front_page, request, index, self._entrance)
+                return partial(front_page, request, index, self._connection)
             case ["incidents"]:
                 return partial(incident_pages.list_page, request, index)
             case ["incidents", name]:
@@ -106,6 +109,7 @@ def _problem(request: Request, status: HTTPStatus, text: str) -> Response:
 
 
 def _token(authorization: str) -> str:
+    """Return the token in an Authorization header: a bearer token, or a browser's password."""
     scheme, _, value = authorization.strip().partition(" ")
     if scheme.lower() != "basic":
         return value.strip() if scheme.lower() == "bearer" else ""

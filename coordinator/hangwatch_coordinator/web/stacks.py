@@ -1,4 +1,4 @@
-"""Current stacks for a page. They are never native ones, so no rank is paused."""
+"""Gets current stacks for a page. They are never native ones, so no rank is paused."""
 
 import time
 from concurrent import futures
@@ -30,7 +30,7 @@ class StackRequests:
         self._asked_at: WeakKeyDictionary[JobMonitor, float] = WeakKeyDictionary()
 
     def fresh_view(self, job_id: str, rank: int | None = None) -> JobView:
-        """With a rank, it is that one's stack that matters."""
+        """Return a view of a job with current stacks: of this rank if one is given, else of all."""
         try:
             view: JobView | None = self._ask(
                 lambda engine: self._freshen(engine, job_id, rank), _ENGINE_WAIT_S

@@ -8,7 +8,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from hangwatch_coordinator.web import metrics
-from hangwatch_coordinator.web.front_page import Entrance
+from hangwatch_coordinator.web.front_page import ConnectionHelp
 from hangwatch_coordinator.web.site import Site
 from hangwatch_proto.address import Address
 from hangwatch_proto.tokens import Tokens
@@ -27,8 +27,8 @@ def get(tmp_path_factory):
         job.run(_RUN_S)
     engine = job.coordinator.engine
     engine.is_ticking = lambda now: True
-    entrance = Entrance(Address("127.0.0.1", 1), folder, has_tls=False, is_private=False)
-    site = Site(lambda ask, _: asyncio.run(ask(engine)), Tokens("key", ""), entrance, {}, dict)
+    connection = ConnectionHelp(Address("127.0.0.1", 1), folder, has_tls=False, is_private=False)
+    site = Site(lambda ask, _: asyncio.run(ask(engine)), Tokens("key", ""), connection, {}, dict)
     return lambda path: site.answer(
         path.replace("JOB", job.monitor.job.id), "Bearer key"
     ).body.decode()

@@ -1,4 +1,4 @@
-"""Fills in the page. It fetches nothing, and runs no script but its own."""
+"""Fills in the flame graph's page. It fetches nothing, and runs no script but its own."""
 
 from importlib import resources
 
