@@ -4,7 +4,7 @@ import asyncio
 import json
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,6 @@ import grpc
 from google.protobuf.message import DecodeError
 
 from hangwatch_coordinator.ingest.decoding import HeartbeatRefused
-from hangwatch_coordinator.model.documents import Document
 from hangwatch_coordinator.rpc.calls import Context, check_token
 from hangwatch_coordinator.rpc.health import health_handlers
 from hangwatch_coordinator.rpc.other_releases import OtherReleases
@@ -80,7 +79,7 @@ class _Service:
 
     async def answer(
         self,
-        ask: Callable[[pb.Query], Awaitable[Document]],
+        ask: Callable[[pb.Query], Awaitable[Mapping[str, object]]],
         to_read: bool,
         data: bytes,
         context: Context,
