@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 from hangwatch_agent.base.frames import RawFrame
 from hangwatch_agent.probe import values
 from hangwatch_proto import limits
-from hangwatch_proto.recorder_entries import (
+from hangwatch_proto.formats import flight_recorder
+from hangwatch_proto.formats.flight_recorder import (
     Entry,
     dtype_name,
+    group_description,
     operation_name,
-    settle_stream_entries,
 )
+from hangwatch_proto.formats.values import shorten
 
 _KEPT_CALLS = 2000
 _MAX_ENTRIES = 8000
@@ -106,7 +108,7 @@ class Record:
 
 
 def decode_record(fields: dict[str, Any]) -> Record:
-    """Raises one of `values.JUNK` for a record that is damaged or too large."""
+    """Return the record in a probe's message. One that is damaged or too large raises JUNK."""
     table = _GroupTable(fields["groups"], recorded=fields["recorders"].keys())
     timed = [
         pair
@@ -121,7 +123,7 @@ def decode_record(fields: dict[str, Any]) -> Record:
         if kind := _present_kind(table, present):
             calls = _with_present_call(calls, table, kind)
     has_present_call, calls = calls != recorded, _newest(calls)
-    training_frames = _shortened(fields["sites"][values.number(training["site"])])
+    training_frames = shorten(fields["sites"][values.number(training["site"])])
     sites = _sites(calls, fields["sites"], fields["frames"])
     synced = sorted(enumerate(fields["synced"]), key=lambda pair: not pair[1]["is_current"])
     joining = fields["joining"] and _joining(fields["joining"])
@@ -154,7 +156,9 @@ class _GroupTable:
             if not _is_ascending(members):
                 sorted_ranks += sum(map(len, members))
                 _at_most(sorted_ranks, limits.WORLD_SIZE, "members out of order")
-            described = Group(name, _description(group), _ascending(members), "")
+            described = Group(
+                name, group_description(group["description"]), _ascending(members), ""
+            )
             for backend, about in group["backends"].items():
                 self.indexes[name, backend] = len(self.groups)
                 self.sequences.append(about["sequence"])
@@ -185,7 +189,7 @@ class _GroupTable:
 def _recorded_calls(
     table: _GroupTable, backend: str, recorder: dict[str, Any]
 ) -> Iterator[tuple[int, Call]]:
-    """Each with the time at which it was made."""
+    """Yield the calls in one backend's recorder, each after the time at which it was made."""
     _at_most(len(recorder["entries"]), _MAX_ENTRIES, "entries")
     by_group: dict[str, list[Entry]] = {}
     for entry in map(_entry, recorder["entries"]):
@@ -194,31 +198,25 @@ def _recorded_calls(
         index = table.indexes.get((name, backend))
         if index is None:
             continue
-        # A group that is destroyed and made again takes its old name, and starts counting anew.
-        entries = [entry for entry in entries if entry.group_number == entries[-1].group_number]
-        if table.groups[index].on_stream:
-            entries = settle_stream_entries(entries, recorder["completed"])
-        for entry in entries:
+        on_stream = table.groups[index].on_stream
+        for entry in flight_recorder.calls_on_group(
+            entries, recorder["completed"], on_stream=on_stream
+        ):
             if entry.is_p2p or table.sequences[index] != 0:
                 yield entry.created_ns, _call(table, index, entry)
 
 
 def _entry(row: Sequence[Any]) -> Entry:
     kinds: _Checks = (values.name, values.number, values.name, values.number, values.number)
-    rest: _Checks = (values.number, _dtype, values.number, values.name, bool, int)
+    rest: _Checks = (values.number, values.name, values.number, values.name, bool, int)
     return Entry._make(check(value) for check, value in zip(kinds + rest, row, strict=True))
-
-
-def _dtype(name: Any) -> str:
-    return dtype_name(values.name(name))
 
 
 def _call(table: _GroupTable, index: int, entry: Entry) -> Call:
     operation, is_p2p = entry.operation, entry.is_p2p
-    elements, dtype = (0, "") if operation == "barrier" else (entry.elements, entry.dtype)
     in_group = entry.peer_in_group if is_p2p else None
     peer = None if in_group is None else table.global_rank(index, in_group)
-    kind = CallKind(index, operation, elements, dtype, entry.site, entry.thread, is_p2p, peer)
+    kind = CallKind(index, operation, *entry.size, entry.site, entry.thread, is_p2p, peer)
     kind = kind._replace(is_from_backward=entry.is_from_backward)
     return Call(kind, entry.p2p_sequence if is_p2p else entry.sequence, entry.is_finished)
 
@@ -229,7 +227,7 @@ def _for_training_thread(calls: list[Call], sampled: str) -> list[Call]:
     `sampled` is the probe's guess at that thread. It yields if only other threads have made calls.
     """
     callers = [call.kind.thread for call in calls if not call.kind.is_from_backward]
-    thread = sampled if sampled in callers or not callers else callers[0]
+    thread = flight_recorder.thread_of_backward(callers, sampled)
     return [
         call._replace(kind=call.kind._replace(thread=thread))
         if call.kind.is_from_backward
@@ -248,7 +246,7 @@ def _present_kind(table: _GroupTable, present: dict[str, Any]) -> CallKind | Non
         index,
         operation if operation == _BATCH else operation_name(operation),
         values.number(present["elements"]),
-        _dtype(present["dtype"]),
+        dtype_name(values.name(present["dtype"])),
         values.number(present["site"]),
         values.name(present["thread"]),
         operation in ("send", "recv"),
@@ -292,18 +290,18 @@ def _is_same_transfer(one: CallKind, other: CallKind) -> bool:
 
 
 def _newest(calls: list[Call]) -> list[Call]:
-    """An unfinished call stays however old it is, since the rank waits in the oldest."""
+    """Return the newest calls, and unfinished ones of any age: the rank waits in the oldest."""
     by_worth = sorted(range(len(calls)), key=lambda i: (1, -i) if calls[i].is_finished else (0, i))
     return [calls[index] for index in sorted(by_worth[:_KEPT_CALLS])]
 
 
 def _sites(calls: list[Call], sites: list[Any], frames: list[Any]) -> dict[int, list[RawFrame]]:
-    """Those of the newest calls, for as many as there is room."""
+    """Return the frames of the newest calls' sites, for as many as there is room."""
     kept: dict[int, list[RawFrame]] = {}
     checked: dict[int, RawFrame] = {}
     room = _MAX_SITE_FRAMES
     for site in dict.fromkeys(call.kind.site for call in reversed(calls)):
-        numbers = _shortened(sites[site]) if site is not None else []
+        numbers = shorten(sites[site]) if site is not None else []
         room -= len(numbers)
         if room < 0 or len(kept) == _MAX_SITES:
             break
@@ -313,18 +311,11 @@ def _sites(calls: list[Call], sites: list[Any], frames: list[Any]) -> dict[int, 
     return kept
 
 
-def _shortened(frames: list[Any]) -> list[Any]:
-    if len(frames) <= limits.FRAMES_PER_STACK:
-        return frames
-    outermost = limits.OUTERMOST_FRAMES
-    return frames[: limits.FRAMES_PER_STACK - outermost] + frames[-outermost:]
-
-
 def _joining(group: dict[str, Any]) -> Group:
     _at_most(len(group["members"]), _MAX_RUNS, "runs of members")
     return Group(
         values.name(group["name"]),
-        _description(group),
+        group_description(group["description"]),
         _ascending(_ranges(group["members"])),
         values.name(group["backend"]),
         own_rank=_optional_rank(group.get("own_rank")),
@@ -342,10 +333,6 @@ def _synced(value: dict[str, Any]) -> SyncedValue:
         values.frame(value["site"]) if "site" in value else None,
         [values.frame(place) for place in value.get("definitions", [])[:_MAX_DEFINITIONS]],
     )
-
-
-def _description(group: dict[str, Any]) -> str:
-    return "" if group["description"] == "undefined" else values.name(group["description"])
 
 
 def _optional_rank(rank: Any) -> int | None:
@@ -366,16 +353,7 @@ def _is_ascending(runs: tuple[range, ...]) -> bool:
 
 
 def _ascending(runs: tuple[range, ...]) -> tuple[range, ...]:
-    if _is_ascending(runs):
-        return runs
-    ordered: list[range] = []
-    for rank in sorted(set(chain(*runs))):
-        last = ordered[-1] if ordered else None
-        if last and (len(last) == 1 or rank == last[-1] + last.step):
-            ordered[-1] = range(last[0], rank + 1, rank - last[-1])
-        else:
-            ordered.append(range(rank, rank + 1))
-    return tuple(ordered)
+    return runs if _is_ascending(runs) else flight_recorder.member_runs(chain(*runs))
 
 
 def _at_most(count: int, limit: int, what: str) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from hangwatch_agent.base.frames import RawFrame
 from hangwatch_agent.stacks.source import is_library_file
-from hangwatch_proto.recorder_entries import BACKWARD_FRAME
+from hangwatch_proto.formats.flight_recorder import BACKWARD_FRAME
 
 _METHODS = ("backward", "manual_backward")
 _TRAINING_LOOPS = ("fit", "train", "step")

@@ -11,12 +11,13 @@ import sys
 import sysconfig
 import time
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hangwatch_agent.base.frames import RawFrame
-from hangwatch_agent.base.text import clean
 from hangwatch_agent.linux.permissions import ptrace_remedy
-from hangwatch_proto import limits
+from hangwatch_proto.formats import py_spy
+from hangwatch_proto.formats.values import JUNK
+from hangwatch_proto.formats.values import shorten as shorten
 
 _TIMEOUT_S = 10.0
 _MAX_OUTPUT_BYTES = 32 << 20
@@ -59,7 +60,7 @@ def executable() -> str | None:
 
 
 def dump(pid: int, *, native: bool = False, timeout_s: float = _TIMEOUT_S) -> list[RawThread]:
-    """The Python threads of a process. Only `native` pauses it."""
+    """Return the Python threads of a process. Only `native` pauses it."""
     mode = ["--native"] if native else ["--nonblocking", "--locals"]
     return parse(Run(["dump", "--json", *mode], pid).output(timeout_s))
 
@@ -147,39 +148,17 @@ class Run:
 
 
 def parse(output: bytes) -> list[RawThread]:
+    """Return the threads in the output of `py-spy dump --json`."""
     try:
-        return [
-            RawThread(
-                int(thread.get("os_thread_id") or 0) % (1 << 32),
-                clean(thread.get("thread_name") or ""),
-                [_frame(frame) for frame in shorten(thread["frames"])],
-                int(thread.get("thread_id") or 0),
-            )
-            for thread in json.loads(output.decode(errors="replace"))
-        ]
-    except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
+        threads = list(map(py_spy.read_thread, json.loads(output.decode(errors="replace"))))
+    except JUNK:
         raise StackError("py-spy printed something other than stacks") from None
-
-
-def shorten(frames: list[Any]) -> list[Any]:
-    """Cut the middle out of a runaway recursion."""
-    if len(frames) <= limits.FRAMES_PER_STACK:
-        return frames
-    outermost = limits.OUTERMOST_FRAMES
-    return frames[: limits.FRAMES_PER_STACK - outermost] + frames[-outermost:]
-
-
-def _frame(frame: dict[str, Any]) -> RawFrame:
-    integers, objects, hashes = {}, {}, {}
-    for local in frame.get("locals") or ():
-        name, text = clean(local["name"]), local.get("repr") or ""
-        if text.removeprefix("-").isdecimal() and len(text) < 19:
-            integers[name] = int(text)
-            continue
-        hashes[name] = hash(text)
-        if text.startswith("<"):
-            objects[name] = int(local["addr"])
-    # py-spy qualifies names on Python 3.11 and newer only; bare ones are the same everywhere.
-    function = frame["name"] if frame.get("module") else frame["name"].rpartition(".")[2]
-    line = max(0, int(frame["line"])) % (1 << 32)
-    return RawFrame(clean(frame["filename"]), line, clean(function), integers, objects, hashes)
+    return [
+        RawThread(
+            thread.os_id,
+            thread.name,
+            [RawFrame(*f.place, f.integers, f.objects, f.hashes) for f in thread.frames],
+            thread.handle,
+        )
+        for thread in threads
+    ]

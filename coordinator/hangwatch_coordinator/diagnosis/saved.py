@@ -12,6 +12,7 @@ from hangwatch_coordinator.diagnosis.ranks.culprits import culprit_of
 from hangwatch_coordinator.diagnosis.ranks.stack_groups import is_transfer
 from hangwatch_coordinator.model.assessment import Assessment
 from hangwatch_coordinator.model.collectives import Edge
+from hangwatch_coordinator.model.errors import ErrorKind
 from hangwatch_coordinator.model.evidence import NEVER, Rank
 from hangwatch_coordinator.model.findings import (
     Culprit,
@@ -21,12 +22,12 @@ from hangwatch_coordinator.model.findings import (
     HeldUp,
     MutualWait,
 )
-from hangwatch_coordinator.model.saved import Absence, Clue, Ending, SavedJob, Sighting, UnplacedEnd
+from hangwatch_coordinator.model.saved import Absence, Clue, SavedJob, Sighting, UnplacedEnd
 from hangwatch_coordinator.model.stacks import user_frame_of
 from hangwatch_coordinator.model.terms import Activity, Cause, Confidence, Kind
 from hangwatch_coordinator.model.thresholds import Thresholds
 
-_CAUSES = {Ending.OUT_OF_MEMORY: Cause.OOM_KILL, Ending.NODE_FAILURE: Cause.NODE_LOST}
+_CAUSES = {ErrorKind.OUT_OF_MEMORY: Cause.OOM_KILL, ErrorKind.NODE_FAILURE: Cause.NODE_LOST}
 
 
 def diagnose_saved(job: SavedJob, now: float) -> Diagnosis:
@@ -184,7 +185,7 @@ def _absence(job: SavedJob, diagnosis: Diagnosis, kind: Kind) -> Absence:
     ending = job.ending if kind is Kind.DEATH else None
     return Absence(
         kind=kind,
-        cause=_CAUSES.get(ending, Cause.UNKNOWN) if ending else Cause.UNKNOWN,
+        cause=_CAUSES.get(ending.kind, Cause.UNKNOWN) if ending else Cause.UNKNOWN,
         confidence=Confidence.LIKELY if is_likely else Confidence.UNDECIDED,
         culprits=tuple(map(culprit_of, blamed)),
         since=NEVER,
@@ -209,7 +210,7 @@ def _only_transfers(rank: Rank) -> bool:
 
 def _unplaced_end(job: SavedJob) -> UnplacedEnd:
     failure, kind = job.unplaced, Kind.DEATH
-    cause = _CAUSES.get(job.ending, Cause.SIGNAL) if job.ending else Cause.UNKNOWN
+    cause = _CAUSES.get(job.ending.kind, Cause.SIGNAL) if job.ending else Cause.UNKNOWN
     if failure and failure.is_timeout:
         kind, cause = Kind.STALL, Cause.UNKNOWN
     elif failure and failure.has_lost_peer:

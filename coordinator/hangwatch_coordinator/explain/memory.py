@@ -1,7 +1,5 @@
 """Puts into words who takes host memory, before a kill or after it."""
 
-import re
-
 from hangwatch_coordinator.explain import phrases
 from hangwatch_coordinator.explain.explanation import Explanation
 from hangwatch_coordinator.explain.wording import agree, duration, ranks_phrase, sentence, size
@@ -39,16 +37,8 @@ _ADVICE = {
         "Look at the largest processes under that limit, and at `df /dev/shm`.",
     ),
 }
-_PAST_TENSE = (
-    (r" grows? (?=[\d.]+ \w+ a (step|second);)", " grew "),
-    (
-        r" will be reached in (about [^,]*?)(, near step .*)?\.$",
-        r" was \1 away at the last forecast.",
-    ),
-    (r" is in use, (.*) ago\.$", r" was in use, \1 before."),
-)
 _NOTABLE_SHARE = 0.2
-"""Of the limit, for a process that is not the job's."""
+"""A process that is not the job's is mentioned if it holds this share of the limit."""
 
 
 def explain_growth(finding: MemoryGrowth, job: Job) -> Explanation:
@@ -71,13 +61,6 @@ def explain_growth(finding: MemoryGrowth, job: Job) -> Explanation:
     likely, todo = _ADVICE[finding.pattern]
     summary = sentence(f"{subject} {rate}; {_limit(finding.memory)} will be reached {when}")
     return Explanation(summary, [in_use, *_other_holders(finding.memory)], [likely], [todo])
-
-
-def in_hindsight(text: str) -> str:
-    """A sentence of a warning that is closed. Only its words are stored, and not its facts."""
-    for present, past in _PAST_TENSE:
-        text = re.sub(present, past, text)
-    return text
 
 
 def explain_oom_kill(finding: OomKill, job: Job) -> Explanation:

@@ -3,12 +3,14 @@
 import signal
 from collections.abc import Sequence
 
+from hangwatch_coordinator.catalog.errors import OUT_OF_MEMORY
 from hangwatch_coordinator.diagnosis.ranks.stack_groups import group_by_stack
 from hangwatch_coordinator.diagnosis.saved import shows_calls, sighting_of
 from hangwatch_coordinator.explain import calls, phrases
 from hangwatch_coordinator.explain.explanation import Explanation
 from hangwatch_coordinator.explain.wording import agree, ranks_phrase, sentence, signal_name
 from hangwatch_coordinator.model.assessment import Assessment
+from hangwatch_coordinator.model.errors import ErrorKind, KnownError
 from hangwatch_coordinator.model.findings import (
     Crash,
     Death,
@@ -17,24 +19,12 @@ from hangwatch_coordinator.model.findings import (
     NoHangShown,
     OomKill,
 )
-from hangwatch_coordinator.model.saved import Absence, Clue, Ending, SavedJob, UnplacedEnd, Watchdog
+from hangwatch_coordinator.model.saved import Absence, Clue, SavedJob, UnplacedEnd, Watchdog
 from hangwatch_coordinator.model.stacks import user_frame_of
 from hangwatch_coordinator.model.terms import Cause, Confidence, Kind
 
-_ENDINGS = {
-    Ending.OUT_OF_MEMORY: "a process of the job was killed for lack of host memory",
-    Ending.NODE_FAILURE: "Slurm ended the job because a node failed",
-    Ending.TIME_LIMIT: "Slurm ended the job at its time limit",
-    Ending.PREEMPTED: "Slurm preempted the job",
-    Ending.REQUEUED: "Slurm ended the job to requeue it",
-    Ending.CANCELLED: "the job was cancelled through Slurm",
-    Ending.SIGNALLED: "the job was told to stop by a signal",
-}
 _WATCH = "Run the job under `hangwatch run`, which names the line as soon as it hangs."
 _WATCH_DEATH = "Run the job under `hangwatch run`, which names the rank and its last line."
-_WATCH_MEMORY = (
-    "Ask for more memory, or run the job under `hangwatch run`, which shows who takes it and how."
-)
 _ADD_LOGS = "Add the logs of the other nodes, if there are any."
 _ASK_KERNEL = (
     "On {node}, run `sudo dmesg -T | grep -i 'killed process'`: an OOM kill is listed there. "
@@ -123,7 +113,7 @@ def _explain_lost_peer(finding: Absence, job: SavedJob, observed: list[str]) -> 
         among = f" Look among {phrases.who_of(absent)}." if absent else ""
         summary = f"The first failure is not in the input. {lost}{among}"
     if finding.cause is Cause.OOM_KILL:
-        return Explanation(summary, observed, next=[_WATCH_MEMORY])
+        return Explanation(summary, observed, next=[OUT_OF_MEMORY.advice])
     likely = (
         "That peer was killed, ended early without an error, or failed in another log. Or the "
         "network failed."
@@ -181,17 +171,17 @@ def explain_unplaced_end(finding: UnplacedEnd, job: SavedJob) -> Explanation:
     code = failure.code or 0
     how = f"was killed by {signal_name(-code)}" if code < 0 else f"exited with code {code}"
     todo = _ASK_KERNEL.format(node="its node") if code == -signal.SIGKILL else _WATCH_DEATH
-    todo = _WATCH_MEMORY if finding.cause is Cause.OOM_KILL else todo
+    todo = OUT_OF_MEMORY.advice if finding.cause is Cause.OOM_KILL else todo
     return Explanation(f"A process {how}{where}. {unknown}", next=[todo])
 
 
-def _explain_ending(ending: Ending) -> Explanation:
-    said = sentence(_ENDINGS[ending])
-    if ending is Ending.OUT_OF_MEMORY:
-        return Explanation(f"{said} The input does not show which rank.", next=[_WATCH_MEMORY])
-    summary = f"{said} No rank had failed before that."
-    if ending is Ending.NODE_FAILURE:
-        return Explanation(summary, next=["`sinfo -R` shows which node, and why."])
+def _explain_ending(ending: KnownError) -> Explanation:
+    if ending.kind is ErrorKind.OUT_OF_MEMORY:
+        summary = f"{ending.cause} The input does not show which rank."
+    else:
+        summary = f"{ending.cause} No rank had failed before that."
+    if ending.advice:
+        return Explanation(summary, next=[ending.advice])
     likely = "It was still working, or it hung without a timeout. The input does not show which."
     todo = f"Compare the time of the job's last output with its end. {_WATCH}"
     return Explanation(summary, likely=[likely], next=[todo])
@@ -201,8 +191,8 @@ def add_limits_of_saved(explanation: Explanation, finding: Finding, job: SavedJo
     """Takes out of a live job's words what logs and dumps do not bear out."""
     is_told = isinstance(finding, UnplacedEnd) and job.unplaced is None
     # Once one process fails, launchers cancel and signal the rest.
-    if job.ending and job.ending not in (Ending.CANCELLED, Ending.SIGNALLED) and not is_told:
-        explanation.observed.append(sentence(_ENDINGS[job.ending]))
+    if job.ending and job.ending.kind is not ErrorKind.TOLD_TO_STOP and not is_told:
+        explanation.observed.append(job.ending.cause)
     if isinstance(finding, Death):
         _limit_death(explanation, finding, job)
     elif isinstance(finding, NoHangShown):
@@ -269,7 +259,7 @@ def _limit_death(explanation: Explanation, death: Death, job: SavedJob) -> None:
         explanation.likely = [
             "The kernel picks the largest process, which need not be the one that grew."
         ]
-        explanation.next = [_WATCH_MEMORY]
+        explanation.next = [OUT_OF_MEMORY.advice]
     elif isinstance(death, Crash) and death.exit.code == -signal.SIGKILL:
         node = death.culprits[0].rank.node or "its node"
         explanation.likely = [

@@ -6,21 +6,10 @@ from enum import Enum, auto
 
 from hangwatch_coordinator.model.assessment import Assessment
 from hangwatch_coordinator.model.collectives import MatchedCollective, UnmatchedTransfer
+from hangwatch_coordinator.model.errors import KnownError
 from hangwatch_coordinator.model.evidence import Job, Snapshot
 from hangwatch_coordinator.model.findings import Finding
 from hangwatch_coordinator.model.stacks import Stack
-
-
-class Ending(Enum):
-    """What ended a job from outside. Where a log shows several, the first of these counts."""
-
-    OUT_OF_MEMORY = auto()
-    NODE_FAILURE = auto()
-    TIME_LIMIT = auto()
-    PREEMPTED = auto()
-    REQUEUED = auto()
-    CANCELLED = auto()
-    SIGNALLED = auto()
 
 
 class Clue(Enum):
@@ -84,7 +73,8 @@ class Watchdog:
 class SavedJob(Job):
     """A job as it stood at its first failure. Each rank's `snapshot` is a `Sighting`."""
 
-    ending: Ending | None = None
+    ending: KnownError | None = None
+    """What a scheduler or a launcher says has ended it from outside."""
     unplaced: UnplacedFailure | None = None
     is_size_known: bool = False
     """If not, there may be ranks above the highest that the input mentions."""

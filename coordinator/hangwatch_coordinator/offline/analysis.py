@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path, PurePath
 
+from hangwatch_coordinator.catalog.errors import OUT_OF_MEMORY
 from hangwatch_coordinator.diagnosis.diagnose import diagnose
 from hangwatch_coordinator.diagnosis.saved import diagnose_saved
 from hangwatch_coordinator.explain.wording import counted, sentence
@@ -10,7 +11,6 @@ from hangwatch_coordinator.export.incident import incident_document, timestamp
 from hangwatch_coordinator.incidents import store
 from hangwatch_coordinator.model.documents import Document
 from hangwatch_coordinator.model.findings import Diagnosis, NoHangShown
-from hangwatch_coordinator.model.saved import Ending
 from hangwatch_coordinator.model.thresholds import Thresholds
 from hangwatch_coordinator.offline.inputs import Inputs, OnProgress
 from hangwatch_coordinator.offline.logs.attempts import Attempt, merged
@@ -62,7 +62,7 @@ def _diagnosed(inputs: Inputs, name: str) -> list[Document]:
         if stacks:
             return [_of_stacks(stacks)]
         if kills:
-            attempt = Attempt(endings={Ending.OUT_OF_MEMORY: kills[-1].where})
+            attempt = Attempt(endings={OUT_OF_MEMORY: kills[-1].where})
             document = _of_attempt(attempt, inputs, name, None, is_last=True)
             document["observed"] += [sentence(describe_kill(k)) for k in kills[-_SHOWN_NOTES:]]
             return [document]

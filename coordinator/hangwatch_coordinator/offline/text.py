@@ -1,7 +1,7 @@
 """Reads text of any size in blocks, and undoes what terminals and launchers do to its lines."""
 
-import codecs
 import io
+import json
 import re
 from collections.abc import Iterator
 from functools import lru_cache
@@ -16,12 +16,8 @@ TIME = (
 )
 _ANY_TIME = re.compile(rf"{TIME}|(?<![\w.])\d+\.\d+s?(?![\w.])|\b\d{{10,19}}\b")
 _BLOCK_CHARS = 1 << 16
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_HOLE = r"\0{8,}"
+"""Rotation, a crash or two writers leave runs of NULs in a log. No encoding of text has them."""
 _ESCAPE = re.compile(r"(?:\x1b|\^\[|#033)\[[0-9;?]{0,32}[A-Za-z]|\x1b\(B|[\ufeff\u200b\x00\x1a]")
 
 
@@ -33,32 +29,35 @@ class Block(NamedTuple):
 
 
 def blocks(content: Content) -> Iterator[Block]:
-    encoding = _encoding(content.head)
-    start = content.head[:4096].decode(encoding, "replace")
-    if start.count("\ufffd") > len(start) // 8 or "\0\0" in start[:64]:
-        raise NoDump("it is binary data")
+    """Yield the text of a file in UTF-8, UTF-16 or UTF-32. Raise NoDump if it holds no text."""
+    encoding = json.detect_encoding(re.sub(_HOLE.encode(), b"", content.head))
     file = io.TextIOWrapper(io.BufferedReader(content), encoding, "replace", newline="\n")
-    number = 1
+    number, has_text = 1, False
     while text := file.read(_BLOCK_CHARS) + file.readline(_BLOCK_CHARS):
+        text = re.sub(_HOLE, "", text) if "\0" in text else text
+        if not has_text and _is_binary(text[:4096]):
+            raise NoDump("it is binary data")
+        has_text = has_text or bool(text)
         if "\n" not in text.strip():
             text = text.replace("\r", "\n")
         yield Block(number, text)
         number += text.count("\n")
+    if content.head and not has_text:
+        raise NoDump("it is binary data")
 
 
-def _encoding(head: bytes) -> str:
-    encoding = next((name for mark, name in _MARKS if head.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and head[:256].count(0) > len(head[:256]) // 3:
-        return "utf-16-be" if head[0] == 0 else "utf-16-le"
-    return encoding
+def _is_binary(start: str) -> bool:
+    """Return whether a file begins with a header of numbers, or with much that is no text."""
+    junk = sum(c == "\ufffd" or not (c.isascii() or c.isprintable()) for c in start)
+    return "\0\0" in start[:64] or junk > len(start) // 8
 
 
 def cleaned(text: str) -> str:
-    """Without colours and invisible characters."""
+    """Return the text without colours and invisible characters."""
     return _ESCAPE.sub("", text).replace("\xa0", " ")
 
 
 @lru_cache(maxsize=1 << 12)
 def writer_of(prefix: str) -> str:
-    """What is equal in the prefixes of all lines from one process, whatever put them there."""
+    """Return a line's prefix without its times, which is equal on all lines of one process."""
     return " ".join(_ANY_TIME.sub("", prefix).split())

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hangwatch_coordinator.explain.memory import in_hindsight
+from hangwatch_coordinator.explain.tense import in_hindsight
 from hangwatch_coordinator.model.evidence import Exit, Failure, Memory, MemoryHolder, OomVerdict
 from support.evidence import (
     BACKWARD,

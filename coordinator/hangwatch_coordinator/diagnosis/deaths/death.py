@@ -1,31 +1,29 @@
-"""The first failure of a job, apart from all that followed from it."""
+"""Finds the death of a job: its first failure, apart from all that followed from it."""
 
 import signal
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from hangwatch_coordinator.catalog.errors import kind_of_exception
 from hangwatch_coordinator.catalog.meaning import shows_cancel
+from hangwatch_coordinator.diagnosis.deaths import tuning
 from hangwatch_coordinator.diagnosis.deaths.first_failure import (
-    KNOCK_ON_S,
-    SETTLE_S,
-    describe_first,
+    describe_first_failure,
     exit_of,
     failed_in_order,
     worker_crashes,
 )
 from hangwatch_coordinator.diagnosis.deaths.oom import describe_oom, infer_oom
+from hangwatch_coordinator.model.errors import ErrorKind
 from hangwatch_coordinator.model.evidence import NEVER, Job, Node, Rank
 from hangwatch_coordinator.model.findings import Culprit, Death, NodeLoss, OomKill
 from hangwatch_coordinator.model.terms import Cause, Confidence, Kind
 
-_SILENCE_S = 3.0
-_REQUESTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_SLOW_DEATH_S = 5.0
-"""A large process takes seconds to die, so its peers may be seen to fail first."""
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def find_death(job: Job, now: float) -> tuple[Death | None, bool]:
-    """The death, if there is one, and whether the job was instead ended on purpose."""
+    """Return the job's death if it has one, and whether it was instead ended on purpose."""
     ended = [rank for rank in job.ranks if rank.exit or rank.child_exits]
     silent = [node for node in job.nodes if node.silent]
     if not ended and not silent:
@@ -35,37 +33,41 @@ def find_death(job: Job, now: float) -> tuple[Death | None, bool]:
     ranks = {rank.rank: rank for rank in job.ranks}
     nodes = {number: node for node in job.nodes for number in node.ranks}
     failed = failed_in_order(job, ended)
-    death = _oom(job, ended, failed, nodes, ranks) or _with_agent(job, silent, failed, ranks, now)
+    death = _first_oom_kill(job, ended, failed, nodes, ranks) or _death_of_silent_node(
+        job, silent, failed, ranks, now
+    )
     if death is None:
-        if not failed or _is_cancel(job, failed[0]):
+        if not failed or _was_cancelled(job, failed[0]):
             return None, bool(failed)
-        death = describe_first(job, failed, ended, nodes.get(failed[0].rank))
+        death = describe_first_failure(job, failed, ended, nodes.get(failed[0].rank))
     everyone = len(job.ranks) == job.world_size and all(rank.exit for rank in job.ranks)
-    is_due = death.is_due and (everyone or now - death.since >= SETTLE_S)
+    is_due = death.is_due and (everyone or now - death.since >= tuning.SETTLE_S)
     named = {*death.blamed, *([death.victim.rank] if isinstance(death, OomKill) else [])}
     later = [r.rank for r in failed if r.rank not in named and exit_of(r).at >= death.since]
     return replace(death, is_due=is_due, failed_later=later), False
 
 
-def _is_cancel(job: Job, first: Rank) -> bool:
+def _was_cancelled(job: Job, first: Rank) -> bool:
+    """Return whether the first rank to end was only obeying a request to stop the whole job."""
     code = exit_of(first).code or 0
     number = -code if code < 0 else code - 128
     if any(node.interrupted or shows_cancel(node.launcher_stack) for node in job.nodes):
         return True
-    if first.failure and first.failure.text.startswith("KeyboardInterrupt"):
+    if first.failure and kind_of_exception(first.failure.text) is ErrorKind.INTERRUPTED:
         return True
     if worker_crashes(first):
         return False
-    return number in _REQUESTS and not (code == -signal.SIGTERM and exit_of(first).alone)
+    return number in _STOP_SIGNALS and not (code == -signal.SIGTERM and exit_of(first).alone)
 
 
-def _oom(
+def _first_oom_kill(
     job: Job,
     ended: Sequence[Rank],
     failed: Sequence[Rank],
     nodes: Mapping[int, Node],
     ranks: Mapping[int, Rank],
 ) -> Death | None:
+    """Return the earliest OOM kill of a rank or its child, unless a rank had failed before it."""
     kills = [
         (killed, rank)
         for rank in ended
@@ -75,15 +77,18 @@ def _oom(
     if not kills:
         return None
     killed, victim = min(kills, key=lambda kill: kill[0].at)
-    if failed and exit_of(failed[0]).at < killed.at - _SLOW_DEATH_S:
+    if failed and exit_of(failed[0]).at < killed.at - tuning.SLOW_DEATH_S:
         return None
     return describe_oom(victim, killed, nodes[victim.rank], ranks)
 
 
-def _with_agent(
+def _death_of_silent_node(
     job: Job, silent: Sequence[Node], failed: Sequence[Rank], ranks: Mapping[int, Rank], now: float
 ) -> Death | None:
-    """A node that fell silent, where there is more to go on than the silence."""
+    """Return the death of a node that fell silent, if its memory or a peer's failure shows one.
+
+    Silence alone proves nothing, since only its agent may have died.
+    """
     collective_at = max((rank.collective_at for rank in job.ranks), default=NEVER)
     for node in sorted(silent, key=lambda node: node.heard_at):
         lost = [ranks[number] for number in node.ranks if number in ranks and ranks[number].silent]
@@ -94,13 +99,13 @@ def _with_agent(
         ):
             continue
         lost_by = node.heard_at + node.unheard_s
-        went_on = collective_at > lost_by + _SILENCE_S
+        went_on = collective_at > lost_by + tuning.SILENCE_S
         finding = None if went_on else infer_oom(node, ranks)
         if finding is not None:
             has_witness = len(lost) < len(job.ranks) and not failed
-            is_due = now - node.heard_at >= _SILENCE_S * (2 if has_witness else 1)
+            is_due = now - node.heard_at >= tuning.SILENCE_S * (2 if has_witness else 1)
             return replace(finding, is_due=is_due)
-        if failed and not went_on and exit_of(failed[0]).at - lost_by < KNOCK_ON_S:
+        if failed and not went_on and exit_of(failed[0]).at - lost_by < tuning.KNOCK_ON_S:
             return NodeLoss(
                 kind=Kind.DEATH,
                 cause=Cause.NODE_LOST,

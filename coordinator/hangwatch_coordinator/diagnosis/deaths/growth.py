@@ -1,10 +1,11 @@
-"""Memory that grows step after step toward a limit."""
+"""Finds host memory that grows step after step toward a limit."""
 
 import itertools
 import statistics
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from hangwatch_coordinator.diagnosis.deaths import tuning
 from hangwatch_coordinator.model.evidence import HistoryPoint, Memory, Node, Rank
 from hangwatch_coordinator.model.findings import (
     Culprit,
@@ -15,17 +16,7 @@ from hangwatch_coordinator.model.findings import (
 from hangwatch_coordinator.model.stacks import user_frame_of
 from hangwatch_coordinator.model.terms import Cause, Confidence, Kind
 
-WARN_WITHIN_S = 1800.0
-_SHORTEST_S = 15.0
-_ENOUGH_S = 600.0
-_SEEN_SHARE = 0.75
-"""Growth must have lasted this share of the time that it has left: ramps level off, leaks do
-not.
-"""
-_QUARTERS = 4
-
-_OWN_SHARE = 0.3
-"""Of the growth. If the ranks account for less, it is not theirs."""
+_LEAST_POINTS = 2 * tuning.TREND_PARTS
 
 
 class Trend(NamedTuple):
@@ -34,20 +25,20 @@ class Trend(NamedTuple):
     points: Sequence[HistoryPoint]
     bytes_per_s: float
     lows: tuple[HistoryPoint, HistoryPoint]
-    """The lowest points of its first and last quarters."""
+    """The lowest points of its first and last parts."""
 
     @property
     def ends_in_a_jump(self) -> bool:
-        """More came at its very end than in all of its even rise."""
+        """Whether more came at its very end than in all of its even rise."""
         first, low, last = self.points[0], self.lows[1], self.points[-1]
         jump = last.used_bytes - low.used_bytes - self.bytes_per_s * (last.at - low.at)
         return jump > self.bytes_per_s * (last.at - first.at)
 
 
-def shares(
+def memory_by_rank(
     node: Node, point: HistoryPoint, before: HistoryPoint | None = None
 ) -> list[MemoryShare]:
-    """The largest first."""
+    """Return what each rank holds at a point, or has gained since `before`, the largest first."""
     values = list(point.values)
     if before:
         values = [now - then for now, then in zip(values, before.values, strict=False)]
@@ -58,98 +49,120 @@ def shares(
 def find_growers(
     node: Node, first: HistoryPoint, last: HistoryPoint, ranks: Mapping[int, Rank]
 ) -> list[MemoryShare]:
-    """The gains of the ranks that account for the rise between two points, the largest first."""
-    gains = shares(node, last, first)
-    if sum(gain.total_bytes for gain in gains) < _OWN_SHARE * (last.used_bytes - first.used_bytes):
+    """Return the gains of the ranks that account for the rise between two points."""
+    gains = memory_by_rank(node, last, first)
+    if sum(gain.total_bytes for gain in gains) < tuning.LEAST_OWN_SHARE * (
+        last.used_bytes - first.used_bytes
+    ):
         return []
-    return [g for g in gains if g.total_bytes >= gains[0].total_bytes / 2 and g.rank in ranks]
+    return [
+        g
+        for g in gains
+        if g.total_bytes >= tuning.LEAST_GROWER_SHARE * gains[0].total_bytes and g.rank in ranks
+    ]
 
 
 def steady_growers(node: Node, trend: Trend, ranks: Mapping[int, Rank]) -> list[MemoryShare]:
-    """The gains of the ranks that grew all along, unlike one that has just begun a checkpoint."""
+    """Return the gains of the ranks that grew all along, unlike one that has just begun to save."""
     steady = {gain.rank for gain in find_growers(node, *trend.lows, ranks)}
-    return [gain for gain in shares(node, trend.points[-1], trend.points[0]) if gain.rank in steady]
+    return [
+        gain
+        for gain in memory_by_rank(node, trend.points[-1], trend.points[0])
+        if gain.rank in steady
+    ]
 
 
 def is_in_workers(gains: Sequence[MemoryShare]) -> bool:
+    """Return whether the ranks' DataLoader workers gained more than the ranks themselves."""
     return sum(gain.workers_bytes for gain in gains) > sum(gain.own_bytes for gain in gains)
 
 
-def steady_trend(history: Sequence[HistoryPoint], shortest_s: float = _SHORTEST_S) -> Trend | None:
-    """The longest stretch up to now in which memory rose evenly while the job trained."""
-    if len(history) < 2 * _QUARTERS:
+def steady_trend(
+    history: Sequence[HistoryPoint], shortest_s: float = tuning.SHORTEST_GROWTH_S
+) -> Trend | None:
+    """Return the longest stretch up to now in which memory rose evenly while the job trained."""
+    if len(history) < _LEAST_POINTS:
         return None
     last = history[-1]
-    span_s = min(last.at - history[0].at, 2 * WARN_WITHIN_S)
+    span_s = min(last.at - history[0].at, 2 * tuning.WARN_WITHIN_S)
     while span_s >= shortest_s:
         points = [point for point in history if point.at >= last.at - span_s]
         if trend := _even_rise(points):
             return trend
-        span_s /= 1.15
+        span_s /= tuning.STRETCH_RATIO
     return None
 
 
 def _even_rise(points: Sequence[HistoryPoint]) -> Trend | None:
+    """Return the trend of the points, if memory rose by about as much in each part of them."""
     first, last = points[0], points[-1]
     span_s = last.at - first.at
-    if len(points) < 2 * _QUARTERS or not first.training or not last.training:
+    if len(points) < _LEAST_POINTS or not first.training or not last.training:
         return None
-    quarters: list[list[HistoryPoint]] = [[] for _ in range(_QUARTERS)]
+    parts: list[list[HistoryPoint]] = [[] for _ in range(tuning.TREND_PARTS)]
     for point in points:
-        quarters[min(_QUARTERS - 1, int((point.at - first.at) / span_s * _QUARTERS))].append(point)
-    if not all(quarter and any(point.training for point in quarter) for quarter in quarters):
+        parts[
+            min(tuning.TREND_PARTS - 1, int((point.at - first.at) / span_s * tuning.TREND_PARTS))
+        ].append(point)
+    if not all(part and any(point.training for point in part) for part in parts):
         return None
-    # The troughs, so that a saw-tooth counts only by what it fails to give back.
-    lows = [min(quarter, key=lambda point: point.used_bytes) for quarter in quarters]
+    # Memory that rises and falls in each step counts only by what it fails to give back.
+    lows = [min(part, key=lambda point: point.used_bytes) for part in parts]
     rises = [b.used_bytes - a.used_bytes for a, b in itertools.pairwise(lows)]
     mean = sum(rises) / len(rises)
-    if mean <= 0 or min(rises) < 0.6 * mean or last.used_bytes - lows[-1].used_bytes < 0.6 * mean:
+    if (
+        mean <= 0
+        or min(*rises, last.used_bytes - lows[-1].used_bytes) < tuning.LEAST_PART_RISE * mean
+    ):
         return None
     rate = (lows[-1].used_bytes - lows[1].used_bytes) / (lows[-1].at - lows[1].at)
-    recent = [point for point in points if point.at >= last.at - max(4, span_s / 10)]
+    recent_s = max(tuning.LEAST_RECENT_S, tuning.RECENT_SHARE * span_s)
+    recent = [point for point in points if point.at >= last.at - recent_s]
     gained = last.used_bytes - min(point.used_bytes for point in recent)
-    if gained < 0.3 * rate * (last.at - recent[0].at):
+    if gained < tuning.LEAST_RECENT_RATE * rate * (last.at - recent[0].at):
         return None
     fitted = statistics.linear_regression(
         [p.at - first.at for p in points], [p.used_bytes for p in points]
     ).slope
-    rate = fitted if 0.75 * rate < fitted < 1.25 * rate else rate
+    rate = fitted if abs(fitted - rate) < tuning.FIT_TOLERANCE * rate else rate
     return Trend(points, rate, (lows[0], lows[-1]))
 
 
 def find_growth(node: Node, ranks: Mapping[int, Rank]) -> MemoryGrowth | None:
+    """Return a warning if the node's memory has grown evenly, and will soon reach its limit."""
     memory, history = node.memory, node.history
     if memory is None or node.silent or not may_reach_limit(node):
         return None
     trend = steady_trend(history)
     last = history[-1]
     peak = max(point.used_bytes for point in history)
-    # Below an earlier peak, this may be one more tooth of a saw.
-    if trend is None or last.used_bytes < peak - 2 * trend.bytes_per_s:
+    if trend is None or last.used_bytes < peak - tuning.PEAK_SLACK_S * trend.bytes_per_s:
         return None
     left_s = max(0.0, (memory.limit_bytes - last.used_bytes) / trend.bytes_per_s)
     first = trend.points[0]
-    if left_s > WARN_WITHIN_S or last.at - first.at < min(_ENOUGH_S, _SEEN_SHARE * left_s):
+    if left_s > tuning.WARN_WITHIN_S or last.at - first.at < min(
+        tuning.ALWAYS_ENOUGH_S, tuning.LEAST_SEEN_SHARE * left_s
+    ):
         return None
     return _finding(node, memory, ranks, trend, left_s)
 
 
 def may_reach_limit(node: Node) -> bool:
-    """A test cheap enough for thousands of nodes on every round."""
+    """Return whether `find_growth` is worth its cost. This is cheap for thousands of nodes."""
     history, memory = node.history, node.memory
-    if memory is None or len(history) < 2 * _QUARTERS:
+    if memory is None or len(history) < _LEAST_POINTS:
         return False
     last = history[-1]
     left = memory.limit_bytes - last.used_bytes
     return any(
-        (last.used_bytes - point.used_bytes) * 2 * WARN_WITHIN_S
+        (last.used_bytes - point.used_bytes) * 2 * tuning.WARN_WITHIN_S
         > max(left, 0) * (last.at - point.at)
-        for point in (history[-2 * _QUARTERS], history[len(history) // 2])
+        for point in (history[-_LEAST_POINTS], history[len(history) // 2])
     )
 
 
 def steps_per_s(points: Sequence[HistoryPoint]) -> float | None:
-    """From the moments at which a new step was seen. None across the end of an epoch."""
+    """Return the rate of steps within the points. It is None across the end of an epoch."""
     seen = [
         (b.at, b.step)
         for a, b in itertools.pairwise(points)
@@ -161,7 +174,7 @@ def steps_per_s(points: Sequence[HistoryPoint]) -> float | None:
 
 
 def memory_culprit(rank: Rank, *, in_workers: bool) -> Culprit:
-    """At the last known line of the process that holds the memory."""
+    """Return the rank as a culprit, at the last known line of the process with the memory."""
     if in_workers and rank.children:
         worker = max(rank.children, key=lambda child: child.own_bytes)
         if frame := user_frame_of(worker.main_thread.stack):

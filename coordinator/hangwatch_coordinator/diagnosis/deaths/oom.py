@@ -1,15 +1,16 @@
-"""Who took the memory when the kernel killed a process, and in which of the usual ways."""
+"""Works out who took the memory when the kernel killed a process, and in what way."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby, pairwise
 
+from hangwatch_coordinator.diagnosis.deaths import tuning
 from hangwatch_coordinator.diagnosis.deaths.growth import (
     Trend,
     find_growers,
     is_in_workers,
+    memory_by_rank,
     memory_culprit,
-    shares,
     steady_growers,
     steady_trend,
     steps_per_s,
@@ -25,29 +26,14 @@ from hangwatch_coordinator.model.findings import (
 from hangwatch_coordinator.model.stacks import user_frame_of
 from hangwatch_coordinator.model.terms import Cause, Confidence, Kind
 
-_SPIKE_S = 30.0
-"""How far back a sudden rise is looked for."""
-_QUICK_LEAK_S = 7.0
-_LONG_RISE_S = 60.0
-_STANDS_OUT = 1.2
-"""Times the next largest rank."""
-_IMMINENT_S = 10.0
-"""A container that falls silent this close to reaching its limit is taken to have been killed."""
-_NOTABLE_LEAK, _NOTABLE_GAIN, _NOTABLE_HEADROOM = 0.02, 0.05, 0.1
-"""Of the memory in use."""
-_LAST_SHARE = 0.1
-"""A sudden rise is blamed on the ranks that took this last share of the memory in use."""
-_AFTER_WARM_UP = [eighths / 8 for eighths in range(2, 8)]
-"""Where the stretches of a training begin whose rises are compared."""
-_LEAST_RISE = 0.08
-"""Of the growth. A stretch with less is level."""
-_AT_THE_PEAK = 0.02
-"""Memory within this share of its last reading has stopped rising."""
-
 
 def describe_oom(
     victim: Rank, killed: Exit | None, node: Node, ranks: Mapping[int, Rank]
 ) -> OomKill:
+    """Return an OOM kill, blamed on the ranks that took the memory.
+
+    `killed` is None if the kill took the agent too, and is only inferred.
+    """
     is_proven = killed is not None and killed.oom is OomVerdict.CERTAIN
     is_child = killed is not None and killed.pid != victim.process.pid
     finding = OomKill(
@@ -62,25 +48,30 @@ def describe_oom(
         pattern=MemoryPattern.LIMIT_TOO_LOW,
         in_workers=is_child,
     )
-    finding, history = _blaming(finding, [victim]), until_peak(node.history, finding.since)
+    finding, history = _with_culprits(finding, [victim]), until_peak(node.history, finding.since)
     if not history:
         return finding
-    held = shares(node, history[-1])
-    stands_out = len(held) == 1 or held[0].total_bytes > _STANDS_OUT * held[1].total_bytes
+    held = memory_by_rank(node, history[-1])
+    stands_out = (
+        len(held) == 1 or held[0].total_bytes > tuning.STANDS_OUT_RATIO * held[1].total_bytes
+    )
     finding = replace(finding, held=held, stands_out=stands_out)
     # The kernel picks the largest process, which need not be the one that used up the room.
     return (
-        _leak(finding, history, ranks)
-        or _outsider(finding)
-        or _sudden_rise(finding, history, ranks)
-        or _long_rise(finding, history, ranks)
-        or _repeated_rises(finding, history, ranks)
-        or _by_size(finding, history[-1], ranks)
+        _blame_leak(finding, history, ranks)
+        or _blame_other_process(finding)
+        or _blame_sudden_rise(finding, history, ranks)
+        or _blame_long_rise(finding, history, ranks)
+        or _blame_repeated_rises(finding, history, ranks)
+        or _blame_largest(finding, history[-1], ranks)
     )
 
 
 def infer_oom(node: Node, ranks: Mapping[int, Rank]) -> OomKill | None:
-    """A kill that takes the whole container takes its agent too, and leaves only the trend."""
+    """Return an OOM kill of a silent node, if its container was about to reach its limit.
+
+    A kill that takes the whole container takes its agent too, and leaves only the trend.
+    """
     memory, history = node.memory, node.history
     if (
         memory is None
@@ -91,106 +82,111 @@ def infer_oom(node: Node, ranks: Mapping[int, Rank]) -> OomKill | None:
     last = history[-1]
     rate = max(
         (last.used_bytes - point.used_bytes) / (last.at - point.at)
-        for point in history[-6:-1]
+        for point in history[-1 - tuning.RATE_READINGS : -1]
         if point.at < last.at
     )
-    if rate <= 0 or memory.limit_bytes - last.used_bytes > rate * _IMMINENT_S:
+    if rate <= 0 or memory.limit_bytes - last.used_bytes > rate * tuning.IMMINENT_S:
         return None
-    largest = ranks.get(shares(node, last)[0].rank)
+    largest = ranks.get(memory_by_rank(node, last)[0].rank)
     return describe_oom(largest, None, node, ranks) if largest else None
 
 
 def until_peak(history: Sequence[HistoryPoint], killed_at: float) -> list[HistoryPoint]:
-    """The last readings may have been taken while the victim's memory was being freed."""
+    """Return the history up to the peak before a kill, and not as the victim's memory is freed."""
     before = [point for point in history if point.at <= killed_at]
-    peak = max(reversed(before[-3:]), key=lambda point: point.used_bytes, default=None)
+    peak = max(
+        reversed(before[-tuning.PEAK_READINGS :]), key=lambda point: point.used_bytes, default=None
+    )
     return [point for point in before if peak and point.at <= peak.at]
 
 
-def _leak(
+def _blame_leak(
     finding: OomKill, history: list[HistoryPoint], ranks: Mapping[int, Rank]
 ) -> OomKill | None:
-    """Ranks that grew evenly, step after step, until little was left."""
+    """Blame the ranks that grew evenly, step after step, until little was left."""
     trend = _last_trend(finding.node, history)
-    return trend and _along(finding, trend, history[-1], MemoryPattern.PER_STEP, ranks)
+    return trend and _blame_trend(finding, trend, history[-1], MemoryPattern.PER_STEP, ranks)
 
 
 def _last_trend(node: Node, history: list[HistoryPoint]) -> Trend | None:
-    """A node may thrash at its limit for minutes before the kill, and nothing grows meanwhile."""
+    """Return the even rise that ended at the kill, or at the limit.
+
+    A node may thrash at its limit for minutes before the kill, and nothing grows meanwhile.
+    """
     last = history[-1]
-    peak = (1 - _AT_THE_PEAK) * last.used_bytes
+    peak = (1 - tuning.AT_PEAK_SHARE) * last.used_bytes
     arrival = next(index for index, point in enumerate(history) if point.used_bytes >= peak)
     for points in [history] if _had_room(node, last) else [history, history[: arrival + 1]]:
         if trend := steady_trend(points):
             return trend
         # Loading can be this even for a few seconds, but no steps go by meanwhile.
-        if (trend := steady_trend(points, _QUICK_LEAK_S)) and steps_per_s(trend.points):
+        if (trend := steady_trend(points, tuning.QUICK_LEAK_S)) and steps_per_s(trend.points):
             return trend
     return None
 
 
-def _long_rise(
+def _blame_long_rise(
     finding: OomKill, history: list[HistoryPoint], ranks: Mapping[int, Rank]
 ) -> OomKill | None:
-    """Ranks that grew evenly with no sign of training: in an evaluation, or as they loaded."""
-    trend = steady_trend([replace(point, training=True) for point in history], _LONG_RISE_S)
+    """Blame ranks that grew evenly with no sign of training, as in evaluation or loading."""
+    trend = steady_trend([replace(point, training=True) for point in history], tuning.LONG_RISE_S)
     has_trained = any(point.training for point in history)
     pattern = MemoryPattern.PER_STEP if has_trained else MemoryPattern.SPIKE
-    return trend and _along(finding, trend, history[-1], pattern, ranks)
+    return trend and _blame_trend(finding, trend, history[-1], pattern, ranks)
 
 
-def _along(
+def _blame_trend(
     finding: OomKill,
     trend: Trend,
     last: HistoryPoint,
     pattern: MemoryPattern,
     ranks: Mapping[int, Rank],
 ) -> OomKill | None:
-    """Blames the ranks that grew along the trend, if that is what used up the room."""
+    """Blame the ranks that grew along the trend, if that is what used up the room."""
     gains = steady_growers(finding.node, trend, ranks)
     gained = sum(gain.total_bytes for gain in gains)
-    notable = max(_free_bytes(finding.node, last), _NOTABLE_LEAK * last.used_bytes)
+    notable = max(_free_bytes(finding.node, last), tuning.NOTABLE_LEAK_SHARE * last.used_bytes)
     if gained < notable or trend.ends_in_a_jump:
         return None
     gain = MemoryGain(gained, trend.points[-1].at - trend.points[0].at, steps_per_s(trend.points))
     return _with_growers(finding, gains, gain, pattern, ranks)
 
 
-def _repeated_rises(
+def _blame_repeated_rises(
     finding: OomKill, history: list[HistoryPoint], ranks: Mapping[int, Rank]
 ) -> OomKill | None:
-    """Ranks that grew in a few jumps and kept it, as at each evaluation or checkpoint."""
+    """Blame ranks that grew in a few jumps and kept it, as at each evaluation or checkpoint."""
     node, last = finding.node, history[-1]
     began = next((point for point in history if point.training), last)
-    moments = (began.at + (last.at - began.at) * share for share in _AFTER_WARM_UP)
+    moments = (began.at + (last.at - began.at) * share for share in tuning.STRETCH_STARTS)
     lows = [min((p for p in history if p.at >= at), key=lambda p: p.used_bytes) for at in moments]
     first, gains = lows[0], find_growers(node, lows[0], last, ranks)
     rises = [b.used_bytes - a.used_bytes for a, b in pairwise([*lows, last])]
-    is_rising = [rise > _LEAST_RISE * sum(rises) for rise in rises]
-    spells = sum(rising for rising, _ in groupby(is_rising))
+    is_rising = [rise > tuning.LEAST_STRETCH_RISE * sum(rises) for rise in rises]
+    separate_rises = sum(rising for rising, _ in groupby(is_rising))
     gained = sum(gain.total_bytes for gain in gains)
     would_fit_again = max(rises) < _free_bytes(node, last)
-    is_repeated = spells > 1 or is_rising.count(False) <= 1
-    if gained < _NOTABLE_GAIN * last.used_bytes or would_fit_again or not is_repeated:
+    is_repeated = separate_rises > 1 or is_rising.count(False) <= 1
+    if gained < tuning.NOTABLE_GAIN_SHARE * last.used_bytes or would_fit_again or not is_repeated:
         return None
     gain = MemoryGain(gained, last.at - first.at, None)
     return _with_growers(finding, gains, gain, MemoryPattern.PER_STEP, ranks)
 
 
-def _sudden_rise(
+def _blame_sudden_rise(
     finding: OomKill, history: list[HistoryPoint], ranks: Mapping[int, Rank]
 ) -> OomKill | None:
-    """Ranks that took the last of the memory, however much others took before."""
+    """Blame the ranks that took the last of the memory, however much others took before."""
     node, last = finding.node, history[-1]
     first = _start_of_rise(history)
-    below = (1 - _LAST_SHARE) * last.used_bytes
+    below = (1 - tuning.LAST_TAKEN_SHARE) * last.used_bytes
     lately = next((p for p in reversed(history) if p.at > first.at and p.used_bytes < below), first)
     takers = {gain.rank for gain in find_growers(node, lately, last, ranks)}
     if takers.issuperset(node.ranks):
         takers = {_largest_or_victim(finding, ranks)}
-    gains = [gain for gain in shares(node, last, first) if gain.rank in takers]
+    gains = [gain for gain in memory_by_rank(node, last, first) if gain.rank in takers]
     gained = sum(gain.total_bytes for gain in gains)
-    if gained < max(1, _NOTABLE_GAIN * last.used_bytes):
+    if gained < max(1, tuning.NOTABLE_GAIN_SHARE * last.used_bytes):
         return None
     if finding.victim.rank not in takers and gained < _free_bytes(node, last):
         return None  # More was taken after the last reading, and probably by the victim.
@@ -208,24 +204,25 @@ def _with_growers(
     in_workers = is_in_workers(gains)
     pattern = MemoryPattern.IN_WORKERS if in_workers else own_pattern
     finding = replace(finding, pattern=pattern, in_workers=in_workers, gain=gain)
-    return _blaming(finding, [ranks[each.rank] for each in gains])
+    return _with_culprits(finding, [ranks[each.rank] for each in gains])
 
 
-def _outsider(finding: OomKill) -> OomKill | None:
-    """A process that is not the job's, and holds more than any rank and half of what all do."""
+def _blame_other_process(finding: OomKill) -> OomKill | None:
+    """Blame a process that is not the job's, if it holds much more than the ranks."""
     memory, held = finding.node.memory, finding.held
     outsider = max((other.bytes for other in memory.others), default=0) if memory else 0
-    if outsider > max(held[0].total_bytes, sum(share.total_bytes for share in held) / 2):
+    of_all_ranks = sum(share.total_bytes for share in held)
+    if outsider > max(held[0].total_bytes, tuning.OUTSIDER_SHARE * of_all_ranks):
         return replace(finding, pattern=MemoryPattern.OTHER_PROCESS)
     return None
 
 
-def _by_size(finding: OomKill, last: HistoryPoint, ranks: Mapping[int, Rank]) -> OomKill:
-    """No rank was seen to grow, so the memory is with whoever holds most."""
+def _blame_largest(finding: OomKill, last: HistoryPoint, ranks: Mapping[int, Rank]) -> OomKill:
+    """Blame the rank that holds most. This is for when no rank was seen to grow."""
     if _had_room(finding.node, last):
         free_bytes = _free_bytes(finding.node, last)
         finding = replace(finding, pattern=MemoryPattern.SPIKE, free_bytes=free_bytes)
-    return _blaming(finding, [ranks[_largest_or_victim(finding, ranks)]])
+    return _with_culprits(finding, [ranks[_largest_or_victim(finding, ranks)]])
 
 
 def _largest_or_victim(finding: OomKill, ranks: Mapping[int, Rank]) -> int:
@@ -233,7 +230,7 @@ def _largest_or_victim(finding: OomKill, ranks: Mapping[int, Rank]) -> int:
     return largest if finding.stands_out and largest in ranks else finding.victim.rank
 
 
-def _blaming(finding: OomKill, holders: Sequence[Rank]) -> OomKill:
+def _with_culprits(finding: OomKill, holders: Sequence[Rank]) -> OomKill:
     killed, victim = finding.killed, finding.victim
 
     def culprit(holder: Rank) -> Culprit:
@@ -251,13 +248,14 @@ def _free_bytes(node: Node, point: HistoryPoint) -> int:
 
 
 def _had_room(node: Node, point: HistoryPoint) -> bool:
-    return _free_bytes(node, point) > _NOTABLE_HEADROOM * point.used_bytes
+    return _free_bytes(node, point) > tuning.NOTABLE_ROOM_SHARE * point.used_bytes
 
 
 def _start_of_rise(history: list[HistoryPoint]) -> HistoryPoint:
-    """The last time that memory was still near its recent low, in training if possible."""
+    """Return the last point at which memory was near its recent low, in training if possible."""
     last = history[-1]
-    recent = [point for point in history if point.at > last.at - _SPIKE_S]
+    recent = [point for point in history if point.at > last.at - tuning.SPIKE_S]
     low = min(point.used_bytes for point in recent)
-    start = next(p for p in reversed(recent) if p.used_bytes <= low + (last.used_bytes - low) / 10)
+    near_low = low + tuning.NEAR_LOW_SHARE * (last.used_bytes - low)
+    start = next(point for point in reversed(recent) if point.used_bytes <= near_low)
     return next((p for p in reversed(recent) if p.training and p.at <= start.at), start)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from hangwatch_coordinator.model.saved import Ending
+from hangwatch_coordinator.model.errors import ErrorKind, KnownError
 from hangwatch_coordinator.offline.logs.events import (
     Crashed,
     Ended,
@@ -14,6 +14,7 @@ from hangwatch_coordinator.offline.logs.events import (
     Where,
     Writer,
 )
+from hangwatch_coordinator.offline.logs.times import LogTime, seconds_between
 
 MOST_RANKS = 1 << 17
 QUIET_S = 300.0
@@ -42,12 +43,14 @@ class Attempt:
     exits: dict[object, Ended] = field(default_factory=dict)
     stopped: dict[tuple[str, int], bool] = field(default_factory=dict)
     """By launcher and pid, those that it told to stop, and whether it then had to kill them."""
-    endings: dict[Ending, Where] = field(default_factory=dict)
+    endings: dict[KnownError, Where] = field(default_factory=dict)
+    """The lines that say what ended the job from outside."""
     dump_file: str | None = None
     """A file that Flight Recorder wrote. It is empty if the log tells of a dump but not where."""
     world_size: int = 0
     """At least."""
-    clock: float | None = None
+    time: LogTime | None = None
+    """That of its last known line."""
     number: int = 0
     folder_number: int | None = None
     slurm_job: int | None = None
@@ -64,7 +67,13 @@ class Attempt:
     @property
     def orders(self) -> list[Where]:
         """The lines at which the job was told to stop."""
-        return [at for ending, at in self.endings.items() if ending is not Ending.OUT_OF_MEMORY]
+        return [
+            at for error, at in self.endings.items() if error.kind is not ErrorKind.OUT_OF_MEMORY
+        ]
+
+    @property
+    def ran_out_of_memory(self) -> bool:
+        return any(error.kind is ErrorKind.OUT_OF_MEMORY for error in self.endings)
 
     def add(self, later: "Attempt") -> None:
         for each in fields(self):
@@ -73,7 +82,7 @@ class Attempt:
                     if key not in table or _gives_way(key, table[key], value):
                         keep(table, key, value)
         self.world_size = max(self.world_size, later.world_size)
-        self.clock = later.clock or self.clock
+        self.time = later.time or self.time
         if later.dump_file is not None:
             self.dump_file = self.dump_file or later.dump_file
         self.is_abridged |= later.is_abridged
@@ -81,8 +90,8 @@ class Attempt:
     def is_followed_by(self, later: "Attempt") -> bool:
         """Whether the next lines of a file are of a new attempt: no process fails twice."""
         printed = [w.rank for w, each in later.raised.items() if each.is_fatal and each.stack]
-        gap_s = later.clock - self.clock if later.clock and self.clock else None
-        is_over = bool(gap_s and self.endings.keys() - {Ending.OUT_OF_MEMORY})
+        gap_s = seconds_between(self.time, later.time)
+        is_over = bool(gap_s and self.orders)
         is_later = gap_s is None or gap_s > QUIET_S
         return (
             not self.exits.keys().isdisjoint(later.exits)
@@ -101,7 +110,7 @@ class Attempt:
         numbers = {self.folder_number, other.folder_number}, {self.slurm_job, other.slurm_job}
         if any(len(each - {None}) > 1 for each in numbers):
             return True
-        if self.clock and other.clock and abs(self.clock - other.clock) > _APART_S:
+        if abs(seconds_between(self.time, other.time) or 0) > _APART_S:
             return True
         own, theirs = self._outcomes(), other._outcomes()
         return any(own[key] != theirs[key] for key in own.keys() & theirs.keys())

@@ -1,37 +1,20 @@
 """What single lines of a log, and tracebacks, say."""
 
-import re
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from hangwatch_coordinator.catalog.errors import PEER_ERROR
+from hangwatch_coordinator.catalog.errors import find_error, kind_of_exception
+from hangwatch_coordinator.model.errors import ErrorKind, Source
 from hangwatch_coordinator.model.stacks import Stack
+from hangwatch_coordinator.offline.logs.times import LogTime, seconds_between
 
 DEFAULT_GROUP = "0"
-_FROM_TORCH = re.compile(r"RuntimeError|torch\.distributed\.|Dist[A-Z]|\[|NCCL")
-"""A download can be reset by its peer or time out too, and that is the rank's own failure."""
-_TIMED_OUT = re.compile(
-    r"Timed out waiting \d+ms for|Watchdog caught collective|to pass monitoredBarrier"
-    r"|Application timeout caused pair closure|clients joined|wait timeout after|Socket Timeout"
-    r"|timed out in blocking wait|Timed out initializing process group|Timeout waiting for key"
-    r"|client socket has timed out|NCCL operation timed out|Work timed out during finalize"
-)
-_ABORTED = re.compile(
-    r"communicator was aborted|Connection was likely closed|ncclCommAbort"
-    r"|Rendezvous(?:Connection|Closed)Error|successfully reached monitoredBarrier"
-)
-_CANNOT_LISTEN = "server socket has failed to listen"
-_MISMATCH = "Detected mismatch between collectives"
-_AWAITED = re.compile(
-    r"\[Rank (?P<a>0)\]: Ranks? (\d{1,5}(?:, \d{1,5})*) failed to pass monitoredBarrier"
-    r"|\[(?P<b>\d+)\] is setting up NCCL communicator and retr\w+ ncclUniqueId from \[(0)\]"
-)
-_WORKER = re.compile(
-    r"DataLoader worker \(pid(?:\(s\))? (\d{1,10})[\d, ]*\) "
-    r"(?:is killed by signal: ([A-Z][a-z ]+)|exited unexpectedly)"
-)
-_TOLD_TO_STOP = re.compile(
-    r"KeyboardInterrupt|SIGTERMException|SystemExit|killed by signal: (?:Terminated|Interrupt)"
+_NOT_OWN = (
+    ErrorKind.TIMED_OUT,
+    ErrorKind.LOST_PEER,
+    ErrorKind.CALLS_DIFFER,
+    ErrorKind.INTERRUPTED,
+    ErrorKind.TOLD_TO_STOP,
 )
 
 
@@ -40,16 +23,15 @@ class Where(NamedTuple):
 
     file: str
     line: int
-    clock: float | None = None
-    """Seconds since the start of the year, if the line has a time."""
+    time: LogTime | None = None
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"
 
     def is_before(self, other: "Where") -> bool | None:
-        """None if nothing puts them in order."""
-        if self.clock is not None and other.clock is not None and self.clock != other.clock:
-            return self.clock < other.clock
+        """Return whether it was written before the other line, or None if nothing shows that."""
+        if gap_s := seconds_between(self.time, other.time):
+            return gap_s > 0
         return self.line < other.line if self.file == other.file else None
 
 
@@ -74,48 +56,53 @@ class Raised:
     """It follows from an order to stop the whole job."""
 
     @property
+    def kind(self) -> ErrorKind:
+        return ErrorKind.TOLD_TO_STOP if self.is_after_order else kind_of_exception(self.text)
+
+    @property
     def is_timeout(self) -> bool:
-        return bool(_FROM_TORCH.match(self.text) and _TIMED_OUT.search(self.text))
+        return self.kind is ErrorKind.TIMED_OUT
 
     @property
     def has_lost_peer(self) -> bool:
-        is_lost = PEER_ERROR.search(self.text) or _ABORTED.search(self.text)
-        is_other = self.is_timeout or self.is_after_order or _CANNOT_LISTEN in self.text
-        return bool(_FROM_TORCH.match(self.text) and is_lost) and not is_other
+        return self.kind is ErrorKind.LOST_PEER
 
     @property
     def is_mismatch(self) -> bool:
-        """With TORCH_DISTRIBUTED_DEBUG=DETAIL, all ranks raise this in place of a deadlock."""
-        return _MISMATCH in self.text
+        return self.kind is ErrorKind.CALLS_DIFFER
 
     @property
     def is_own(self) -> bool:
-        """As opposed to following from what another process did."""
-        is_in_call = self.is_timeout or self.has_lost_peer or self.is_mismatch
-        return not (is_in_call or self.is_after_order or _TOLD_TO_STOP.search(self.text))
+        """Whether the process failed by itself, and not because of what another one did."""
+        return self.kind not in _NOT_OWN
 
     @property
     def lost_worker(self) -> tuple[int, str] | None:
         """The pid of a DataLoader worker that died, and the name of the signal if it is given."""
-        found = _WORKER.search(self.text)
-        return (int(found[1]), found[2] or "") if found else None
+        details = find_error(Source.EXCEPTION, self.text).details
+        return (int(details["worker"]), details.get("signal", "")) if "worker" in details else None
 
     def awaited(self, rank: int) -> list[int]:
-        """The ranks that a timeout names, if the numbers within its group are the global ones."""
-        found = _AWAITED.search(self.text) if self.is_timeout else None
-        if not found or int(found["a"] or found["b"]) != rank:
-            return []
-        return list(map(int, (found[2] or found[4]).split(",")))
+        """Return the ranks that a timeout names, if its group's numbers are the global ones."""
+        details = find_error(Source.EXCEPTION, self.text).details
+        is_global = details.get("waiter") == str(rank)
+        return list(map(int, details["awaited"].split(","))) if is_global else []
 
     def continued(self, rest: str) -> "Raised":
-        """With the next lines, if a terminal wrapped away the part that tells of a peer."""
-        if not (self.is_own and _FROM_TORCH.match(self.text)):
-            return self
+        """Return it with its next lines, if a terminal wrapped away the part about a peer."""
         longer = (replace(self, text=self.text + gap + rest) for gap in ("", " "))
-        return next((each for each in longer if not each.is_own), self)
+        telling = (
+            each
+            for each in longer
+            if not each.is_own and (each.kind is not ErrorKind.TOLD_TO_STOP or each.lost_worker)
+        )
+        return next(telling, self) if self.is_own else self
 
     def chained_to(self, later: "Raised") -> "Raised":
-        """The last of a chain is the telling one, unless another process is what it is about."""
+        """Return the more telling of two chained exceptions.
+
+        That is the later one, unless either is about another process.
+        """
         telling = later if self.is_own and later.is_own else self
         if self.lost_worker and later.lost_worker:
             telling = replace(later, text=self.text)

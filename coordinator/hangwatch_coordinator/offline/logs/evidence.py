@@ -6,10 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from hangwatch_coordinator.catalog.errors import ERRORS, OUT_OF_MEMORY
 from hangwatch_coordinator.catalog.kernel import DATA_WORKER_NAME
 from hangwatch_coordinator.explain.wording import ranks_phrase, size
+from hangwatch_coordinator.model.errors import ErrorKind
 from hangwatch_coordinator.model.evidence import Exit, Failure, OomVerdict, Rank
-from hangwatch_coordinator.model.saved import Ending, UnplacedFailure, Watchdog
+from hangwatch_coordinator.model.saved import UnplacedFailure, Watchdog
 from hangwatch_coordinator.offline.logs.attempts import Attempt
 from hangwatch_coordinator.offline.logs.events import (
     DEFAULT_GROUP,
@@ -46,9 +48,9 @@ class LoggedJob:
         self.failed = self._failed_in_order()
         """The ranks with a failure of their own."""
         self.unplaced = self._first_unplaced(placed.unplaced)
-        self.ending = next((each for each in Ending if each in attempt.endings), None)
+        self.ending = next((each for each in ERRORS if each in attempt.endings), None)
         if self.unplaced and self.unplaced.code == -signal.SIGKILL and job_kills(kills):
-            self.ending = Ending.OUT_OF_MEMORY
+            self.ending = OUT_OF_MEMORY
             self.notes.append(describe_kill(job_kills(kills)[-1]))
         self._add_notes()
         self.notes += [f"at {at}, a process aborted: {text}" for text, at in attempt.aborts.items()]
@@ -159,10 +161,14 @@ class LoggedJob:
         rank.exit = self._with_oom(rank.exit)
         if raised and raised.lost_worker:
             pid, signal_text = raised.lost_worker
-            is_oom = pid in self._kills or self.ending is Ending.OUT_OF_MEMORY
+            is_oom = pid in self._kills or self._ran_out_of_memory
             code = exit_code(signal_text) or (-signal.SIGKILL if is_oom else None)
             worker = Exit(pid, _BEFORE, code, DATA_WORKER_NAME)
             rank.child_exits = (self._with_oom(worker),) if worker.code else ()
+
+    @property
+    def _ran_out_of_memory(self) -> bool:
+        return self.ending is not None and self.ending.kind is ErrorKind.OUT_OF_MEMORY
 
     def _with_oom(self, ended: Exit) -> Exit:
         if ended.code != -signal.SIGKILL:
@@ -171,7 +177,7 @@ class LoggedJob:
         verdict, proof = OomVerdict.UNREADABLE, "the input does not show who sent the signal"
         if kill := self._kills.get(ended.pid):
             verdict, proof = OomVerdict.CERTAIN, describe_kill(kill)
-        elif self.ending is Ending.OUT_OF_MEMORY:
+        elif self._ran_out_of_memory:
             verdict = OomVerdict.LIKELY
             proof = "it ended by SIGKILL, though the report of the OOM kill names no process"
         elif others and not ended.pid:

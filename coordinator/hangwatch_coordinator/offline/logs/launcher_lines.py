@@ -5,19 +5,14 @@ import signal
 from collections.abc import Callable
 from typing import NamedTuple
 
-from hangwatch_coordinator.model.saved import Ending
+from hangwatch_coordinator.catalog import errors
+from hangwatch_coordinator.model.errors import Source
 from hangwatch_coordinator.offline.logs.attempts import MOST_RANKS, Timeline, keep
 from hangwatch_coordinator.offline.logs.events import Ended, KernelKill, Where
 from hangwatch_coordinator.offline.source_code import SourceCode
 from hangwatch_coordinator.offline.text import writer_of
 
 _SIGNAL_TEXTS = {signal.strsignal(number): number for number in signal.Signals}
-_SLURM_REASONS = {
-    "TIME LIMIT": Ending.TIME_LIMIT,
-    "PREEMPTION": Ending.PREEMPTED,
-    "NODE FAILURE": Ending.NODE_FAILURE,
-    "JOB REQUEUE": Ending.REQUEUED,
-}
 _ANY_TORCHRUN = "torchrun"
 _TEXT_CHARS = 400
 _LAUNCHER_PID = re.compile(r"[EWI]\d{3,4} [\d:.]+ (\d+) ")
@@ -46,7 +41,15 @@ class LauncherReader:
             if row.trigger in text and (found := row.pattern.search(text)):
                 row.take(self, found, where)
                 return True
-        return False
+        return any(each in text for each in errors.LOG_TRIGGERS) and self._read_ending(text, where)
+
+    def _read_ending(self, text: str, where: Where) -> bool:
+        error = errors.find_error(Source.LOG_LINE, text).error
+        if error is errors.UNKNOWN_ERROR:
+            return False
+        self._timeline.pending.endings.setdefault(error, where)
+        self._timeline.cut()
+        return True
 
     def _add_exit(self, key: object, ended: Ended) -> None:
         self._timeline.pending.exits[key] = ended
@@ -113,22 +116,11 @@ class LauncherReader:
         pending, is_oom = self._timeline.pending, found[3].startswith("Out Of Memory")
         code = -signal.SIGKILL if is_oom else exit_code(found[3])
         if is_oom:
-            pending.endings.setdefault(Ending.OUT_OF_MEMORY, where)
+            pending.endings.setdefault(errors.OUT_OF_MEMORY, where)
         for first, last in re.findall(r"(\d{1,6})(?:-(\d{1,6}))?", found[2]) if code else ():
             for task in range(int(first), min(int(last or first) + 1, MOST_RANKS)):
                 pending.exits["task", task] = Ended(code or 0, where, task=task, host=found[1])
         self._timeline.cut()
-
-    def cancelled(self, found: re.Match[str], where: Where) -> None:
-        ending = next((v for k, v in _SLURM_REASONS.items() if k in found[1]), Ending.CANCELLED)
-        self._timeline.pending.endings.setdefault(ending, where)
-        self._timeline.cut()
-
-    def told_to_stop(self, found: re.Match[str], where: Where) -> None:
-        self._timeline.pending.endings.setdefault(Ending.SIGNALLED, where)
-
-    def out_of_memory(self, found: re.Match[str], where: Where) -> None:
-        self._timeline.pending.endings.setdefault(Ending.OUT_OF_MEMORY, where)
 
     def kernel_kill(self, found: re.Match[str], where: Where) -> None:
         is_of_cgroup = "cgroup" in found.string[: found.start()]
@@ -182,7 +174,6 @@ _ROWS = [
         ("(local_rank: ", r"rank\s*: (\d{1,6}) \(local_rank: ", LauncherReader.summary_rank),
         (" closing signal ", rf"Sending process {_PID} closing signal", LauncherReader.stopping),
         (", forcefully exiting", rf"Unable to shutdown process {_PID}", LauncherReader.killing),
-        (" death signal", r"Received \S+ death signal", LauncherReader.told_to_stop),
         (
             " terminated with ",
             r"[Pp]rocess (\d{1,4}) terminated with (?:signal )?(.*)",
@@ -200,14 +191,6 @@ _ROWS = [
         ),
         ("exits with return code", rf"return code = {_CODE}", LauncherReader.unnamed_exit),
         ("srun: error: ", r"error: (\S{1,200}): tasks? ([\d,-]+): (.*)", LauncherReader.tasks),
-        (" CANCELLED AT ", r"\*\*\* .* CANCELLED AT (.*)", LauncherReader.cancelled),
-        ("kill event", r"Detected \d+ oom.kill event", LauncherReader.out_of_memory),
-        (
-            "exceeded memory limit",
-            r"memory limit \(\d+ > \d+\), being",
-            LauncherReader.out_of_memory,
-        ),
-        ("OOMKilled", r"[Rr]eason\W+OOMKilled|OOMKilled\W+true", LauncherReader.out_of_memory),
         (
             "Killed process ",
             rf"Killed process {_PID} \((.{{1,40}}?)\).* anon-rss:(\d{{1,12}})kB",
@@ -219,4 +202,4 @@ _ROWS = [
         ("dist_world_size=", r"dist_world_size=(\d{1,6})\b", LauncherReader.world_size),
     )
 ]
-TRIGGERS = tuple(dict.fromkeys(row.trigger for row in _ROWS))
+TRIGGERS = tuple(dict.fromkeys(row.trigger for row in _ROWS)) + errors.LOG_TRIGGERS

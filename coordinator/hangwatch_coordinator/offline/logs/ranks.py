@@ -5,7 +5,6 @@ import signal
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
-from hangwatch_coordinator.model.saved import Ending
 from hangwatch_coordinator.offline.logs.attempts import MOST_RANKS, Attempt
 from hangwatch_coordinator.offline.logs.events import (
     Crashed,
@@ -169,7 +168,7 @@ def _was_stopped(ended: Ended, attempt: Attempt, killed: set[int]) -> bool:
     if ended.code != -signal.SIGKILL:
         return False
     is_after_order = any(where.is_before(ended.where) for where in orders)
-    return ended.pid in killed or (is_after_order and Ending.OUT_OF_MEMORY not in attempt.endings)
+    return ended.pid in killed or (is_after_order and not attempt.ran_out_of_memory)
 
 
 def _place_by_exit(event: Raised | Crashed, rank: int | None, placed: PlacedAttempt) -> None:

@@ -5,14 +5,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import PurePath
 
+from hangwatch_coordinator.catalog.errors import SIGNALLED
 from hangwatch_coordinator.catalog.library import Mark
 from hangwatch_coordinator.catalog.meaning import has_mark
-from hangwatch_coordinator.model.saved import Ending
+from hangwatch_coordinator.model.errors import ErrorKind
 from hangwatch_coordinator.model.stacks import Stack
 from hangwatch_coordinator.offline.logs import launcher_lines, tracebacks, watchdog_lines
 from hangwatch_coordinator.offline.logs.attempts import MOST_RANKS, QUIET_S, Attempt, Timeline, keep
 from hangwatch_coordinator.offline.logs.events import Crashed, Raised, Where, Writer
 from hangwatch_coordinator.offline.logs.later_progress import LaterProgress, Progress
+from hangwatch_coordinator.offline.logs.times import seconds_between, time_in
 from hangwatch_coordinator.offline.logs.tracebacks import ThreadDump
 from hangwatch_coordinator.offline.logs.wrappings import PREFIX_CHARS, unwrapped
 from hangwatch_coordinator.offline.naming import spelled_rank
@@ -21,8 +23,6 @@ from hangwatch_coordinator.offline.text import Block
 
 _TRIGGERS = (*tracebacks.TRIGGERS, *watchdog_lines.TRIGGERS, *launcher_lines.TRIGGERS)
 _RANK_TAG = re.compile(r"\[rank(\d{1,6})\[?\]:")
-_CLOCK = re.compile(r"(?:\b[EWIF]|\d{4}-)(\d\d?)-?(\d\d)[ T_](\d\d):(\d\d):(\d\d)")
-_DAYS_BEFORE = (0, 0, 31, 60, 91, 121, 152, 182, 213, 244, 274, 305, 335)
 _WRAPPED_LINES = 6
 _WRAPPED_ERROR_LINES = 2
 _MOST_UNPLACED = 4096
@@ -97,7 +97,7 @@ class LogReader:
             line = f"{wrapped[-1]} {line}"
         else:
             wrapped = []
-        where = Where(self._name, number, _clock_in(line))
+        where = Where(self._name, number, time_in(line[:PREFIX_CHARS]))
         # Ranks that print at the same moment run their lines together.
         prefix, *tagged = _RANK_TAG.split(line)
         pieces: list[tuple[int | None, str]]
@@ -123,18 +123,17 @@ class LogReader:
             self.timeline.pending.raised[writer] = raised.continued(more)
 
     def _read_text(self, rank: int | None, prefix: str, text: str, where: Where) -> bool:
-        clock = self.timeline.pending.clock
-        if clock and where.clock and where.clock - clock > QUIET_S:
+        if (seconds_between(self.timeline.pending.time, where.time) or 0) > QUIET_S:
             self.timeline.cut()
         pending = self.timeline.pending
-        clock, pending.clock = pending.clock, where.clock or pending.clock
+        time, pending.time = pending.time, where.time or pending.time
         is_known = (
             self._stacks.read(rank, text, where)
             or self._watchdog.read(rank, prefix, text, where)
             or self._launchers.read(text, where)
         )
         if not is_known:
-            pending.clock = clock
+            pending.time = time
             return False
         if self._stacks.has_thread_dumps:
             self._progress.after(_WENT_ON, "threads", self._drop_thread_dumps)
@@ -179,8 +178,8 @@ class LogReader:
             del self.timeline.pending.raised[writer]
 
     def _add_launchers_error(self, raised: Raised) -> None:
-        if "SignalException" in raised.text:
-            self.timeline.pending.endings.setdefault(Ending.SIGNALLED, raised.where)
+        if raised.kind is ErrorKind.TOLD_TO_STOP:
+            self.timeline.pending.endings.setdefault(SIGNALLED, raised.where)
         elif not self._launchers.read(raised.text, raised.where) and not re.search(
             "ChildFailedError|ProcessRaisedException", raised.text
         ):
@@ -189,9 +188,7 @@ class LogReader:
     def _add_threads(self, writer: Writer, dump: ThreadDump) -> None:
         writer = self._with_named_rank(writer)
         if dump.signal is not None:
-            frames = (
-                dump.threads[-1 if dump.current is None else dump.current] if dump.threads else []
-            )
+            frames = tracebacks.frames_at(dump.crashed_stack())
             crashed = Crashed(dump.signal, Stack(frames) if frames else None, dump.where)
             keep(self.timeline.pending.crashed, writer, crashed)
         elif any(dump.threads) and len(self.thread_dumps) < MOST_RANKS:
@@ -222,11 +219,3 @@ def _starts_of_known_lines(text: str) -> Iterator[int]:
         while at >= 0:
             yield text.rfind("\n", 0, at) + 1
             at = text.find(trigger, text.find("\n", at) + 1 or len(text))
-
-
-def _clock_in(line: str) -> float | None:
-    """Logs seldom give the year, and only differences matter."""
-    if not (found := _CLOCK.search(line, 0, PREFIX_CHARS)):
-        return None
-    month, day, hour, minute, second = map(int, found.groups())
-    return float((((_DAYS_BEFORE[month % 13] + day) * 24 + hour) * 60 + minute) * 60 + second)

@@ -7,7 +7,7 @@ from hangwatch_coordinator.model.records import Call, CallHistory, Group, Record
 from hangwatch_coordinator.model.saved import Clue, Suspects
 from hangwatch_coordinator.offline.logs.events import DEFAULT_GROUP, NcclTimeout
 from hangwatch_coordinator.offline.logs.ranks import LoggedRank
-from hangwatch_coordinator.offline.recorder.dump import UNKNOWN_DTYPE
+from hangwatch_proto.formats.flight_recorder import UNKNOWN_DTYPE
 
 
 def records_from_watchdog(ranks: Mapping[int, LoggedRank], world_size: int) -> dict[int, Record]:

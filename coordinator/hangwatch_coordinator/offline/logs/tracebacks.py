@@ -4,8 +4,7 @@ The prefix of a line is whatever stands before the known text, and tells the pro
 """
 
 import re
-import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from hangwatch_coordinator.catalog.locations import make_frame
@@ -15,6 +14,8 @@ from hangwatch_coordinator.offline.logs.events import Raised, Where, Writer
 from hangwatch_coordinator.offline.source_code import SourceCode
 from hangwatch_coordinator.offline.text import writer_of
 from hangwatch_proto import limits
+from hangwatch_proto.formats import faulthandler
+from hangwatch_proto.formats.values import Place
 
 TRIGGERS = ("(most recent call ", '", line ', "Fatal Python error: ")
 
@@ -29,14 +30,6 @@ _ERROR = re.compile(
 _ANY_CLASS = re.compile(r"[A-Z]\w*(?::|$)")
 """Enough behind a rank's tag, which other output does not have."""
 _CLASS = re.compile(r"(?:(?:\w+\.)+_?[A-Z]\w*|(?:[A-Z][a-z]+){2,})(?<!Warning)(?::|$)")
-_THREAD = re.compile(r"(Current thread|Thread) 0x[0-9a-f]+ .*\(most recent call first\)")
-_THREAD_FRAME = re.compile(r'File "([^"]{1,500})", line (\d{1,9}) in ?(\S*)')
-_FATAL = re.compile(r"Fatal Python error: (.*)")
-_SIGNALS = {
-    "Segmentation fault": signal.SIGSEGV, "Aborted": signal.SIGABRT, "Bus error": signal.SIGBUS,
-    "Floating point exception": signal.SIGFPE, "Floating-point exception": signal.SIGFPE,
-    "Illegal instruction": signal.SIGILL,
-}  # fmt: skip
 _OPEN_LINES = 2000
 """A stack that has not been continued for this many lines is over."""
 _MOST_OPEN = 4096
@@ -54,17 +47,19 @@ class _Traceback:
     awaits_source: bool = False
 
 
-@dataclass
-class ThreadDump:
-    """faulthandler's stacks of one process."""
+@dataclass(kw_only=True)
+class ThreadDump(faulthandler.Dump):
+    """faulthandler's stacks of one process, and where a log has them."""
 
     where: Where
-    signal: int | None = None
-    """None unless it is dying."""
-    threads: list[list[Frame]] = field(default_factory=list)
-    current: int | None = None
-    is_whole: bool = False
-    """The main thread comes last."""
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the outermost frame of the main thread, which comes last, has been read."""
+        if not (self.threads and self.threads[-1]):
+            return False
+        file, _, function = self.threads[-1][-1]
+        return _function(function) in ENTRY_FUNCTIONS and not file.endswith("threading.py")
 
     @property
     def is_whole_crash(self) -> bool:
@@ -126,7 +121,7 @@ class StackReader:
             self._tracebacks[who] = _Traceback(is_chained)
         elif found := _CHAINED.search(text):
             self._tracebacks[writer(found.start())] = _Traceback(is_chained=True)
-        elif found := _FATAL.search(text) or _THREAD.search(text) or _THREAD_FRAME.search(text):
+        elif found := faulthandler.LINE.search(text):
             self._add_to_dump(writer(found.start()), found, where)
         else:
             widths = [0] if rank is not None else self._widths
@@ -169,25 +164,19 @@ class StackReader:
 
     def _add_to_dump(self, writer: Writer, found: re.Match[str], where: Where) -> None:
         dump = self._dumps.get(writer)
-        if dump is None or found.re is _FATAL or (found.re is _THREAD and dump.is_whole):
+        if dump is None or found["fatal"] is not None or (found["thread"] and dump.is_whole):
             if dump is not None:
                 self._close_dump(writer)
-            dump = self._dumps[writer] = ThreadDump(where)
-        if found.re is _FATAL:
-            named = (number for name, number in _SIGNALS.items() if found[1].startswith(name))
-            dump.signal = next(named, signal.SIGABRT)
-        elif found.re is _THREAD and len(dump.threads) < limits.THREADS_PER_PROCESS:
-            dump.current = len(dump.threads) if found[1] == "Current thread" else dump.current
-            dump.threads.append([])
-        elif found.re is _THREAD_FRAME and dump.threads:
-            frame = make_frame(found[1], int(found[2]), _function(found[3]))
-            if len(dump.threads[-1]) < limits.FRAMES_PER_STACK:
-                dump.threads[-1].append(frame)
-            is_of_thread = frame.file.endswith("threading.py")
-            dump.is_whole = frame.function in ENTRY_FUNCTIONS and not is_of_thread
-            if dump.is_whole_crash:  # Now, or it would count for a later attempt.
-                self._on_threads(writer, dump)
+            dump = self._dumps[writer] = ThreadDump(where=where)
+        dump.add(found)
+        if dump.is_whole_crash:  # Now, or it would count for a later attempt.
+            self._on_threads(writer, dump)
+
+
+def frames_at(places: Iterable[Place]) -> list[Frame]:
+    return [make_frame(file, line, _function(function)) for file, line, function in places]
 
 
 def _function(name: str | None) -> str:
+    """Return a function's name as it was before a web page swallowed or escaped `<module>`."""
     return (name or "<module>").replace("&lt;", "<").replace("&gt;", ">")[: limits.TEXT_CHARS]

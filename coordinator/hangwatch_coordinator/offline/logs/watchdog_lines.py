@@ -19,7 +19,7 @@ from hangwatch_coordinator.offline.logs.events import (
 from hangwatch_coordinator.offline.source_code import SourceCode
 from hangwatch_coordinator.offline.text import writer_of
 from hangwatch_proto import limits
-from hangwatch_proto.recorder_entries import operation_name
+from hangwatch_proto.formats.flight_recorder import operation_name
 
 TRIGGERS = (
     "atchdog ", "ast enqueued ", "Received a dump signal", "of the failed collective", "[TC][",

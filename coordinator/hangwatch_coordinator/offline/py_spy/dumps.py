@@ -1,6 +1,5 @@
 """What a saved py-spy dump holds. Of command lines and locals, only a few integers are kept."""
 
-import re
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -9,8 +8,7 @@ from hangwatch_coordinator.catalog.locations import NATIVE_FILE, make_frame
 from hangwatch_coordinator.model.evidence import Exit, LoopCounter
 from hangwatch_coordinator.model.stacks import Frame
 from hangwatch_proto import limits
-
-_INTEGER = re.compile(r"-?\d{1,18}", re.A)
+from hangwatch_proto.formats.py_spy import bare_function
 
 
 @dataclass
@@ -26,14 +24,14 @@ class DumpedThread:
     counters: list[LoopCounter] = field(default_factory=list)
     rank_local: int | None = None
 
-    def add_local(self, name: str, text: str) -> None:
-        """It belongs to the frame that was added last."""
-        if not self.frames or not _INTEGER.fullmatch(text) or self.frames[-1].location.package:
+    def add_integer(self, name: str, value: int) -> None:
+        """Keep a local of the frame that was added last, if it gives the rank or a step."""
+        if not self.frames or self.frames[-1].location.package:
             return
         if name in ("rank", "global_rank"):
-            self.rank_local = int(text)
+            self.rank_local = value
         elif is_named_step(name):
-            self.counters.append(LoopCounter(self.frames[-1].function, name, int(text)))
+            self.counters.append(LoopCounter(self.frames[-1].function, name, value))
 
 
 @dataclass
@@ -58,12 +56,12 @@ class DumpedProcess:
 @lru_cache(maxsize=1 << 14)
 def frame_of(function: str, file: str, line: int) -> Frame:
     frame = make_frame(file[: limits.TEXT_CHARS], line, function[: limits.TEXT_CHARS])
-    # py-spy qualifies names on Python 3.11 and newer only; bare ones are the same everywhere.
-    return frame if is_native(frame) else frame._replace(function=frame.function.rpartition(".")[2])
+    return frame if is_native(frame) else frame._replace(function=bare_function(frame.function))
 
 
 @lru_cache(maxsize=1 << 14)
 def is_native(frame: Frame) -> bool:
+    """Return whether it is of compiled code, which py-spy's text form does not mark."""
     if frame.file.endswith((".py", ">")):
         return False
     return not frame.line or bool(NATIVE_FILE.search(frame.file))

@@ -1,4 +1,4 @@
-"""Reads py-spy's JSON form: any number of dumps, one after another or gathered in one value."""
+"""Finds py-spy's JSON in a file: any number of dumps, one after another or in one value."""
 
 import json
 import re
@@ -8,7 +8,8 @@ from typing import Any
 from hangwatch_coordinator.offline.errors import DumpError
 from hangwatch_coordinator.offline.py_spy.dumps import DumpedProcess, DumpedThread, frame_of
 from hangwatch_coordinator.offline.py_spy.streams import Stream
-from hangwatch_proto import limits
+from hangwatch_proto.formats import py_spy
+from hangwatch_proto.formats.values import FormatError
 
 _START = re.compile(r"[\[{]")
 _FRAGMENT = re.compile(r'[\[\]{}, ]*(?:$|"[^"]*" *:)')
@@ -16,12 +17,14 @@ _OURS = re.compile(r'"(?:thread_id|frames|filename|repr)" *:')
 
 
 def holds_json(stream: Stream) -> bool:
+    """Return whether the lines hold the fields of py-spy's threads."""
     return any('"thread_id"' in line and _FRAGMENT.match(line) for _, line in stream.lines) and any(
         '"owns_gil"' in line or '"frames"' in line for _, line in stream.lines
     )
 
 
 def parse(stream: Stream) -> list[DumpedProcess]:
+    """Return the processes in the stream's JSON, and skip the log lines in between."""
     lines = [(number, line) for number, line in stream.lines if _is_of_a_dump(line.lstrip())]
     text = "\n".join(line for _, line in lines)
     decoder, at = json.JSONDecoder(), 0
@@ -30,17 +33,22 @@ def parse(stream: Stream) -> list[DumpedProcess]:
     try:
         while start := _START.search(text, at):
             value, at = decoder.raw_decode(text, start.start())
-            for labels, fields in _threads_in(value, stream.labels):
-                pid, thread_id = _number(fields, "pid"), _number(fields, "thread_id")
+            for labels, thread in _threads_in(value, stream.labels):
                 last = processes[-1] if processes else None
-                if not last or (last.pid, last.labels) != (pid, labels) or thread_id in seen:
-                    processes.append(DumpedProcess(pid, labels))
+                if (
+                    not last
+                    or (last.pid, last.labels) != (thread.pid, labels)
+                    or thread.handle in seen
+                ):
+                    processes.append(DumpedProcess(thread.pid, labels))
                     seen.clear()
-                seen.add(thread_id)
-                _add_thread(processes[-1], fields)
+                seen.add(thread.handle)
+                _add_thread(processes[-1], thread)
     except json.JSONDecodeError as error:
         number = lines[error.lineno - 1][0]
         raise DumpError(f"its JSON is cut off or damaged at line {number}") from None
+    except FormatError as error:
+        raise DumpError(str(error)) from None
     except (RecursionError, ValueError):
         raise DumpError("its JSON is nested too deeply, or has too long a number") from None
     for process in processes:
@@ -53,54 +61,26 @@ def _is_of_a_dump(line: str) -> bool:
     return bool(_FRAGMENT.match(line)) and not is_log_record
 
 
-def _threads_in(value: Any, labels: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
-    if isinstance(value, list):
+def _threads_in(
+    value: Any, labels: tuple[str, ...]
+) -> Iterator[tuple[tuple[str, ...], py_spy.Thread]]:
+    """Yield the threads at any depth of a value, each after the keys that lead to it."""
+    if py_spy.is_thread(value):
+        yield labels, py_spy.read_thread(value)
+    elif isinstance(value, list):
         for item in value:
             yield from _threads_in(item, labels)
     elif isinstance(value, dict):
-        if "thread_id" in value and ("frames" in value or "owns_gil" in value):
-            yield labels, value
-        else:
-            for key, item in value.items():
-                yield from _threads_in(item, (*labels, key[:200]))
+        for key, item in value.items():
+            yield from _threads_in(item, (*labels, key[:200]))
 
 
-def _add_thread(process: DumpedProcess, fields: dict[str, Any]) -> None:
-    name = _text(fields, "thread_name")[: limits.TEXT_CHARS]
-    thread = DumpedThread(_number(fields, "os_thread_id"), name, fields.get("active") is not False)
-    if not isinstance(fields.get("frames"), list):
-        raise DumpError(f"a thread of process {process.pid} has no list of `frames`")
-    for frame in _objects(fields, "frames"):
-        file, function = _text(frame, "filename"), _text(frame, "name")
-        if not file or not function:
-            raise DumpError(f"a frame of process {process.pid} lacks its `name` or `filename`")
-        thread.frames.append(frame_of(function, file, _number(frame, "line")))
-        process.short_paths[file] = _text(frame, "short_filename") or file
-        for local in _objects(frame, "locals"):
-            thread.add_local(_text(local, "name"), _text(local, "repr"))
+def _add_thread(process: DumpedProcess, found: py_spy.Thread) -> None:
+    thread = DumpedThread(found.os_id, found.name, found.is_active)
+    for frame in found.frames:
+        file, line, function = frame.place
+        thread.frames.append(frame_of(function, file, line))
+        process.short_paths[file] = frame.short_file
+        for name, value in frame.integers.items():
+            thread.add_integer(name, value)
     process.threads.append(thread)
-
-
-def _number(fields: dict[str, Any], name: str) -> int:
-    value = fields.get(name, 0)
-    if value is None and name == "os_thread_id":
-        return 0
-    if isinstance(value, float) and value.is_integer():  # jq writes large numbers so.
-        value = int(value)
-    if not isinstance(value, int) or abs(value) >= 1 << 64:
-        raise DumpError(f"`{name}` in its JSON is not a whole number, as py-spy writes it")
-    return max(0, value)
-
-
-def _text(fields: dict[str, Any], name: str) -> str:
-    value = fields.get(name) or ""
-    if not isinstance(value, str):
-        raise DumpError(f"`{name}` in its JSON is not a string, as py-spy writes it")
-    return value.encode(errors="replace").decode()
-
-
-def _objects(fields: dict[str, Any], name: str) -> list[dict[str, Any]]:
-    value = fields.get(name) or []
-    if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
-        raise DumpError(f"`{name}` in its JSON is not a list of objects, as py-spy writes it")
-    return value

@@ -1,7 +1,7 @@
 """Turns dumped processes into evidence, each once however often it was dumped."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
@@ -13,6 +13,7 @@ from hangwatch_coordinator.model.terms import Wait
 from hangwatch_coordinator.offline.py_spy.dumps import DumpedProcess, DumpedThread, is_native
 from hangwatch_coordinator.offline.py_spy.numbering import Placement, locate
 from hangwatch_proto import limits
+from hangwatch_proto.formats.values import shorten
 
 STILL_SINCE, NOW = 0.0, 3600.0
 """The diagnosis asks for how long a thread has not moved. Of a dump we can only assume it."""
@@ -53,12 +54,12 @@ class SavedProcess:
 
 def processes_of(dumps: Sequence[DumpedProcess]) -> list[SavedProcess]:
     # Text shortens paths and JSON does not. Together, they must be spelled alike to compare.
-    shorten = any(not dump.short_paths and _has_short_paths(dump) for dump in dumps)
+    has_text = any(not dump.short_paths and _has_short_paths(dump) for dump in dumps)
     stacks = _Stacks()
     found: dict[object, SavedProcess] = {}
     for dump in dumps:
         placement = locate(dump)
-        saved = _saved_process(dump, placement, stacks, dump.short_paths if shorten else {})
+        saved = _saved_process(dump, placement, stacks, dump.short_paths if has_text else {})
         # Containers have the same pids, so the pid alone does not name a process.
         is_placed = (
             placement.node
@@ -84,16 +85,15 @@ class _Stacks:
     def __init__(self) -> None:
         self._known: dict[tuple[Frame, ...], Stack] = {}
 
-    def of(self, frames: Iterable[Frame]) -> Stack | None:
-        kept = tuple(frames)
-        if len(kept) > limits.FRAMES_PER_STACK:
-            outermost = limits.OUTERMOST_FRAMES
-            kept = kept[: limits.FRAMES_PER_STACK - outermost] + kept[-outermost:]
+    def of(self, frames: Sequence[Frame]) -> Stack | None:
+        kept = tuple(shorten(frames))
         return self._known.setdefault(kept, Stack(kept)) if kept else None
 
 
 def _has_short_paths(dump: DumpedProcess) -> bool:
-    return any(f.file[0] not in "/<" and not is_native(f) for f in dump.threads[0].frames)
+    return any(
+        not f.file.startswith(("/", "<")) and not is_native(f) for f in dump.threads[0].frames
+    )
 
 
 def _saved_process(

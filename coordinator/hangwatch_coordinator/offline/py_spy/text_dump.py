@@ -9,6 +9,7 @@ from hangwatch_coordinator.model.stacks import Frame
 from hangwatch_coordinator.offline.py_spy.dumps import DumpedProcess, DumpedThread, frame_of
 from hangwatch_coordinator.offline.py_spy.streams import Stream
 from hangwatch_proto import limits
+from hangwatch_proto.formats.py_spy import integer_in
 
 _LONGEST_FRAME = 4096
 _PROCESS = re.compile(r"(Parent )?Process (\d{1,10}):(?: (.*))?")
@@ -54,8 +55,8 @@ class _Reader:
         if thread and len(text) < _LONGEST_FRAME and (frame := _frame(text)):
             self._add_frame(thread, frame, indent)
         elif thread and thread.frames and indent > self._frame_indent + 4:
-            if local := _LOCAL.fullmatch(text):
-                thread.add_local(local[1], local[2])
+            if (local := _LOCAL.fullmatch(text)) and (value := integer_in(local[2])) is not None:
+                thread.add_integer(local[1], value)
         elif header := _THREAD.fullmatch(text):
             self._begin_thread(header, indent)
         elif process := _PROCESS.fullmatch(text):

@@ -1,14 +1,8 @@
-"""One rank's Flight Recorder dump, in the same form for every release since torch 2.2.
-
-2.2 writes a bare list of entries. 2.3 adds the groups' members, and 2.4 their names, the types of
-tensors and separate numbers for sends and receives. From 2.15 a hook on the process group records
-for gloo, the rewritten NCCL backend and any other, in the same fields.
-"""
+"""Turns one rank's Flight Recorder dump into its groups and its history of calls."""
 
 import json
-import math
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
@@ -19,17 +13,12 @@ from hangwatch_coordinator.offline.errors import DumpError, NoDump
 from hangwatch_coordinator.offline.naming import spelled_rank, stem_of
 from hangwatch_coordinator.offline.source_code import Place, SourceCode
 from hangwatch_proto import limits
-from hangwatch_proto.recorder_entries import Entry, dtype_name, settle_stream_entries
+from hangwatch_proto.formats import flight_recorder
+from hangwatch_proto.formats.flight_recorder import Entry
+from hangwatch_proto.formats.values import JUNK, clean, place_of, shorten
 
-UNKNOWN_DTYPE = "element"
 _MOST_ENTRIES = 1 << 20
-_MOST_TENSORS, _MOST_DIMENSIONS = 4096, 64
-_NAME = slice(200)
 _USUAL_TIMEOUT_MS = 600_000
-_HOST_BACKENDS = ("gloo", "mpi")
-"""These wait on the host even for tensors that are on a device."""
-_DEVICE_THREAD = "pt_autograd_"
-_JUNK = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +66,7 @@ class DumpReader:
         self._histories: dict[tuple[object, ...], CallHistory] = {}
 
     def read(self, file: str, data: Any) -> RecorderDump:
+        """Return the dump in a file's plain data, or raise DumpError."""
         if isinstance(data, list) and all(isinstance(e, dict) and "seq_id" in e for e in data[:1]):
             data = {"entries": data, "version": "1"} if data else None
         if not isinstance(data, dict) or not {"entries", "pg_config", "pg_status"} & data.keys():
@@ -86,7 +76,7 @@ class DumpReader:
             raise DumpError("it is a Flight Recorder dump of a version that is not known")
         try:
             return self._dump(file, data)
-        except _JUNK:
+        except JUNK:
             raise DumpError("a field of its Flight Recorder dump is missing or wrong") from None
 
     def _dump(self, file: str, data: dict[str, Any]) -> RecorderDump:
@@ -94,27 +84,27 @@ class DumpReader:
         if len(raw) > _MOST_ENTRIES:
             raise DumpError(f"it is over the limit of {_MOST_ENTRIES:,} entries")
         rank, sites = _rank_in(file), list[Stack | None]()
-        by_group: dict[tuple[str, str], list[Entry]] = defaultdict(list)
-        streamed, first_call_at = _stream_backends(raw), _created_ns(raw[0] if raw else {}) / 1e9
-        entries = self._entries(raw, sites, streamed)
-        for entry in self._with_backward_calls(entries, sites, first_call_at):
-            by_group[entry.group, _backend(entry.name)].append(entry)
-        status = (data.get("pg_status") or {}).items()
+        status, config = (data.get("pg_status") or {}).items(), data.get("pg_config") or {}
         completed = {str(n): int(each["last_completed_collective"]) for n, each in status}
-        if not raw and (not data.get("pg_config") or max(completed.values(), default=0) > 0):
+        if not raw and (not config or max(completed.values(), default=0) > 0):
             raise NoDump("Flight Recorder was off. TORCH_NCCL_TRACE_BUFFER_SIZE=2000 turns it on")
-        groups = self._groups(data.get("pg_config") or {}, list(by_group), streamed)
-        calls: list[tuple[Entry, int]] = []
-        for index, group in enumerate(groups):
-            entries = by_group[group.name, group.backend]
-            # A group that is destroyed and made again takes its old name, and starts counting anew.
-            entries = [entry for entry in entries if entry.group_number == entries[-1].group_number]
-            if group.on_stream and entries:
-                entries = settle_stream_entries(entries, {} if _is_from_hook(raw[0]) else completed)
-            calls += [(entry, index) for entry in entries]
+        entries, streamed = self._entries(raw, sites)
+        first_call_at, last_call_at = (entries[at].created_ns / 1e9 if raw else 0 for at in (0, -1))
+        by_group: dict[tuple[str, str], list[Entry]] = defaultdict(list)
+        for entry in self._with_backward_calls(entries, sites, first_call_at):
+            by_group[entry.group, entry.backend].append(entry)
+        groups = self._groups(config, list(by_group), streamed)
+        completed = {} if raw and flight_recorder.is_from_hook(raw[0]) else completed
+        calls = [
+            (entry, index)
+            for index, group in enumerate(groups)
+            for entry in flight_recorder.calls_on_group(
+                by_group[group.name, group.backend], completed, on_stream=group.on_stream
+            )
+        ]
         calls.sort(key=lambda pair: pair[0].created_ns)
         last = raw[-1] if raw else {}
-        is_on_host = bool(raw) and _backend(last["profiling_name"]) not in streamed
+        is_on_host = bool(raw) and entries[-1].backend not in streamed
         return RecorderDump(
             file,
             rank,
@@ -122,61 +112,48 @@ class DumpReader:
             self._history(calls, groups, sites),
             [position for position, (entry, _) in enumerate(calls) if not entry.is_finished],
             first_call_at,
-            _created_ns(last) / 1e9,
+            last_call_at,
             float(last.get("timeout_ms") or _USUAL_TIMEOUT_MS) / 1000,
-            self._members_of((data.get("pg_config") or {}).get("", [])),
+            self._members_of(config.get("", [])),
             is_on_host and last["op_id"] > last["collective_seq_id"] + last["p2p_seq_id"],
             is_on_host and bool(last["retired"]) and last["state"] != "completed",
         )
 
-    def _entries(
-        self, raw: list[Any], sites: list[Stack | None], streamed: set[str]
-    ) -> list[Entry]:
-        """`sites` is filled with the stacks that the entries refer to."""
+    def _entries(self, raw: list[Any], sites: list[Stack | None]) -> tuple[list[Entry], set[str]]:
+        """Return the entries and the backends on a stream. Their stacks are added to `sites`."""
         numbers: dict[tuple[int, ...], int] = {}
-        entries = []
-        first: dict[str, Any] = next((each for each in raw if not _is_on_device_thread(each)), {})
+        entries: list[Entry] = []
         for each in raw:
             # A pickle has one object for each distinct frame, which spares comparing their text.
-            frames = (each.get("frames") or ())[: limits.FRAMES_PER_STACK]
+            frames = shorten(each.get("frames") or ())
             site = numbers.setdefault(tuple(map(id, frames)), len(numbers))
+            entries.append(flight_recorder.read_entry(each, site))
             if site == len(sites):
-                sites.append(self._stack(tuple(map(_place, frames)), _created_ns(raw[0]) / 1e9))
-            name, number = each["profiling_name"][_NAME], int(each["pg_id"])
-            # The hook gives the tensor of a recv only as its output.
-            side = "output" if each.get("is_p2p") and not each["input_sizes"] else "input"
-            sizes = each[f"{side}_sizes"][:_MOST_TENSORS]
-            dtype = (each.get(f"{side}_dtypes") or [UNKNOWN_DTYPE])[0] if sizes else ""
-            # ProcessGroupNCCL also retires a call that has failed. Some backends that wait on the
-            # host mark none as completed.
-            is_finished = _backend(name) not in streamed and each["retired"]
-            entries.append(
-                Entry(
-                    each["process_group"][0][_NAME] if "process_group" in each else str(number),
-                    number,
-                    name,
-                    int(each["seq_id" if "seq_id" in each else "collective_seq_id"]),
-                    int(each.get("p2p_seq_id", 0)),
-                    sum([math.prod(map(int, size[:_MOST_DIMENSIONS])) for size in sizes]),
-                    dtype[_NAME],
-                    site,
-                    _thread(each, sites[site], first),
-                    is_finished or each["state"] == "completed",
-                    _created_ns(each),
-                )
+                places = tuple(place_of(f["filename"], f["line"], f["name"]) for f in frames)
+                sites.append(self._stack(places, entries[0].created_ns / 1e9))
+        streamed = flight_recorder.stream_backends(entries)
+        pairs = list(zip(entries, raw, strict=True))
+        main_id = next((each.get("thread_id") for e, each in pairs if not e.is_from_backward), None)
+        return [
+            entry._replace(
+                thread=_thread(entry, sites[entry.site], each.get("thread_id") == main_id),
+                # ProcessGroupNCCL also retires a call that has failed. Some backends that wait on
+                # the host mark none as completed.
+                is_finished=entry.is_finished
+                or (entry.backend not in streamed and each["retired"]),
             )
-        return entries
+            for entry, each in pairs
+        ], streamed
 
     def _with_backward_calls(
         self, entries: list[Entry], sites: list[Stack | None], ran_at: float
     ) -> list[Entry]:
-        """Gives the calls of autograd's threads to the training thread, under its `backward()`."""
+        """Give the calls of autograd's threads to the training thread, under its `backward()`."""
         of_backward = {entry.site for entry in entries if entry.is_from_backward}
         if not of_backward:
             return entries
         others = [entry for entry in entries if not entry.is_from_backward]
-        threads = Counter(entry.thread for entry in others)
-        thread = "" if "" in threads or not threads else threads.most_common(1)[0][0]
+        thread = flight_recorder.thread_of_backward(entry.thread for entry in others)
         stacks = frozenset(filter(None, (sites[e.site] for e in others if e.thread == thread)))
         if stacks not in self._backward_places:
             visited = sorted(map(_places_of, stacks))
@@ -201,7 +178,7 @@ class DumpReader:
     def _groups(
         self, config: dict[Any, Any], used: list[tuple[str, str]], streamed: set[str]
     ) -> list[DumpedGroup]:
-        described = {str(name)[_NAME]: each for name, each in config.items() if name != ""}
+        described = {clean(str(name)): each for name, each in config.items() if name != ""}
         backend = used[0][1] if used else "nccl"
         keys = {(name, backend) for name in described.keys() - dict(used).keys()}.union(used)
         if len(keys) > limits.GROUPS_PER_RECORD:
@@ -209,10 +186,10 @@ class DumpReader:
         groups = []
         for name, backend in sorted(keys):
             each = described.get(name, [])
-            text = _text(each.get("desc", "")) if isinstance(each, dict) else ""
-            description = "" if text == "undefined" else text
+            text = each.get("desc", "") if isinstance(each, dict) else ""
+            description = flight_recorder.group_description(text)
             members, on_stream = self._members_of(each), backend in streamed or not used
-            groups.append(DumpedGroup(_text(name), backend, description, members, on_stream))
+            groups.append(DumpedGroup(name, backend, description, members, on_stream))
         return groups
 
     def _members_of(self, config: Any) -> tuple[int, ...]:
@@ -242,48 +219,33 @@ class DumpReader:
         return self._histories.setdefault(content, CallHistory(*content))
 
 
-def _place(frame: dict[str, Any]) -> Place:
-    return _text(frame["filename"]), int(frame["line"]) % (1 << 32), _text(frame["name"])
-
-
 def _places_of(stack: Stack | None) -> tuple[Place, ...]:
     return tuple((each.file, each.line, each.function) for each in stack.frames) if stack else ()
 
 
 def _call(entry: Entry, index: int, group: DumpedGroup, site: Stack | None) -> Call:
-    operation, peer = _text(entry.operation), entry.peer_in_group
-    size = (0, "") if operation == "barrier" else (entry.elements, dtype_name(_text(entry.dtype)))
+    peer = entry.peer_in_group
     peer = group.members[peer] if peer is not None and peer < len(group.members) else None
-    return Call(index, operation, *size, site, entry.thread, entry.is_p2p, peer)
+    return Call(index, entry.operation, *entry.size, site, entry.thread, entry.is_p2p, peer)
 
 
-def _thread(entry: dict[str, Any], site: Stack | None, first: dict[str, Any]) -> str:
-    """Empty for the main thread. A dump lacks Python's names, so its function stands in."""
-    if _is_on_device_thread(entry):
-        return _text(entry["thread_name"])
+def _thread(entry: Entry, site: Stack | None, is_on_first_thread: bool) -> str:
+    """Return the name of the calling thread, which is empty for the main one.
+
+    A dump lacks Python's names, so the thread's function stands in.
+    """
+    if entry.is_from_backward:
+        return entry.thread
     if site is None:
-        is_other = entry.get("thread_id") != first.get("thread_id")
-        return _text(entry.get("thread_name") or "unnamed") if is_other else ""
+        return "" if is_on_first_thread else entry.thread or "unnamed"
     if not site.frames[-1].file.endswith("/threading.py"):
         return ""
     own = (frame for frame in reversed(site.frames) if frame.location.package != STANDARD_LIBRARY)
     return next(own, site.frames[0]).function
 
 
-def _is_on_device_thread(entry: dict[str, Any]) -> bool:
-    """Whether it was made on the thread that autograd keeps for a device."""
-    return (entry.get("thread_name") or "").startswith(_DEVICE_THREAD)
-
-
-def _is_from_hook(entry: dict[str, Any]) -> bool:
-    """The hook numbers operations from 0. Its `pg_status` holds those numbers, of all backends."""
-    return "p2p_seq_id" in entry and bool(
-        entry["op_id"] < entry["collective_seq_id"] + entry["p2p_seq_id"]
-    )
-
-
 def _rank_in(file: str) -> int:
-    """The dump itself does not say."""
+    """Return the rank in the name of a file, since the dump itself does not give it."""
     path = PurePath(file)
     numbers = re.findall(r"\d{1,7}", stem_of(path))
     for rank in (spelled_rank(path), *map(int, numbers[-1:])):
@@ -293,30 +255,3 @@ def _rank_in(file: str) -> int:
         "it is a Flight Recorder dump, but its name has no rank. Name it as torch does, such as "
         "comm_lib_trace_rank_3"
     )
-
-
-def _stream_backends(raw: list[Any]) -> set[str]:
-    """Returns the backends that queue their calls on a device stream.
-
-    No field says so. The vendors' libraries do (NCCL, XCCL, HCCL), and so does another backend
-    that is called from autograd's thread for a device, unless it is known to wait on the host.
-    """
-    callers = {(each["profiling_name"][_NAME], _is_on_device_thread(each)) for each in raw}
-    return {
-        backend
-        for name, is_for_device in callers
-        if "ccl" in (backend := _backend(name)) or (is_for_device and backend not in _HOST_BACKENDS)
-    }
-
-
-def _backend(profiling_name: str) -> str:
-    backend, found, _ = profiling_name.partition(":")
-    return backend if found else "nccl"
-
-
-def _created_ns(entry: dict[str, Any]) -> int:
-    return int(entry.get("time_created_ns") or int(entry.get("time_created_us", 0)) * 1000)
-
-
-def _text(value: str) -> str:
-    return value[: limits.TEXT_CHARS].encode(errors="replace").decode()

@@ -8,6 +8,7 @@ from functools import lru_cache
 from hangwatch_coordinator.explain.wording import duration, ranks_phrase
 from hangwatch_coordinator.model.records import Group, Record
 from hangwatch_coordinator.offline.recorder.dump import DumpedGroup, RecorderDump
+from hangwatch_proto.formats.flight_recorder import member_runs
 
 _NEEDS_EVERY_MEMBER = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "barrier")
 _LEAST_TIMEOUT_S = 600.0
@@ -230,13 +231,5 @@ def _callers_on_host(dumps: Sequence[RecorderDump]) -> dict[tuple[str, str], tup
 
 @lru_cache(maxsize=1 << 12)
 def _runs(members: tuple[int, ...]) -> tuple[int, ...]:
-    """As `Group.members` has them."""
-    runs: list[int] = []
-    for rank in sorted(set(members)):
-        if runs and runs[-2] == 1:
-            runs[-2:] = 2, rank - runs[-3]
-        elif runs and rank == runs[-3] + runs[-2] * runs[-1]:
-            runs[-2] += 1
-        else:
-            runs += rank, 1, 1
-    return tuple(runs)
+    """Return the ranks in the form of `Group.members`."""
+    return tuple(n for run in member_runs(members) for n in (run.start, len(run), run.step))

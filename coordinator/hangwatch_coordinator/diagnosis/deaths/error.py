@@ -1,0 +1,39 @@
+"""Looks up the error of a death in the table of errors, with the circumstances that matter."""
+
+import signal
+from collections.abc import Iterator
+
+from hangwatch_coordinator.catalog.errors import UNKNOWN_ERROR, find_error
+from hangwatch_coordinator.diagnosis.deaths import tuning
+from hangwatch_coordinator.diagnosis.deaths.first_failure import is_in_collective
+from hangwatch_coordinator.model.errors import Circumstance, KnownError, Source
+from hangwatch_coordinator.model.evidence import Job, OomVerdict
+from hangwatch_coordinator.model.findings import Crash, Death, UncaughtException
+
+_SIGNAL_NAMES = {-number: number.name for number in signal.Signals}
+
+
+def error_of(death: Death, job: Job) -> KnownError:
+    """Return the row for the exception or the signal with which the first rank failed."""
+    circumstances = list(_circumstances(death, job))
+    if isinstance(death, UncaughtException):
+        return find_error(Source.EXCEPTION, death.failure.text, circumstances).error
+    if isinstance(death, Crash) and (code := death.exit.code or 0) < 0:
+        return find_error(Source.SIGNAL, _SIGNAL_NAMES.get(code, ""), circumstances).error
+    return UNKNOWN_ERROR
+
+
+def _circumstances(death: Death, job: Job) -> Iterator[Circumstance]:
+    if job.attempt:
+        yield Circumstance.RESTART
+    if not isinstance(death, Crash):
+        return
+    if is_in_collective(death.exit):
+        yield Circumstance.INSIDE_COLLECTIVE
+    if death.exit.oom is not OomVerdict.NO:
+        yield Circumstance.MAY_BE_OOM_KILL
+    if (memory := death.memory) and memory.shm_size_bytes:
+        if memory.shm_used_bytes > tuning.SHM_NEARLY_FULL_SHARE * memory.shm_size_bytes:
+            yield Circumstance.SHM_NEARLY_FULL
+        if death.is_worker and memory.shm_size_bytes <= tuning.SMALL_SHM_BYTES:
+            yield Circumstance.WORKER_WITH_SMALL_SHM

@@ -1,0 +1,70 @@
+"""The shape of a row in the table of errors, `catalog/errors.py`."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+
+class ErrorKind(Enum):
+    """What an error says about the process that had it. This decides who failed first."""
+
+    OWN = auto()
+    """It failed by itself."""
+    TIMED_OUT = auto()
+    """It gave up waiting for other ranks."""
+    LOST_PEER = auto()
+    """It failed because another rank went away."""
+    CALLS_DIFFER = auto()
+    """torch found that the ranks' calls differ, and raised on all of them."""
+    OTHER_TIMEOUT = auto()
+    """It gave up waiting, and the text does not say for what. That may be a download."""
+    OTHER_LOST_CONNECTION = auto()
+    """It lost a connection, and the text does not say to what."""
+    INTERRUPTED = auto()
+    """Somebody pressed Ctrl-C."""
+    TOLD_TO_STOP = auto()
+    """It was asked to stop. Launchers do that to all other ranks once one has failed."""
+    SCHEDULED_END = auto()
+    """The scheduler ended the job for a reason of its own."""
+    NODE_FAILURE = auto()
+    OUT_OF_MEMORY = auto()
+    """It was killed for lack of host memory."""
+
+
+class Source(Enum):
+    """The text in which an error's pattern is looked for."""
+
+    EXCEPTION = auto()
+    """An exception's type and message, from the probe, a traceback or NCCL's watchdog."""
+    SIGNAL = auto()
+    """The name of the signal that ended a process, such as SIGBUS."""
+    LOG_LINE = auto()
+    """A line in which a scheduler or a launcher says what ended the job."""
+
+
+class Circumstance(Enum):
+    """A fact beside an error's text, which can change what the error means."""
+
+    RESTART = auto()
+    """The launcher has started the job again after a failure."""
+    INSIDE_COLLECTIVE = auto()
+    SHM_NEARLY_FULL = auto()
+    WORKER_WITH_SMALL_SHM = auto()
+    MAY_BE_OOM_KILL = auto()
+    """Nothing rules out that the kernel's OOM killer ended the process."""
+
+
+@dataclass(frozen=True, eq=False)
+class KnownError:
+    """One row of the table of errors: how the error is recognised, and what it means."""
+
+    source: Source
+    pattern: str
+    """A regular expression. Its named groups give the error's details."""
+    kind: ErrorKind = ErrorKind.OWN
+    cause: str = ""
+    """What has happened, in whole sentences. Empty if the error's own text says it best."""
+    advice: str = ""
+    """What to do about it. Empty if there is only the general advice."""
+    only_if: Circumstance | None = None
+    triggers: tuple[str, ...] = ()
+    """For a log line: plain texts, of which it holds one. A huge log is searched by these."""
