@@ -12,8 +12,7 @@ from support.heartbeats import DrivenCoordinator, SimulatedJob
 
 START = 1000.0
 _FIRST_STACK = 4001
-_PROBE_RATE, _REPORT_S, _REQUESTED_SAMPLES = 5.5, 5, 400
-_STEPS_PER_S = 2
+_PROBE_RATE, _REPORT_S, _REQUESTED_RATE = 5.5, 3, 40
 
 
 class Loop(NamedTuple):
@@ -45,10 +44,14 @@ class Loop(NamedTuple):
 class TimedJob:
     """`work(rank, seconds since the start, random)` gives a rank's work in one step.
 
-    `loop(seconds since the start)` gives the Loop. Without `counters`, no step is seen.
+    `loop(seconds since the start)` gives the Loop. Its step counter rises by `steps_per_s`, and
+    without `counters` it is not seen.
     """
 
-    def __init__(self, folder, ranks, work, *, loop=lambda at: Loop(), counters=True, seed=0):
+    def __init__(
+        self, folder, ranks, work, *, loop=lambda at: Loop(), counters=True, steps_per_s=2, seed=0
+    ):
+        self._steps_per_s = steps_per_s
         self._loop, self._counters, self._stack_ids = loop, counters, {}
         self._steps, self._stepped_at, self._called_at = 0, START, START
         self.job, self.now, self.changes, self.requests = (
@@ -77,7 +80,7 @@ class TimedJob:
             self.now += 1
             loop = self._loop(self.now - START)
             if loop.counts_steps:
-                self._steps, self._stepped_at = self._steps + _STEPS_PER_S, self.now
+                self._steps, self._stepped_at = self._steps + self._steps_per_s, self.now
             self._called_at = self.now if loop.makes_calls else self._called_at
             for agent, stream in self._streams.items():
                 heartbeat = agent.heartbeat(self.now)
@@ -94,7 +97,8 @@ class TimedJob:
         del rank.gpus[:], rank.process.counters[int(self._counters) :]
         rank.call_counts.changed_at = self._called_at + skew_s
         for counter in rank.process.counters:
-            counter.value, counter.changed_at = self._steps, self._stepped_at + skew_s
+            counter.value, counter.changed_at = int(self._steps), self._stepped_at + skew_s
+            counter.read_at = self.now + skew_s
 
     def _note(self, event):
         if event.change != "refreshed":
@@ -112,10 +116,12 @@ class TimedJob:
             count = int(_PROBE_RATE * _REPORT_S)
             samples = self._sample(number, self.now - _REPORT_S, self.now, count)
             self._timings[number].add_from_probe(samples, 1.0, 0.0, self.now)
-            timing.times.add(rank=number, **self._timings[number].time_use(self.now)._asdict())
+            if use := self._timings[number].time_use(self.now):
+                timing.times.add(rank=number, **use._asdict())
         for number, since, until in self._asked:
             if number in numbers and until <= self.now:
-                use = add_up(self._sample(number, since, until, _REQUESTED_SAMPLES))
+                count = int(min(400, _REQUESTED_RATE * (until - since)))
+                use = add_up(self._sample(number, since, until, count))
                 samples = timing.samples.add(time=timing_pb2.RankTime(rank=number, **use._asdict()))
                 loops = Counter(self._loop(at - START) for at in range(int(since), int(until)))
                 for loop, seconds in loops.items():

@@ -16,7 +16,7 @@ _SPENDS = {
 }
 _GAPS = {
     Gap.NO_TURN: "it has ended, or its node has more ranks than so short a profile reaches",
-    Gap.NOT_BEGUN: "the agent on {nodes} did not answer. It is unreachable, or too old to profile",
+    Gap.NOT_BEGUN: "the agent on {nodes} did not answer. It is unreachable",
     Gap.BROKEN_OFF: "the agent on {nodes} began, but delivered nothing",
     Gap.BUSY: "the agent on {nodes} is taking another profile. Try again when that is done",
     Gap.DAMAGED: "the agent on {nodes} sent samples that cannot be read",

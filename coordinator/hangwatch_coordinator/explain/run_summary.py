@@ -1,4 +1,4 @@
-"""A job's summary in two or three sentences. It reads the document, which may come from afar."""
+"""Puts a job's summary into a few sentences, from its document."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ _ENDINGS = {Resolution.KILLED: ", ended by --kill-on", Resolution.RECOVERED: ", 
 
 
 def summary_sentences(summary: Document, *, jobs: int = 1) -> list[str]:
-    """`jobs` is how many ran under one command, of which this is the last."""
+    """Return the summary's lines. This job is the last of `jobs` that ran under one command."""
     incidents = summary["incidents"]
     totals = [_pause(summary), _memory(summary), _count(incidents)]
     told = [_course(summary, jobs), " ".join(filter(None, totals))]
@@ -27,7 +27,7 @@ def summary_sentences(summary: Document, *, jobs: int = 1) -> list[str]:
 
 
 def hang_sentence(incidents: Sequence[Document]) -> str | None:
-    """Of the last deadlock or stall, unless that recovered and the job then died."""
+    """Return a sentence on the last deadlock or stall, unless it recovered and the job died."""
     faults = [each for each in incidents if each["kind"] in (*_HANGS, Kind.DEATH)]
     lasting = [each for each in faults if each["resolution"] != Resolution.RECOVERED]
     last = (lasting or faults)[-1] if faults else None
@@ -44,8 +44,11 @@ def _course(summary: Document, jobs: int) -> str:
         return f"{text}."
     if round(lost) == 0:
         return f"{text}, and lost no time to a slow rank."
-    whom = ranks_phrase(culprits) if culprits else "transfers or for whichever rank was last"
-    return f"{text}, and lost {lost:.0f}% of its time waiting for {whom}."
+    if culprits:
+        return f"{text}, and lost {lost:.0f}% of its time waiting for {ranks_phrase(culprits)}."
+    return (
+        f"{text}. Its ranks spent {lost:.0f}% of the time communicating or waiting for each other."
+    )
 
 
 def _pause(summary: Document) -> str:

@@ -1,4 +1,4 @@
-"""Where the time of a job's ranks goes. watch.proto describes the fields."""
+"""Where the time of a job's ranks goes. timing.proto describes the fields."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -93,7 +93,7 @@ class Timing:
 
     times: Sequence[RankTime] = ()
     comparisons: Sequence[Comparison] = ()
-    """Those that last showed a rank to be slow, until later ones show that it no longer is."""
+    """The comparisons that last showed a rank to be slow, until later ones clear it."""
 
 
 @dataclass(frozen=True)
@@ -104,15 +104,16 @@ class Balance:
     """A share of the wall time. None if that is not known."""
     laggards: tuple[int, ...] = ()
     """The ranks that the rest wait for, the slowest first. Empty if they take turns."""
-    is_gpu_throttled: bool = False
-    """The laggards are known by the clocks of their GPUs."""
 
 
 @dataclass(frozen=True)
 class Pace:
-    """How fast a job goes, lately and over its whole run. None: not known."""
+    """How fast a job goes, lately and over its whole run. What is not known is None."""
 
     balance: Balance = Balance()
+    """The present loss. While a slow incident is open, it is that incident's."""
     steps_per_second: float | None = None
     steps: int | None = None
     whole_run: Balance = Balance()
+    measured_at: float | None = None
+    """When the step was read that `steps_per_second` ends with."""

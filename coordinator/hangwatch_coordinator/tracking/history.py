@@ -1,9 +1,10 @@
-"""Memory and GPU readings over time, in bounded space: the older, the sparser."""
+"""Keeps memory, GPU and step readings over time in bounded space: the older, the sparser."""
 
 from array import array
 from collections.abc import Sequence
 
 from hangwatch_coordinator.catalog.counter_names import is_named_step
+from hangwatch_coordinator.diagnosis.pace.steps import StepReading
 from hangwatch_coordinator.diagnosis.ranks.progress import step_of
 from hangwatch_coordinator.model.assessment import StepKey
 from hangwatch_coordinator.model.evidence import HistoryPoint, Node, Rank
@@ -26,7 +27,7 @@ class History:
         self._added = 0
 
     def add(self, node: Node, ranks: Sequence[Rank], step_key: StepKey | None) -> None:
-        """It ends at the first exit, so that it shows what led up to that."""
+        """Add a point for this heartbeat. None follows an exit, so the last show its cause."""
         now = node.heard_at
         if any(rank.exit for rank in ranks) or (self.points and now - self.points[-1].at < 0.5):
             return
@@ -47,9 +48,10 @@ class History:
             )
             training = training or _is_training(rank, now)
             if counter := step_of(rank, step_key):
-                steps.append(counter.value)
+                steps.append(StepReading.of(counter))
         used = node.memory.used_bytes if node.memory else 0
-        self.points += (HistoryPoint(now, used, training, max(steps, default=None), values),)
+        step = max(steps, key=lambda each: (each.at, each.value)).value if steps else None
+        self.points += (HistoryPoint(now, used, training, step, values),)
         self._added += 1
         if self._added % _THIN_EVERY == 0:
             self._thin(now)
@@ -67,7 +69,7 @@ class History:
 
 
 def _is_training(rank: Rank, now: float) -> bool:
-    """As opposed to loading, during which memory is meant to grow."""
+    """Return whether a rank trains. While it still loads, its memory is meant to grow."""
     return (
         rank.collective_at > now - _TRAINING_S
         or any(gpu.active_at > now - _TRAINING_S for gpu in rank.gpus)

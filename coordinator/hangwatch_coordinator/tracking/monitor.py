@@ -13,7 +13,6 @@ from hangwatch_coordinator.model.timing import Pace
 from hangwatch_coordinator.render.lines import plain
 from hangwatch_coordinator.render.text import incident_lines
 from hangwatch_coordinator.tracking.kill import objection_to_kill
-from hangwatch_coordinator.tracking.pace import PaceMeter
 from hangwatch_coordinator.tracking.policy import Policy
 from hangwatch_coordinator.tracking.registry import LiveJob, LiveNode, is_overdue
 from hangwatch_coordinator.tracking.run_totals import RunTotals
@@ -42,7 +41,6 @@ class JobMonitor:
         self.due_at = NEVER
         self._policy, self._publisher = policy, publisher
         self._thresholds = AdaptiveThresholds(policy.thresholds)
-        self._pace_meter = PaceMeter()
         self._records_asked_at = NEVER
         self._refreshed_at = self._kill_sent_at = self._suspended_at = self._objected_at = NEVER
         self._said: set[str] = set()
@@ -50,7 +48,7 @@ class JobMonitor:
 
     @property
     def pace(self) -> Pace:
-        return self._pace_meter.pace
+        return self.job.pace.figures
 
     def diagnose(self, now: float) -> Diagnosis:
         for live in self.job.nodes:
@@ -69,7 +67,7 @@ class JobMonitor:
         self.incidents.follow(diagnosis)
         self._thresholds.learn(diagnosis)
         self._follow_pace(diagnosis)
-        self.totals.follow(diagnosis, self.pace)
+        self.totals.follow(diagnosis)
         if diagnosis.state is State.WAITING and fault and now - fault.since > _WAITING_S:
             working = {a.rank.rank for a in diagnosis.assessments if a.activity is Activity.WORKING}
             every_s = max(_REFRESH_S, (now - fault.since) / 10)
@@ -111,8 +109,7 @@ class JobMonitor:
                     live.stream.send(pb.Command(dump=pb.DumpRequest(parts=[live.key])))
 
     def _follow_pace(self, diagnosis: Diagnosis) -> None:
-        watch, interval_s = self.job.slow_ranks, self.job.nodes[0].stream.interval_s
-        if wanted := watch.follow(diagnosis, interval_s, self.pace):
+        if wanted := self.job.pace.follow(diagnosis, self.job.nodes[0].stream.interval_s):
             # Their steps tell whether the samples are of training or of an evaluation.
             self.refresh_stacks(diagnosis.now, only=set(wanted.ranks))
             for live in self.reachable_nodes():
@@ -121,7 +118,6 @@ class JobMonitor:
                         part=live.key, ranks=ranks, duration_s=wanted.duration_s
                     )
                     live.stream.send(pb.Command(samples=request))
-        self._pace_meter.follow(diagnosis, watch.balance)
 
     def _ask_for_records(self, wanted: set[int], now: float) -> None:
         if now - self._records_asked_at >= _RECORDS_AGAIN_S:

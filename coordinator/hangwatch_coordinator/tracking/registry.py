@@ -9,7 +9,7 @@ from hangwatch_coordinator.ingest.decoding import HeartbeatRefused
 from hangwatch_coordinator.ingest.reader import HeartbeatReader, ReportedNode
 from hangwatch_coordinator.model.evidence import NEVER, Job, Node, Rank
 from hangwatch_coordinator.tracking.history import History
-from hangwatch_coordinator.tracking.slow_ranks import SlowRankWatch
+from hangwatch_coordinator.tracking.pace.meter import PaceMeter
 from hangwatch_proto import limits
 from hangwatch_proto import watch_pb2 as pb
 
@@ -72,7 +72,7 @@ class LiveJob:
     started_at: float = NEVER
     failed_at: float = -NEVER
     alive_at: float = NEVER
-    slow_ranks: SlowRankWatch = field(default_factory=SlowRankWatch)
+    pace: PaceMeter = field(default_factory=PaceMeter)
 
     def evidence(self, deaths_after: float, resumed_at: float) -> Job:
         """Two agents may report one rank, as when one takes over from another."""
@@ -101,7 +101,7 @@ class LiveJob:
             deaths_after,
             resumed_at,
             has_duplicates,
-            timing=self.slow_ranks.timing,
+            timing=self.pace.slow_ranks.timing,
         )
 
 
@@ -143,7 +143,7 @@ class Registry:
             _update(known, node, ranks)
         for timing in heartbeat.timings[: len(reported)]:
             if known := stream.nodes.get(timing.part):
-                known.job.slow_ranks.take(*stream.reader.timing(timing, known.node), now)
+                known.job.pace.slow_ranks.take(*stream.reader.timing(timing, known.node), now)
 
     def forget(self, job: LiveJob) -> None:
         del self.jobs[job]

@@ -12,12 +12,14 @@ from hangwatch_coordinator.model.evidence import NEVER, SURVEYED_RANKS, Job, Ran
 from hangwatch_coordinator.model.findings import Diagnosis
 from hangwatch_coordinator.model.run_summary import IncidentOutline, PeakMemory, RunSummary
 from hangwatch_coordinator.model.terms import Cause, Kind, Resolution, State
-from hangwatch_coordinator.model.timing import Pace
+from hangwatch_coordinator.model.timing import Balance
 from hangwatch_coordinator.tracking.registry import AgentStream, LiveJob
 from hangwatch_proto import watch_pb2 as pb
 
 _KEPT_INCIDENTS = 100
 _NAMED_RANKS = 64
+_FOUND_WITHIN_S = 15.0
+"""A job that became known this soon after its start counts as watched from the start."""
 _SEEN_STILL_S = 0.3
 """A job that was seen to stand for less than this may only have been between two calls."""
 _LATE_S = 2.0
@@ -33,11 +35,10 @@ class RunTotals:
         self._pauses = LongestPause()
         self._peak: PeakMemory | None = None
         self._incidents: dict[str, IncidentOutline] = {}
-        self._pace = Pace()
         self._last: Diagnosis | None = None
 
-    def follow(self, diagnosis: Diagnosis, pace: Pace) -> None:
-        self._last, self._pace = diagnosis, pace
+    def follow(self, diagnosis: Diagnosis) -> None:
+        self._last = diagnosis
         self._pauses.follow(diagnosis)
         self._follow_memory(diagnosis.job)
         self.tell_ended_nodes()
@@ -48,13 +49,17 @@ class RunTotals:
             del self._incidents[next(iter(self._incidents))]
 
     def summary(self) -> RunSummary:
-        job, last, balance = self._job, self._last, self._pace.whole_run
+        job, last, pace = self._job, self._last, self._job.pace.figures
+        # After a coordinator's restart, the last few seconds do not stand for the whole run.
+        unwatched_s = job.known_since - job.started_at
+        is_watched = unwatched_s < max(_FOUND_WITHIN_S, job.alive_at - job.known_since)
+        balance = pace.whole_run if is_watched else Balance()
         exits = (
             [rank.exit.at for rank in last.job.ranks if rank.exit] if last and last.is_over else []
         )
         return RunSummary(
             duration_s=round(max(0.0, max(exits, default=job.alive_at) - job.started_at), 1),
-            steps=self._pace.steps,
+            steps=pace.steps,
             lost_percent=balance.lost and round(100 * balance.lost, 1),
             lost_to=balance.laggards,
             longest_pause_s=self._pauses.seconds and round(self._pauses.seconds, 1),
@@ -76,7 +81,7 @@ class RunTotals:
                 )
 
     def tell_ended_nodes(self, only: AgentStream | None = None) -> None:
-        """An agent lists an ended job until that is acknowledged, which follows a review."""
+        """Send the summary to the agents whose ranks have ended and that still list the job."""
         job = self._job
         ended = [
             live
@@ -125,7 +130,7 @@ class LongestPause:
 
 
 def _last_call(rank: Rank) -> tuple[float, float]:
-    """When it was, and until when there is known to have been no other."""
+    """Return when a rank made its last call, and until when it is known to have made no other."""
     counts = rank.call_counts
     return (counts.changed_at, counts.read_at) if counts else (trained_at(rank), rank.observed_at)
 

@@ -147,5 +147,5 @@ def test_nodes_that_deliver_nothing_or_garbage_cost_only_their_own_ranks():
     assert first_difference(document) == ("training", [3], 7)
     damaged, silent, missing = document["notes"]
     assert "ranks 8-15" in damaged and "gpu-1 sent samples that cannot be read" in damaged
-    assert "ranks 16-23" in silent and "too old" in silent
+    assert "ranks 16-23" in silent and "unreachable" in silent
     assert "ranks 24-31" in missing

@@ -3,7 +3,7 @@
 import pytest
 
 from hangwatch_coordinator.model.records import CallCounts
-from hangwatch_coordinator.tracking.call_rate import CallRate
+from hangwatch_coordinator.tracking.pace.call_rate import CallRate
 
 
 def falls_after(rates):

@@ -6,6 +6,7 @@ from hangwatch_coordinator.explain.run_summary import hang_sentence, summary_sen
 from hangwatch_coordinator.model.records import CallCounts
 from hangwatch_coordinator.tracking.run_totals import LongestPause
 from support.evidence import BACKWARD, GIB, NOW, job, judge, rank
+from support.timed_jobs import TimedJob
 
 
 def longest_pause(seconds, standstills):
@@ -31,6 +32,16 @@ def test_a_job_that_was_never_seen_to_train_has_no_figure():
     assert longest_pause(20, [(0, 99)]) is None
 
 
+def test_a_run_that_was_mostly_unwatched_has_no_lost_share(tmp_path):
+    timed = TimedJob(tmp_path, 3, lambda rank, *_: 0.2 if rank else 0.1)
+    timed.run(20)
+    live, totals = timed.monitor.job, timed.monitor.totals
+    live.started_at = live.known_since - 3
+    assert totals.summary().lost_percent is not None
+    live.started_at = live.known_since - 600
+    assert totals.summary().lost_percent is None
+
+
 def incident(kind, cause, resolution, place="train.py:47"):
     fields = {"kind": kind, "cause": cause, "resolution": resolution, "place": place}
     return {"id": f"id-{kind}", "ranks": [1], "save_error": None, **fields}
@@ -54,7 +65,9 @@ def test_a_healthy_run_takes_two_lines():
         "rank 1.",
         "Longest pause 8 s. Peak memory 3 GiB of 16 GiB (host). No incidents.",
     ]
-    assert "for whichever rank was last" in summary_sentences(SUMMARY | {"lost_to": []})[0]
+    assert summary_sentences(SUMMARY | {"lost_to": []})[0].endswith(
+        "steps. Its ranks spent 12% of the time communicating or waiting for each other."
+    )
 
 
 def test_what_was_not_measured_is_left_out():

@@ -4,6 +4,12 @@ import pytest
 
 from support.timed_jobs import START, Loop, TimedJob
 
+EVALUATIONS = {
+    "outside the training function": Loop("score"),
+    "without gradients": Loop(header="with torch.no_grad():"),
+    "between two steps": Loop(counts_steps=False),
+}
+
 
 def slower(ranks, factor, *, since=0, until=1e9, step_s=0.2):
     def work(rank, at, random):
@@ -15,8 +21,8 @@ def slower(ranks, factor, *, since=0, until=1e9, step_s=0.2):
 
 def test_a_slow_rank_opens_one_incident_which_closes_when_it_recovers(tmp_path, caplog):
     job = TimedJob(tmp_path, 16, slower({11}, 1.5, since=40, until=140))
-    assert job.run(65) == [], "it must last for about half a minute"
-    assert job.run(45) == [("opened", "slow", [11])]
+    assert job.run(50) == []
+    assert job.run(60) == [("opened", "slow", [11])]
     assert job.coordinator.incidents()[0]["lost_percent"] == pytest.approx(33, abs=6)
     assert job.monitor.diagnosis.state == "running"
     assert job.run(100)[1:] == [("closed", "slow", [11])]
@@ -83,10 +89,36 @@ def test_a_rank_with_a_little_more_to_do_is_not_blamed_with_the_slow_one(tmp_pat
     assert job.run(60) == [("opened", "slow", [2])]
 
 
-@pytest.mark.parametrize("since", [40, 43])
-def test_a_rank_that_is_slow_for_twenty_seconds_opens_nothing(tmp_path, since):
-    work = slower({1}, 2, since=since, until=since + 21, step_s=0.05)
-    assert TimedJob(tmp_path, 3, work).run(100) == []
+@pytest.mark.parametrize("since", [40, 41, 42])
+@pytest.mark.parametrize("ranks", [3, 16])
+def test_a_slow_rank_is_named_within_twenty_seconds(tmp_path, ranks, since):
+    job = TimedJob(tmp_path, ranks, slower({1}, 1.6, since=since, step_s=0.06), steps_per_s=10)
+    assert job.run(since + 20) == [("opened", "slow", [1])]
+
+
+@pytest.mark.parametrize("since", [40, 41, 42])
+def test_a_rank_that_is_slow_for_eight_seconds_opens_nothing(tmp_path, since):
+    work = slower({1}, 2, since=since, until=since + 8, step_s=0.05)
+    assert TimedJob(tmp_path, 3, work, steps_per_s=20).run(100) == []
+
+
+@pytest.mark.parametrize("seconds", [5, 12, 21])
+@pytest.mark.parametrize("counters", [True, False])
+def test_one_checkpoint_opens_nothing(tmp_path, seconds, counters):
+    def work(rank, at, random):
+        return 0.05 + seconds * (rank == 0 and 40 <= at < 40.06)
+
+    assert TimedJob(tmp_path, 3, work, counters=counters, steps_per_s=20).run(100) == []
+
+
+@pytest.mark.parametrize("since", [40, 41, 42])
+@pytest.mark.parametrize("evaluation", EVALUATIONS.values(), ids=EVALUATIONS)
+def test_an_uneven_evaluation_of_twenty_seconds_opens_nothing(tmp_path, evaluation, since):
+    def loop(at):
+        return evaluation if since <= at < since + 21 else Loop()
+
+    work = slower({0}, 2, since=since, until=since + 21, step_s=0.05)
+    assert TimedJob(tmp_path, 3, work, loop=loop, steps_per_s=20).run(90) == []
 
 
 def test_a_rank_that_is_slow_on_and_off_keeps_its_second_incident_until_that_ends(tmp_path):
@@ -105,11 +137,7 @@ def test_frequent_checkpoints_open_nothing_without_a_step_counter_either(tmp_pat
     assert TimedJob(tmp_path, 2, work, counters=False).run(600) == []
 
 
-@pytest.mark.parametrize(
-    "evaluation",
-    [Loop("score"), Loop(header="with torch.no_grad():"), Loop(counts_steps=False)],
-    ids=["outside the training function", "without gradients", "between two steps"],
-)
+@pytest.mark.parametrize("evaluation", EVALUATIONS.values(), ids=EVALUATIONS)
 def test_an_evaluation_neither_opens_an_incident_nor_closes_one(tmp_path, evaluation):
     def changes(name, factor_in_training, factor_in_evaluation):
         def loop(at):

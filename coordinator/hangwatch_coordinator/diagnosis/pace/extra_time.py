@@ -1,4 +1,4 @@
-"""On which line, and on what, does a slow rank spend the time that its peers spend waiting?"""
+"""Finds on which line, and on what, a slow rank spends the time that its peers spend waiting."""
 
 import re
 from collections import defaultdict
@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 from hangwatch_coordinator.catalog.kernel import kernel_wait
 from hangwatch_coordinator.catalog.library import Mark
 from hangwatch_coordinator.catalog.meaning import has_mark, meaning_of
+from hangwatch_coordinator.diagnosis.pace import limits
 from hangwatch_coordinator.model.evidence import Thread
 from hangwatch_coordinator.model.stacks import Frame, Stack
 from hangwatch_coordinator.model.terms import Cause, Wait
@@ -23,8 +24,6 @@ _BY_WAIT = {
 }
 _COLLECTS = re.compile(r"\bgc\.collect\(")
 _PAUSES = ("saving", "evaluation")
-_TELLING = 0.4
-"""The share of the lost time that one line, or one state of the thread, must account for."""
 
 
 class ExtraTime(NamedTuple):
@@ -35,7 +34,7 @@ class ExtraTime(NamedTuple):
     worker_stack: Stack | None = None
     is_one_line: bool = False
     share: float = 0.0
-    """Of the rank's time, on that stack's line or else in its function."""
+    """The share of the rank's time on that stack's line, or else in its function."""
     peers_share: float = 0.0
     target: str = ""
     """The file or socket that it waits on."""
@@ -47,14 +46,17 @@ class ExtraTime(NamedTuple):
 
     @property
     def is_pause(self) -> bool:
-        """An evaluation or a checkpoint, which ends by itself."""
+        """Whether it is an evaluation or a checkpoint, which ends by itself."""
         return meaning_of(self.stack).phase in _PAUSES
 
 
 def find_extra_time(
     own: Sequence[RankSamples], peers: Sequence[RankSamples], lost: float
 ) -> ExtraTime:
-    """The function comes first and then its line, since a loop spreads over several."""
+    """Return what a slow rank does more of than its peers, given the share that it costs them.
+
+    The function is chosen first and then its line, since a loop spreads over several.
+    """
     functions, usual = (_shares(each, _function_of) for each in (own, peers))
     function = max(functions, key=lambda key: functions[key] - usual[key], default=None)
     lines, usual_lines = (_shares(each, _line_of) for each in (own, peers))
@@ -64,11 +66,11 @@ def find_extra_time(
         return ExtraTime(Cause.UNKNOWN)
     stacks = [each for rank in own for each in rank.stacks if _line_of(each) == line]
     stack = max((each for each in stacks if not each.is_wait), key=lambda each: each.share).stack
-    is_telling = lines[line] - usual_lines[line] >= _TELLING * lost
+    is_telling = lines[line] - usual_lines[line] >= limits.TELLING_SHARE * lost
     cause, target = _cause_by_kernel(own, peers, lost)
     if is_telling or not any(rank.kernel for rank in own):
         cause = _cause_by_stack(stack) or (cause if own[-1].kernel else Cause.COMPUTE)
-    if _mean_loading(own) - _mean_loading(peers) >= _TELLING * lost:
+    if _mean_loading(own) - _mean_loading(peers) >= limits.TELLING_SHARE * lost:
         cause = Cause.DATALOADER
     elif cause in (Cause.COMPUTE, Cause.UNKNOWN) and _is_collecting(own, peers, lost):
         cause = Cause.GC
@@ -96,7 +98,7 @@ def _line_of(each: SampledStack) -> tuple[tuple[str, str], int]:
 
 
 def _shares(ranks: Sequence[RankSamples], key: Callable[[SampledStack], K]) -> dict[K, float]:
-    """The mean share of their time, waits for peers left out."""
+    """Return the ranks' mean share of time under each key, with waits for peers left out."""
     shares: dict[K, float] = defaultdict(float)
     for rank in ranks:
         for each in rank.stacks:
@@ -110,8 +112,9 @@ def _mean_loading(ranks: Sequence[RankSamples]) -> float:
 
 
 def _is_collecting(own: Sequence[RankSamples], peers: Sequence[RankSamples], lost: float) -> bool:
-    """py-spy sees only the line that set the collector off. The probe sees part of its time."""
-    return own[-1].use.collecting - max(peer.use.collecting for peer in peers) >= lost / 3
+    """Return whether the garbage collector explains the loss. Only the probe sees it."""
+    extra = own[-1].use.collecting - max(peer.use.collecting for peer in peers)
+    return extra >= limits.COLLECTOR_SHARE * lost
 
 
 def _cause_by_stack(stack: Stack) -> Cause | None:
@@ -126,7 +129,10 @@ def _cause_by_stack(stack: Stack) -> Cause | None:
 def _cause_by_kernel(
     own: Sequence[RankSamples], peers: Sequence[RankSamples], lost: float
 ) -> tuple[Cause, str]:
-    """Waits for peers are futexes too, so only the futexes beyond those count as locks."""
+    """Return the cause by the state that the thread is in more than its peers, with its file.
+
+    Waits for peers are futexes too, so only the futexes beyond those count as locks.
+    """
     extra = dict.fromkeys((*_BY_WAIT.values(), Cause.COMPUTE, Cause.UNKNOWN), 0.0)
     for ranks, sign in ((own, 1), (peers, -1)):
         for rank in (each for each in ranks if each.kernel):
@@ -137,7 +143,7 @@ def _cause_by_kernel(
     cause = max(extra, key=extra.__getitem__)
     views = [view for rank in own for view in rank.kernel if _cause_of(view) is Cause.IO]
     target = max(views, key=lambda view: view.share).target if views else ""
-    return cause if extra[cause] >= _TELLING * lost else Cause.UNKNOWN, target
+    return cause if extra[cause] >= limits.TELLING_SHARE * lost else Cause.UNKNOWN, target
 
 
 def _cause_of(view: KernelShare) -> Cause:

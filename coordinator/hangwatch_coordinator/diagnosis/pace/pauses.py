@@ -7,22 +7,14 @@ from itertools import pairwise
 from hangwatch_coordinator.catalog.counter_names import is_named_step
 from hangwatch_coordinator.catalog.meaning import meaning_of
 from hangwatch_coordinator.catalog.phases import Phase, phase_of
-from hangwatch_coordinator.diagnosis.ranks.progress import present_steps
+from hangwatch_coordinator.diagnosis.pace import limits
+from hangwatch_coordinator.diagnosis.pace.steps import present_steps
 from hangwatch_coordinator.model.evidence import SURVEYED_RANKS
 from hangwatch_coordinator.model.findings import Diagnosis
 from hangwatch_coordinator.model.stacks import Stack
 from hangwatch_coordinator.model.terms import Wait
 from hangwatch_coordinator.model.timing import Comparison, SampledStack, TimeUse
 
-_PAUSE_S, _PAUSE_STEPS = 1.0, 5
-"""A wait is a pause if it is longer than both."""
-_ASSUMED_STEPS_PER_S = 2.0
-"""Of a job whose steps are not counted."""
-_STANDING_S = 5.0
-_OF_WORK, _OF_WAITS = 1 / 4, 1 / 2
-"""How much of the peers' samples must be in an evaluation. A teacher model needs no gradients
-either, and an optimizer may exchange without them, so it takes both.
-"""
 _WITHOUT_GRADIENTS = re.compile(r"with .*\b(?:no_grad|inference_mode)\(")
 
 
@@ -30,13 +22,13 @@ Sign = Phase | Wait
 
 
 def signs_of_training(stacks: Iterable[Stack | None]) -> set[Sign]:
-    """A backward pass, and the phase of training, which may only be the name of a function."""
+    """Return which signs of training these stacks show: a backward pass, or a training loop."""
     shown = ((phase_of(stack), meaning_of(stack).wait) for stack in stacks if stack)
     return {sign for signs in shown for sign in signs if sign in (Phase.TRAIN, Wait.BACKWARD)}
 
 
 def is_in_pause(comparison: Comparison, diagnosis: Diagnosis, earlier: Set[Sign]) -> bool:
-    """Whether the job had left its training while these samples, which are new, were taken.
+    """Return whether the job had left its training while these new samples were taken.
 
     `earlier` are the signs of training in its dumps so far. Those are few, so what they show is
     too common to be missing from hundreds of samples by chance.
@@ -44,7 +36,11 @@ def is_in_pause(comparison: Comparison, diagnosis: Diagnosis, earlier: Set[Sign]
     peers = (each for each in comparison.ranks if each.rank not in comparison.suspects)
     stacks = [each for peer in peers for each in peer.stacks]
     work, waits = ([each for each in stacks if each.is_wait is side] for side in (False, True))
-    if stacks and _is_paused_for(_OF_WORK, work) and _is_paused_for(_OF_WAITS, waits):
+    if (
+        stacks
+        and _is_paused_for(limits.EVALUATING_WORK, work)
+        and _is_paused_for(limits.EVALUATING_WAITS, waits)
+    ):
         return True
     signs = signs_of_training(each.stack for rank in comparison.ranks for each in rank.stacks)
     if not stacks or Wait.BACKWARD in signs:
@@ -61,20 +57,24 @@ def waits_in_pauses(peer: TimeUse, suspect: TimeUse, steps_per_second: float | N
     wait_s = peer.wait_error**2 * peer.span_s / (peer.waiting or 1)
     work_s = suspect.work_error**2 * suspect.span_s / (1 - suspect.waiting or 1)
     usual_s = min(wait_s, work_s)
-    return usual_s > _PAUSE_S and _is_many_steps(usual_s, steps_per_second)
+    return usual_s > limits.PAUSE_S and _is_many_steps(usual_s, steps_per_second)
 
 
 def _is_many_steps(seconds: float, steps_per_second: float | None) -> bool:
-    return seconds * (steps_per_second or _ASSUMED_STEPS_PER_S) > _PAUSE_STEPS
+    return seconds * (steps_per_second or limits.ASSUMED_STEPS_PER_S) > limits.PAUSE_STEPS
 
 
 def _is_paused_for(part: float, stacks: Sequence[SampledStack]) -> bool:
+    """Return whether at least this part of the samples is in an evaluation or a checkpoint."""
     paused = sum(each.share for each in stacks if _evaluates_or_saves(each.stack))
     return paused >= part * sum(each.share for each in stacks)
 
 
 def _evaluates_or_saves(stack: Stack) -> bool:
-    """torch's decorators, which `no_grad` is among, show only as the frame of their wrapper."""
+    """Return whether a stack is in an evaluation, in a checkpoint, or without gradients.
+
+    torch's decorators, which `no_grad` is among, show only as the frame of their wrapper.
+    """
     frames = stack.own_frames
     headers = (header for each in frames if not each.location.is_known for header in each.headers)
     callers = (caller for called, caller in pairwise(frames) if not called.location.is_known)
@@ -86,11 +86,12 @@ def _evaluates_or_saves(stack: Stack) -> bool:
 
 
 def _is_between_steps(diagnosis: Diagnosis, steps_per_second: float | None) -> bool:
-    """The step counter has been read at one value for far longer than a step takes."""
+    """Return whether the step counter has stood for far longer than a step takes."""
     surveyed, key = diagnosis.assessments[:SURVEYED_RANKS], diagnosis.step_key
     newest = max(present_steps(surveyed).values(), key=lambda each: each.at, default=None)
     if key is None or newest is None or not (steps_per_second or is_named_step(key[1])):
         return False
     steps = (each.step for each in surveyed if each.step and each.step.rose)
     since = min((s.changed_at for s in steps if s.value == newest.value), default=newest.at)
-    return newest.at - since > _STANDING_S and _is_many_steps(newest.at - since, steps_per_second)
+    stood_s = newest.at - since
+    return stood_s > limits.BETWEEN_STEPS_S and _is_many_steps(stood_s, steps_per_second)

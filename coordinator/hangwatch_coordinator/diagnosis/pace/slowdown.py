@@ -1,4 +1,4 @@
-"""The verdict on ranks that look slow, from stack samples taken of them and their peers at once.
+"""Decides whether suspects are slow, from stack samples taken of them and their peers at once.
 
 These are fresh samples, so a rank that was only the unluckiest of thousands is cleared here.
 """
@@ -7,12 +7,13 @@ import math
 from collections.abc import Sequence
 from enum import Enum, auto
 from statistics import fmean
-from typing import NamedTuple
 
 from hangwatch_coordinator.catalog.library import Mark
 from hangwatch_coordinator.catalog.meaning import has_mark
-from hangwatch_coordinator.diagnosis.pace.balance import are_few, error_of_gap, loss_to_clock
+from hangwatch_coordinator.diagnosis.pace import limits
+from hangwatch_coordinator.diagnosis.pace.balance import are_few
 from hangwatch_coordinator.diagnosis.pace.extra_time import ExtraTime, find_extra_time
+from hangwatch_coordinator.diagnosis.pace.gaps import Gap, gap_in_waiting, loss_to_clock, pooled
 from hangwatch_coordinator.diagnosis.pace.pauses import waits_in_pauses
 from hangwatch_coordinator.diagnosis.ranks.stack_groups import is_transfer
 from hangwatch_coordinator.model.evidence import Job
@@ -20,17 +21,6 @@ from hangwatch_coordinator.model.findings import Culprit, Slowdown
 from hangwatch_coordinator.model.terms import Cause, Confidence, Kind
 from hangwatch_coordinator.model.thresholds import Thresholds
 from hangwatch_coordinator.model.timing import Comparison, RankSamples
-
-_COMPARISONS = 2
-"""How many in a row it takes to open an incident, or to close one."""
-_SURE = 4.0
-"""Standard errors."""
-_LASTING = 2 / 3
-"""Of the gap in the comparison before. A rank with less in the last one may just have recovered."""
-_SAME_LOSS = 0.3
-"""A gap explains a fall in the job's rate if the two differ by no more than this share."""
-_PIPELINE_SHARE = 0.25
-"""Of the peers' waiting."""
 
 
 class Outcome(Enum):
@@ -41,16 +31,8 @@ class Outcome(Enum):
     UNCLEAR = auto()
 
 
-class Gap(NamedTuple):
-    """How much less one rank waited than its peers."""
-
-    share: float
-    error: float
-    span_s: float
-    is_gpu: bool = False
-
-
 def judge(comparisons: Sequence[Comparison], thresholds: Thresholds) -> Outcome:
+    """Return whether these comparisons in a row show a slow rank, none, or too little."""
     least = thresholds.slow_above_percent / 100
     if _slow_ranks(comparisons, least):
         return Outcome.SLOW
@@ -60,6 +42,7 @@ def judge(comparisons: Sequence[Comparison], thresholds: Thresholds) -> Outcome:
 
 
 def find_slowdown(job: Job, thresholds: Thresholds) -> Slowdown | None:
+    """Return the slow ranks that the job's comparisons show, unless they are so by design."""
     comparisons = job.timing.comparisons
     gaps = _slow_ranks(comparisons, thresholds.slow_above_percent / 100)
     ranks = {rank.rank: rank for rank in job.ranks} if gaps else {}
@@ -104,36 +87,38 @@ def find_slowdown(job: Job, thresholds: Thresholds) -> Slowdown | None:
 
 
 def _slow_ranks(comparisons: Sequence[Comparison], least: float) -> dict[int, Gap]:
-    """Those that were behind in every one of these, if one surely was over all of them."""
-    if len(comparisons) < _COMPARISONS:
+    """Return the ranks that were behind in every comparison, if one of them surely was overall."""
+    if len(comparisons) < limits.COMPARISONS:
         return {}
     by_rank: dict[int, list[Gap]] = {}
     for comparison in comparisons:
         for each in comparison.ranks:
             by_rank.setdefault(each.rank, []).append(_gap(each, comparison))
-    pooled = {
-        number: _pooled(gaps)
+    overall = {
+        number: pooled(gaps)
         for number, gaps in by_rank.items()
         if len(gaps) == len(comparisons) and all(gap.share >= least / 2 for gap in gaps)
     }
     sure = [
         gap.share
-        for number, gap in pooled.items()
-        if gap.share >= max(least, _SURE * gap.error)
-        and by_rank[number][-1].share >= _LASTING * by_rank[number][-2].share
+        for number, gap in overall.items()
+        if gap.share >= max(least, limits.INCIDENT_ERRORS * gap.error)
+        and by_rank[number][-1].share >= limits.LASTING_GAP * by_rank[number][-2].share
     ]
-    return {n: gap for n, gap in pooled.items() if sure and gap.share >= max(sure) / 2}
+    return {n: gap for n, gap in overall.items() if sure and gap.share >= max(sure) / 2}
 
 
 def _gap(own: RankSamples, comparison: Comparison) -> Gap:
-    """A peer is held against all others: that it waits less than one of them costs nothing."""
+    """Return how far a rank holds the job up in one comparison.
+
+    A suspect is compared with the peers, and a peer with all other ranks.
+    """
     peers = [each for each in comparison.ranks if each is not own]
     if own.rank in comparison.suspects:
         peers = [each for each in peers if each.rank not in comparison.suspects]
     if not peers:
         return Gap(0.0, 0.0, own.use.span_s)
-    share = fmean(peer.use.waiting for peer in peers) - own.use.waiting
-    error = max(error_of_gap(own.use, peer.use) for peer in peers)
+    share, error, *_ = gap_in_waiting(own.use, [peer.use for peer in peers])
     if all(waits_in_pauses(peer.use, own.use, comparison.steps_per_second) for peer in peers):
         error = max(error, share)
     gpus = [peer.gpu for peer in peers if peer.gpu]
@@ -142,41 +127,31 @@ def _gap(own: RankSamples, comparison: Comparison) -> Gap:
         # A host that waits less may only be working while its GPU does, which costs nothing.
         # It holds the job up if its GPU idles while the others spin, or if the job has slowed by
         # just that share.
-        if not any(math.isclose(fall, share, rel_tol=_SAME_LOSS) for fall in comparison.rate_falls):
+        falls = comparison.rate_falls
+        if not any(math.isclose(fall, share, rel_tol=limits.SAME_LOSS) for fall in falls):
             share = min(share, 2 * (fmean(gpu.busy for gpu in gpus) - own.gpu.busy))
         if by_clock > max(share, 0):
             return Gap(by_clock, 0.0, own.use.span_s, is_gpu=True)
     return Gap(share, error, own.use.span_s)
 
 
-def _pooled(gaps: Sequence[Gap]) -> Gap:
-    span_s = sum(gap.span_s for gap in gaps)
-    return Gap(
-        sum(gap.share * gap.span_s for gap in gaps) / span_s,
-        math.hypot(*(gap.error * gap.span_s for gap in gaps)) / span_s,
-        span_s,
-        all(gap.is_gpu for gap in gaps),
-    )
-
-
 def _has_become_slow(
     own: RankSamples, peers: Sequence[RankSamples], gap: Gap, thresholds: Thresholds
 ) -> bool:
+    """Return whether a rank is further behind than it was when the job was first measured."""
     usual = [peer.early for peer in peers if peer.early]
     if own.early is None or not usual:
         return False
-    before = (
-        fmean(each.waiting + error_of_gap(own.early, each) for each in usual) - own.early.waiting
-    )
-    return gap.share - before >= thresholds.slow_above_percent / 100
+    before = gap_in_waiting(own.early, usual)
+    return gap.share - before.share - before.error >= thresholds.slow_above_percent / 100
 
 
 def _serves_requests(ranks: Sequence[RankSamples]) -> bool:
-    """A server's first rank looks for requests while the others wait for it, by design."""
+    """Return whether the job is a server, whose first rank polls while the others wait."""
     return any(has_mark(each.stack, Mark.POLLS_FOR_WORK) for rank in ranks for each in rank.stacks)
 
 
 def _is_pipeline(peers: Sequence[RankSamples]) -> bool:
     waits = [each for peer in peers for each in peer.stacks if each.is_wait]
     transfers = (w for w in waits if is_transfer(w.stack) or has_mark(w.stack, Mark.PIPELINE))
-    return sum(each.share for each in transfers) > _PIPELINE_SHARE * sum(w.share for w in waits)
+    return sum(w.share for w in transfers) > limits.PIPELINE_WAITS * sum(w.share for w in waits)

@@ -10,23 +10,15 @@ from functools import cached_property
 from statistics import fmean, median, median_low
 from typing import NamedTuple
 
+from hangwatch_coordinator.diagnosis.pace import limits
+from hangwatch_coordinator.diagnosis.pace.gaps import exceeds_chance
 from hangwatch_coordinator.diagnosis.pace.profile.places import Places
 from hangwatch_coordinator.diagnosis.pace.profile.tracks import samples_of, seconds_of
 from hangwatch_coordinator.model.profile import Difference, Place, Role, ThreadSamples, Track
 from hangwatch_coordinator.model.terms import Wait
 
-LEAST_GAP = 0.05
-"""The share of its time by which a rank must differ to be worth a word."""
-_LEAST_SAMPLES = 8
-_SPARE_DEVIATIONS = 1.0
-"""Beyond the greatest that chance alone gives among so many comparisons."""
-_LONE_FACTOR = 5
-"""A rank that is at a place this much more than its peers is not taking turns with them."""
 _RANKS_BY_ROUND = 32
 """So many are enough to show how ranks vary from round to round."""
-_LEAST_UNEVENNESS = 2.0
-_UNEVEN_DEVIATIONS = 3.0
-_LEAST_DEGREES = 3
 
 
 class _Round(NamedTuple):
@@ -40,13 +32,17 @@ class Comparison:
     """Compares one role across the ranks that have enough samples of it."""
 
     def __init__(self, role: Role, tracks: Sequence[Track], places: Places) -> None:
-        self.tracks = [track for track in tracks if track.samples >= _LEAST_SAMPLES]
+        self.tracks = [track for track in tracks if track.samples >= limits.PROFILE_SAMPLES]
         self._role, self._places = role, places
-        notable = (p for t in self.tracks for p, share in t.shares.items() if share >= LEAST_GAP)
+        shares = (each for track in self.tracks for each in track.shares.items())
+        notable = (place for place, share in shares if share >= limits.PROFILE_GAP)
         self._notable = [p for p in dict.fromkeys(notable) if role is not Role.OTHER or _works(p)]
 
     def differences(self) -> list[Difference]:
-        """A calling line is given only for what the places inside it leave unexplained."""
+        """Return the places at which ranks differ.
+
+        A calling line is given only for what the places inside it leave unexplained.
+        """
         if len(self.tracks) < 2:
             return []
         found: list[Difference] = []
@@ -58,28 +54,33 @@ class Comparison:
         return [each for each in found if self._role is not Role.OTHER or each.is_extra_work]
 
     def uneven_places(self) -> list[Place]:
-        """Those at which now one rank and now another spends more time, the innermost first."""
+        """Return the places where now one rank and now another takes longer, innermost first."""
         found = {}
         for place in self._notable:
             ratio, degrees = self._unevenness(place)
-            if degrees >= _LEAST_DEGREES and ratio > max(_LEAST_UNEVENNESS, _by_chance(degrees)):
+            if degrees >= limits.UNEVEN_DEGREES and ratio > max(
+                limits.UNEVEN_RATIO, _by_chance(degrees)
+            ):
                 found[place] = ratio
         return sorted(found, key=lambda place: (_innermost_first(place), -found[place]))
 
     def _at(self, place: Place) -> Iterator[Difference]:
         shares = {track.rank: track.shares.get(place, 0.0) for track in self.tracks}
         usual = median_low(shares.values())
-        apart = [track for track in self.tracks if abs(shares[track.rank] - usual) >= LEAST_GAP]
+        apart = [
+            track for track in self.tracks if abs(shares[track.rank] - usual) >= limits.PROFILE_GAP
+        ]
         if not apart:
             return
         count, unevenness = len(self.tracks), max(1.0, self._unevenness(place)[0])
-        deviations = math.sqrt(2 * math.log(count * len(self._notable))) + _SPARE_DEVIATIONS
+        among = count * len(self._notable)
         usual_variance = min(1, 2 / count) / (4 * median(t.samples for t in self.tracks))
         sides: dict[bool, list[int]] = {True: [], False: []}
         for track in apart:
             share, variance = shares[track.rank], 1 / (4 * track.samples) + usual_variance
-            variance *= 1 if share > _LONE_FACTOR * usual else unevenness
-            if abs(_angle(share) - _angle(usual)) > deviations * math.sqrt(variance):
+            variance *= 1 if share > limits.LONE_FACTOR * usual else unevenness
+            distance, error = abs(_angle(share) - _angle(usual)), math.sqrt(variance)
+            if exceeds_chance(distance, error, among=among, margin=limits.PROFILE_MARGIN):
                 sides[share > usual].append(track.rank)
         rest = shares.keys() - sides[True] - set(sides[False])
         others_share = fmean(shares[rank] for rank in rest)
@@ -88,7 +89,7 @@ class Comparison:
             yield Difference(self._role, place, ranks, share, others_share)
 
     def _explained(self, caller: Difference, inner: list[Difference]) -> bool:
-        """Whether the places that are known to differ make up half of it in its first rank."""
+        """Return whether the places that are known to differ make up half of a caller's."""
         rank = caller.ranks[0]
         known = {each.place: each for each in inner if each.is_extra_work and rank in each.ranks}
         track = next(track for track in self.tracks if track.rank == rank)
@@ -98,9 +99,10 @@ class Comparison:
         return explained >= (caller.share - caller.others_share) / 2
 
     def _unevenness(self, place: Place) -> tuple[float, int]:
-        """How many times more the ranks part from round to round than sampling explains.
+        """Return how many times more the ranks part between rounds than sampling explains.
 
-        Also its degrees of freedom. What all ranks do in a round and what a rank does in all
+        The degrees of freedom come with it.
+        What all ranks do in a round and what a rank does in all
         rounds are taken out, and so is the most uneven rank, which may be so by itself.
         """
         angles = [
@@ -144,13 +146,13 @@ class Comparison:
 
 
 def _by_chance(degrees: int) -> float:
-    """The most that chance makes of a ratio of variances: Wilson and Hilferty's approximation."""
+    """Return the most that chance makes of a ratio of variances, after Wilson and Hilferty."""
     spread = 2 / (9 * degrees)
-    return (1 - spread + _UNEVEN_DEVIATIONS * math.sqrt(spread)) ** 3
+    return (1 - spread + limits.UNEVEN_ERRORS * math.sqrt(spread)) ** 3
 
 
 def _works(place: Place) -> bool:
-    """Most threads beside the training thread only wait, and it is no matter where."""
+    """Return whether a place is work. Where the other threads only wait is of no interest."""
     return place.frame is not None and place.wait is Wait.NONE and place.caller_depth is None
 
 

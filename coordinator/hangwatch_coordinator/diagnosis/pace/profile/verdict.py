@@ -1,8 +1,9 @@
-"""The profile of a job, from the samples of its ranks."""
+"""Makes the profile of a job from the samples of its ranks."""
 
 from collections.abc import Iterable
 
-from hangwatch_coordinator.diagnosis.pace.profile.comparison import LEAST_GAP, Comparison
+from hangwatch_coordinator.diagnosis.pace import limits
+from hangwatch_coordinator.diagnosis.pace.profile.comparison import Comparison
 from hangwatch_coordinator.diagnosis.pace.profile.places import Places
 from hangwatch_coordinator.diagnosis.pace.profile.tracks import tracks_of
 from hangwatch_coordinator.model.profile import (
@@ -14,14 +15,11 @@ from hangwatch_coordinator.model.profile import (
     Verdict,
 )
 
-_NOTABLE_LOSS = 0.1
-_SEEN_OF_THE_LOSS = 0.8
-"""The loss is from a longer time, so it counts only if the samples show this much of it."""
-
 
 def profile_of(samples: Iterable[RankSamples], lost_to_nobody: float = 0.0) -> Profile:
-    """`lost_to_nobody` is the share of time that the job has lately lost with no one rank to blame.
+    """Return where the time of these ranks goes, and where they differ.
 
+    `lost_to_nobody` is the share of time that the job has lately lost with no rank to blame.
     It tells of turns that are too short to show from one round to the next.
     """
     ranks, places = sorted(samples, key=lambda rank: rank.rank), Places()
@@ -37,8 +35,8 @@ def profile_of(samples: Iterable[RankSamples], lost_to_nobody: float = 0.0) -> P
     if not any(each.role is Role.TRAINING for each in differences):
         waited = sum(s for t in training.tracks for p, s in t.shares.items() if p.waits_on_others)
         waited, uneven = waited / len(training.tracks), training.uneven_places()
-        shows_loss = _NOTABLE_LOSS <= lost_to_nobody <= waited / _SEEN_OF_THE_LOSS
-        if shows_loss or (uneven and waited >= LEAST_GAP):
+        shows_loss = limits.NOTABLE_LOSS <= lost_to_nobody <= waited / limits.SEEN_OF_THE_LOSS
+        if shows_loss or (uneven and waited >= limits.PROFILE_GAP):
             turns_at = next((place for place in uneven if not place.waits_on_others), None)
             return Profile(ranks, tracks, Verdict.TAKE_TURNS, differences, turns_at)
     return Profile(ranks, tracks, Verdict.DIFFER if differences else Verdict.ALIKE, differences)

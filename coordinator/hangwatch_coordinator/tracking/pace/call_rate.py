@@ -4,14 +4,13 @@ import math
 from collections import deque
 from itertools import pairwise
 
+from hangwatch_coordinator.diagnosis.pace import limits
 from hangwatch_coordinator.model.evidence import NEVER
 from hangwatch_coordinator.model.records import CallCounts
 
 _WINDOW_CALLS = 8
 _SHORTEST_WINDOW_S, _LONGEST_WINDOW_S, _WINDOW_SHARE = 0.8, 5.0, 0.1
 """A rate is measured over that share of the job's age, so a young job soon has a level too."""
-_SAME_RATE = 0.15
-"""Rates that differ by no more than this share count as one level."""
 _KEPT_LEVELS = 16
 
 
@@ -57,4 +56,4 @@ class CallRate:
 
 
 def _are_same(one: float, other: float) -> bool:
-    return math.isclose(one, other, rel_tol=_SAME_RATE)
+    return math.isclose(one, other, rel_tol=limits.SAME_RATE)
