@@ -8,7 +8,7 @@ from hangwatch_coordinator.model.terms import Term
 
 
 class Phase(Term):
-    """What a rank is at."""
+    """The part of its loop that a rank is in."""
 
     SAVE = "save"
     EVALUATE = "evaluate"
@@ -37,7 +37,10 @@ _phases: WeakKeyDictionary[Stack, Phase | None] = WeakKeyDictionary()
 
 
 def phase_of(stack: Stack) -> Phase | None:
-    """Training loops call evaluation, and both may save, so the first of `Phase` found counts."""
+    """Return the phase that a stack shows, if any.
+
+    Training loops call evaluation, and both may save, so the first of `Phase` that is found counts.
+    """
     if stack not in _phases:
         _phases[stack] = next((phase for phase in Phase if _shows(stack, phase)), None)
     return _phases[stack]

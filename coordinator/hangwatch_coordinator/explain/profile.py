@@ -42,7 +42,7 @@ def summary(profile: Profile) -> str:
 
 
 def gap_reasons(profile: Profile) -> dict[str, list[int]]:
-    """The ranks that have no samples, by the reason."""
+    """Return the ranks that have no samples, by the reason."""
     sampled = {track.rank for track in profile.tracks[Role.TRAINING]}
     groups = defaultdict(list)
     for rank in profile.ranks:
@@ -96,8 +96,8 @@ def _shared_waits(profile: Profile) -> list[str]:
     peers = profile.mean_share(Role.TRAINING, Wait.COLLECTIVE, Wait.BARRIER)
     if peers >= _NOTABLE_SHARE and profile.verdict is Verdict.ALIKE:
         found.append(
-            f"{peers:.0%} of the time goes to collectives: to their transfers, or to turns at "
-            "being last that are too short to tell apart."
+            f"{peers:.0%} of the time goes to collectives, in which the ranks communicate or "
+            "wait for each other."
         )
     return found
 

@@ -1,4 +1,4 @@
-"""A slow rank, in words."""
+"""Puts the finding of a slow rank into words."""
 
 from statistics import fmean
 

@@ -22,7 +22,7 @@ class ReportedTiming(NamedTuple):
 def decode_timing(
     message: timing_pb2.PartTiming, ranks: Sequence[int], stacks: Mapping[int, Stack]
 ) -> ReportedTiming:
-    """What is about other ranks than these is left out."""
+    """Return the timing of these ranks as evidence. What is about other ranks is left out."""
     times = [_time(each) for each in message.times[: len(ranks)] if each.rank in ranks]
     answers = (_samples(each, stacks) for each in message.samples[:_MOST_ANSWERS])
     return ReportedTiming(times, [each for each in answers if each and each.rank in ranks])

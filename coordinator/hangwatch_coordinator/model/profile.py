@@ -14,7 +14,7 @@ class Role(Term):
 
     TRAINING = "training"
     WORKERS = "workers"
-    """The DataLoader's."""
+    """The DataLoader's worker processes."""
     OTHER = "other"
 
 
@@ -52,7 +52,7 @@ class ThreadSamples(NamedTuple):
     counts: tuple[int, ...]
 
     def timed(self) -> Iterator[tuple[Stack, float]]:
-        """Each stack with the seconds that its samples stand for."""
+        """Return each stack with the seconds that its samples stand for."""
         return zip(self.stacks, [count / self.rate for count in self.counts], strict=True)
 
 
@@ -64,7 +64,7 @@ class RankSamples:
     node: str
     threads: list[ThreadSamples] = field(default_factory=list)
     gap: Gap = Gap.NO_TURN
-    """It counts only without `threads`."""
+    """Why it has no samples. This means nothing if it has `threads`."""
     error: str = ""
 
 
@@ -84,7 +84,7 @@ class Place:
 
     @property
     def waits_on_others(self) -> bool:
-        """The backward pass and the GPU count, since collectives are waited for inside them."""
+        """Whether time here goes to peers. The backward pass and the GPU hide such waits."""
         return self.is_idle or self.wait in (*WAITS_ON_PEERS, Wait.BARRIER, Wait.DEVICE)
 
 
@@ -95,7 +95,7 @@ class Track(NamedTuple):
     threads: list[ThreadSamples]
     samples: int
     shares: dict[Place, float]
-    """Of its time, from 0 to 1."""
+    """The share of its time at each place, from 0 to 1."""
 
 
 class Difference(NamedTuple):

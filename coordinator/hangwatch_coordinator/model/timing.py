@@ -117,3 +117,5 @@ class Pace:
     whole_run: Balance = Balance()
     measured_at: float | None = None
     """When the step was read that `steps_per_second` ends with."""
+    loading: float | None = None
+    """The share of its time that the median rank has lately spent on getting its batches."""

@@ -7,6 +7,9 @@ from hangwatch_coordinator.tracking.pace.losses import LossLedger
 from hangwatch_coordinator.tracking.pace.slow_ranks import SampleRequest, SlowRankWatch
 from hangwatch_coordinator.tracking.pace.steps import StepMeter
 
+_TRAINING = (State.RUNNING, State.WAITING)
+"""The states in which the shares of a job's time say something about its training."""
+
 
 class PaceMeter:
     """Follows one job's steps, its slow ranks and its lost time through its diagnoses."""
@@ -34,12 +37,13 @@ class PaceMeter:
             steps=self._steps.total,
             whole_run=self._losses.whole_run(),
             measured_at=None if rate is None else read_at,
+            loading=self.slow_ranks.loading if diagnosis.state in _TRAINING else None,
         )
         return request
 
     def _present_balance(self, diagnosis: Diagnosis) -> Balance:
         """Return the loss to show. While a slow incident is open, that is the incident's own."""
-        if diagnosis.state not in (State.RUNNING, State.WAITING):
+        if diagnosis.state not in _TRAINING:
             return Balance()
         if slowdown := diagnosis.slowdown:
             return Balance(slowdown.lost, tuple(slowdown.blamed))

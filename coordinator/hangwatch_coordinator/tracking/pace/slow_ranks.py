@@ -65,6 +65,7 @@ class SlowRankWatch:
     def __init__(self) -> None:
         self.timing = Timing()
         self.balance = Balance()
+        self.loading: float | None = None
         self._suspicion = Balance()
         """The balance with the ranks that are worth sampling, though not sure enough to name."""
         self._times: dict[int, tuple[float, RankTime]] = {}
@@ -134,6 +135,8 @@ class SlowRankWatch:
         times = [time for heard_at, time in self._times.values() if now - heard_at < _STALE_S]
         if times != self.timing.times:
             self.timing = replace(self.timing, times=times)
+            loading = [time.use.loading for time in times if time.use]
+            self.loading = median(loading) if loading else None
             job = replace(diagnosis.job, timing=self.timing)
             self._suspicion = find_balance(job, limits.SUSPECT_MARGIN)
             self.balance = find_balance(job) if self._suspicion.laggards else self._suspicion

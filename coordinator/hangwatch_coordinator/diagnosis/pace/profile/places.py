@@ -12,7 +12,7 @@ from hangwatch_coordinator.model.stacks import STANDARD_LIBRARY, Frame, Stack
 from hangwatch_coordinator.model.terms import Wait
 
 _BASIC_PACKAGES = ("", STANDARD_LIBRARY, "torch")
-"""Their frames add little to the user's line. Those of a library's model or trainer say more."""
+"""Packages whose frames add little to the user's line, unlike a library's model or trainer."""
 _MOST_CALLERS = 12
 
 
@@ -27,12 +27,12 @@ class _Position(NamedTuple):
 
 
 class Places:
-    """The places of one profile."""
+    """Maps the stacks of one profile to places, with one object for each place."""
 
     def __init__(self) -> None:
         self._known: dict[_Position, Place] = {}
         self.of = cache(self._places_of)
-        """A stack's own place, and then those of the user's lines that have led there."""
+        """Returns a stack's own place, and then those of the user's lines that have led there."""
 
     def seconds(self, threads: Iterable[ThreadSamples]) -> dict[Place, float]:
         by_stack: dict[Stack, float] = defaultdict(float)

@@ -9,13 +9,17 @@ from hangwatch_coordinator.diagnosis.pace.profile.places import Places
 from hangwatch_coordinator.model.profile import RankSamples, Role, ThreadSamples, Track
 from hangwatch_coordinator.model.stacks import Stack
 from hangwatch_coordinator.model.terms import WAITS_ON_PEERS, Wait
+from hangwatch_proto.training_thread import ThreadSigns, pick_training_thread
 
 _TRAINING_WAITS = (*WAITS_ON_PEERS, Wait.DATALOADER, Wait.DEVICE, Wait.BARRIER)
 _IDLE_WAITS = (Wait.JOIN, Wait.FUTURE, Wait.QUEUE, Wait.LOCK, Wait.IO, Wait.SLEEP, Wait.EXITING)
 
 
 def tracks_of(rank: RankSamples, places: Places) -> dict[Role, Track]:
-    """Empty for a rank that was not sampled itself. Workers are averaged; other threads add up."""
+    """Return a rank's shares of time by role, or nothing if it was not sampled itself.
+
+    Its workers are averaged, and its other threads add up.
+    """
     by_name: dict[str, list[ThreadSamples]] = defaultdict(list)
     workers, children = [], []
     for thread in rank.threads:
@@ -27,8 +31,8 @@ def tracks_of(rank: RankSamples, places: Places) -> dict[Role, Track]:
             children.append(thread)
     if not by_name:
         return {}
-    training = by_name.pop(max(by_name, key=lambda name: _likeness_to_training(by_name[name])))
-    threads = [thread for each in by_name.values() for thread in each]
+    training = pick_training_thread(by_name.values(), _signs_of, _is_autograds)
+    threads = [thread for each in by_name.values() if each is not training for thread in each]
 
     def track(counted: list[ThreadSamples], whole: list[ThreadSamples]) -> Track:
         whole_s, seconds = seconds_of(whole), places.seconds(counted)
@@ -50,7 +54,7 @@ def seconds_of(threads: Iterable[ThreadSamples]) -> float:
 
 
 def _entry(thread: ThreadSamples) -> str:
-    """In place of a name, which py-spy does not always find."""
+    """Return a name for a thread that py-spy found none for: where it mostly is."""
     stack = thread.stacks[thread.counts.index(max(thread.counts))]
     return "MainThread" if _is_program(stack) else f"{stack.user_frame and stack.user_frame.file}"
 
@@ -60,12 +64,21 @@ def _is_program(stack: Stack) -> bool:
     return outermost.function in ENTRY_FUNCTIONS and outermost.location.short != "threading.py"
 
 
-def _likeness_to_training(threads: list[ThreadSamples]) -> tuple[bool, bool, bool, int]:
-    """It is the main thread, unless that only idles while another is at work in the user's code."""
+def _signs_of(threads: list[ThreadSamples]) -> ThreadSigns:
+    """Return what the samples of one thread, over all rounds, show of whether it trains."""
     stacks = {stack for thread in threads for stack in thread.stacks}
     waits = {meaning_of(stack).wait for stack in stacks}
-    trains = not waits.isdisjoint(_TRAINING_WAITS)
     is_main = any(map(_is_program, stacks))
     is_active = len(stacks) > 1 or not waits.issubset(_IDLE_WAITS)
-    is_own = is_main or any(stack.user_frame for stack in stacks)
-    return trains, is_active and is_own, is_main, len(stacks)
+    return ThreadSigns(
+        trains=not waits.isdisjoint(_TRAINING_WAITS),
+        works=is_active and (is_main or any(stack.user_frame for stack in stacks)),
+        is_main=is_main,
+        weight=(len(stacks),),
+    )
+
+
+def _is_autograds(threads: list[ThreadSamples]) -> bool:
+    """Return whether torch started a thread: its outermost frame is always torch's own."""
+    stacks = (stack for thread in threads for stack in thread.stacks)
+    return all(stack.frames[-1].location.package == "torch" for stack in stacks)
