@@ -15,7 +15,7 @@ from rich.style import Style
 from rich.text import Text
 
 from hangwatch import output
-from hangwatch_coordinator.explain.wording import counted, duration
+from hangwatch_coordinator.explain.wording import counted, duration, is_old
 from hangwatch_coordinator.model.documents import JobDocument
 from hangwatch_coordinator.render.lines import Line, paragraph, span
 from hangwatch_coordinator.render.status_text import status_lines
@@ -28,7 +28,6 @@ _WIDTH = 80
 _POLL_S, _SLOWEST_POLL_S = 1.0, 10.0
 _REST = 4
 """Times as long as the last answer took: a huge job's status is real work for its coordinator."""
-_STALE_S = 5.0
 _FEWEST_ROWS = 2
 _BY_URGENCY = (
     "deadlocked",
@@ -130,7 +129,7 @@ def screen(answer: Answer, age_s: float, height: int) -> list[Line]:
     title = [span("hangwatch", "strong"), span(time.strftime("  %H:%M:%S"))]
     if jobs is not None:
         title.append(span(f"  {counted(len(jobs), 'job')}"))
-        if age_s >= _STALE_S:
+        if is_old(age_s):
             title.append(span(f" as of {duration(age_s)} ago", "warning"))
     top = [[*title, span("  Ctrl-C quits", "faint")]]
     for problem in answer.problems[:2]:

@@ -66,7 +66,7 @@ class RunLines:
         incidents = [incident for each in summaries for incident in each["incidents"]]
         whole = summaries[-1] | {"incidents": incidents}
         if self._has_first_rank and not self._quiet:
-            self._say(summary_sentences(whole, jobs=len(summaries)))
+            self._say(summary_sentences(whole, whole["name"], jobs=len(summaries)))
         elif hang := hang_sentence(incidents):
             self._say([hang])
 

@@ -11,22 +11,27 @@ from hangwatch_coordinator.explain.wording import (
     sentence,
     size,
 )
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import IncidentOutlineDocument, RunSummaryDocument
 from hangwatch_coordinator.model.terms import Kind, Resolution
 
 _HANGS = (Kind.DEADLOCK, Kind.STALL)
-_ENDINGS = {Resolution.KILLED: ", ended by --kill-on", Resolution.RECOVERED: ", which recovered"}
+_ENDINGS: dict[str | None, str] = {
+    Resolution.KILLED: ", ended by --kill-on",
+    Resolution.RECOVERED: ", which recovered",
+}
 
 
-def summary_sentences(summary: Document, *, jobs: int = 1) -> list[str]:
+def summary_sentences(
+    summary: RunSummaryDocument, name: str = "The job", *, jobs: int = 1
+) -> list[str]:
     """Return the summary's lines. This job is the last of `jobs` that ran under one command."""
     incidents = summary["incidents"]
     totals = [_pause(summary), _memory(summary), _count(incidents)]
-    told = [_course(summary, jobs), " ".join(filter(None, totals))]
+    told = [_course(summary, name, jobs), " ".join(filter(None, totals))]
     return [*told, hang_sentence(incidents) or _outline(incidents[-1])] if incidents else told
 
 
-def hang_sentence(incidents: Sequence[Document]) -> str | None:
+def hang_sentence(incidents: Sequence[IncidentOutlineDocument]) -> str | None:
     """Return a sentence on the last deadlock or stall, unless it recovered and the job died."""
     faults = [each for each in incidents if each["kind"] in (*_HANGS, Kind.DEATH)]
     lasting = [each for each in faults if each["resolution"] != Resolution.RECOVERED]
@@ -34,8 +39,8 @@ def hang_sentence(incidents: Sequence[Document]) -> str | None:
     return _outline(last) if last and last["kind"] in _HANGS else None
 
 
-def _course(summary: Document, jobs: int) -> str:
-    name = summary.get("name", "The job") + (f", the last of {jobs} jobs," if jobs > 1 else "")
+def _course(summary: RunSummaryDocument, name: str, jobs: int) -> str:
+    name += f", the last of {jobs} jobs," if jobs > 1 else ""
     text = f"{name} ran for {duration(summary['duration_s'])}"
     if summary["steps"]:
         text += f" and about {counted(summary['steps'], 'step')}"
@@ -51,14 +56,14 @@ def _course(summary: Document, jobs: int) -> str:
     )
 
 
-def _pause(summary: Document) -> str:
+def _pause(summary: RunSummaryDocument) -> str:
     seconds = summary["longest_pause_s"]
     if seconds is None:
         return ""
     return f"Longest pause {duration(seconds) if seconds >= 1 else 'under 1 s'}."
 
 
-def _memory(summary: Document) -> str:
+def _memory(summary: RunSummaryDocument) -> str:
     if (peak := summary["peak_memory"]) is None:
         return ""
     return (
@@ -66,7 +71,7 @@ def _memory(summary: Document) -> str:
     )
 
 
-def _count(incidents: Sequence[Document]) -> str:
+def _count(incidents: Sequence[IncidentOutlineDocument]) -> str:
     if not incidents:
         return "No incidents."
     kinds = Counter(str(each["kind"]) for each in incidents)
@@ -74,7 +79,7 @@ def _count(incidents: Sequence[Document]) -> str:
     return f"{counted(len(incidents), 'incident')}: {listing(named, len(named))}."
 
 
-def _outline(incident: Document) -> str:
+def _outline(incident: IncidentOutlineDocument) -> str:
     text = f"{incident['kind']} [{incident['cause']}]"
     text += f" of {ranks_phrase(incident['ranks'])}" if incident["ranks"] else ""
     text += f" at {incident['place']}" if incident["place"] else ""

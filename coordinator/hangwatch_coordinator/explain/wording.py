@@ -4,6 +4,9 @@ import signal
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 
+_CURRENT_S = 5.0
+"""A reading that is younger than this is shown as current, and an older one with its age."""
+
 
 def ranges(numbers: Iterable[int], most: int = 6) -> str:
     """Return numbers as runs, such as `0-4,6-7`, cut short after `most` runs."""
@@ -59,6 +62,23 @@ def duration(seconds: float) -> str:
     if seconds < 100 * 60:
         return f"{seconds / 60:.0f} minutes"
     return f"{seconds / 3600:.1f} hours" if seconds < 48 * 3600 else f"{seconds / 86400:.0f} days"
+
+
+def is_old(age_s: float | None) -> bool:
+    """Return whether a reading is too old to be shown as current."""
+    return age_s is not None and age_s >= _CURRENT_S
+
+
+def age_note(age_s: float | None, when: str = "ago") -> str:
+    """Return ` (31 s ago)` to follow an old reading, and nothing for a current one."""
+    return f" ({duration(age_s)} {when})" if age_s and is_old(age_s) else ""
+
+
+def loss_phrase(lost_percent: float, lost_to: Sequence[int]) -> str:
+    """Say how much time goes to waiting. It is called lost only if some ranks are to blame."""
+    if lost_to:
+        return f"{lost_percent:.0f}% of the time is lost waiting for {ranks_phrase(lost_to, 3)}"
+    return f"{lost_percent:.0f}% of the time goes to communicating or waiting for each other"
 
 
 def percent(share: float) -> str:

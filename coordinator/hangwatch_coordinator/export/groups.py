@@ -1,11 +1,13 @@
 """Describes a job's stack groups: the ranks that are at the same place form one group."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from operator import attrgetter
 
 from hangwatch_coordinator.catalog.locations import library_path
+from hangwatch_coordinator.diagnosis.pace.steps import StepReading, present_steps
 from hangwatch_coordinator.explain import phrases
+from hangwatch_coordinator.export.pace import age_s
 from hangwatch_coordinator.model.assessment import Assessment, Role
 from hangwatch_coordinator.model.documents import (
     FrameDocument,
@@ -13,8 +15,8 @@ from hangwatch_coordinator.model.documents import (
     GroupDocument,
     ThreadDocument,
 )
-from hangwatch_coordinator.model.evidence import NEVER, Job, Process, Rank, Thread
-from hangwatch_coordinator.model.findings import Death, Diagnosis, Finding, Slowdown
+from hangwatch_coordinator.model.evidence import Job, Process, Rank, Thread
+from hangwatch_coordinator.model.findings import Death, Diagnosis, Finding, Hang, Slowdown
 from hangwatch_coordinator.model.stacks import Frame, Stack
 from hangwatch_coordinator.model.terms import Activity
 
@@ -43,10 +45,12 @@ def group_documents(
         key = rank.rank not in blamed, stack.place if stack else "", assessment.activity
         found[key].append(assessment)
         stacks[key] = stack
+    # The ranks of a hang stand still, and the steps in which they differ are part of its evidence.
+    steps = {} if isinstance(finding, Hang) else present_steps(assessments)
     groups: list[GroupDocument] = []
     for key in sorted(found, key=lambda key: (key[0], -len(found[key]), key)):
         members = sorted(found[key], key=attrgetter("rank.rank"))
-        group = _group(members, stacks[key], now) | {"is_culprit": not key[0]}
+        group = _group(members, stacks[key], steps, now) | {"is_culprit": not key[0]}
         if len(groups) < _DETAILED_GROUPS:
             blamed_pid = blamed.get(members[0].rank.rank)
             group["waits_for"], group["others"] = _other_threads(members[0], blamed_pid)
@@ -63,6 +67,7 @@ _EMPTY: GroupDocument = {
     "activity": "unknown",
     "is_culprit": False,
     "steps": None,
+    "step_age_s": None,
     "gpu": None,
     "stack_age_s": None,
     "stack_error": None,
@@ -97,10 +102,14 @@ def _slow_groups(finding: Slowdown, job: Job) -> list[GroupDocument]:
     return [group for group in (culprits, peers, rest) if group["ranks"]]
 
 
-def _group(members: Sequence[Assessment], stack: Stack | None, now: float) -> GroupDocument:
+def _group(
+    members: Sequence[Assessment], stack: Stack | None, steps: Mapping[int, StepReading], now: float
+) -> GroupDocument:
+    """Describe one group. A rank that is not in `steps` shows its own step counter."""
     first = members[0].rank
     thread = members[0].thread
-    steps = [member.step.value for member in members if member.step]
+    readings = [steps.get(m.rank.rank) or StepReading.of(m.step) for m in members if m.step]
+    values, read_at = [each.value for each in readings], [each.at for each in readings]
     ended_at = first.exit.at if first.exit else now
     seen_at = first.exit.stack_at if first.exit else thread.confirmed_at
     if first.failure and stack is first.failure.stack:
@@ -110,9 +119,10 @@ def _group(members: Sequence[Assessment], stack: Stack | None, now: float) -> Gr
         "thread": (thread.name or "MainThread") if stack else None,
         "frames": _frames(stack.frames if stack else ()),
         "activity": members[0].activity,
-        "steps": (min(steps), max(steps)) if steps else None,
+        "steps": (min(values), max(values)) if readings else None,
+        "step_age_s": age_s(min(read_at, default=None), ended_at),
         "gpu": _gpus(members),
-        "stack_age_s": round(max(0, ended_at - seen_at), 1) if stack and seen_at > NEVER else None,
+        "stack_age_s": age_s(seen_at, ended_at) if stack else None,
         "stack_error": first.process.stack_error or None,
     }
 

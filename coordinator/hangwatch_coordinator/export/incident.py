@@ -8,6 +8,7 @@ from hangwatch_coordinator.explain.findings import explain
 from hangwatch_coordinator.export.calls import origin_document, table_document
 from hangwatch_coordinator.export.groups import group_documents
 from hangwatch_coordinator.export.history import history_document
+from hangwatch_coordinator.export.pace import as_percent
 from hangwatch_coordinator.export.waits import wait_documents
 from hangwatch_coordinator.model.documents import (
     FORMAT,
@@ -60,7 +61,7 @@ def incident_document(
         "resolution": None,
         "paused_s": round(now - finding.since, 1) if is_hang else None,
         "limit_in_s": round(finding.seconds_left, 1) if isinstance(finding, MemoryGrowth) else None,
-        "lost_percent": round(100 * finding.lost, 1) if isinstance(finding, Slowdown) else None,
+        "lost_percent": as_percent(finding.lost) if isinstance(finding, Slowdown) else None,
         "culprits": [_culprit(c) for c in sorted(finding.culprits, key=lambda c: c.rank.rank)],
         "origin": origin_document(deadlock.origin) if deadlock and deadlock.origin else None,
         "collectives": table_document(deadlock) if deadlock else None,

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from hangwatch_coordinator.explain.profile import gap_reasons, notes, summary
+from hangwatch_coordinator.export.pace import as_percent
 from hangwatch_coordinator.model.documents import (
     PlaceDocument,
     PlaceFields,
@@ -32,8 +33,8 @@ def profile_document(profile: Profile, job: ProfileHeading) -> ProfileDocument:
             {
                 "role": each.role,
                 "ranks": each.ranks,
-                "percent": _percent(each.share),
-                "others_percent": _percent(each.others_share),
+                "percent": as_percent(each.share),
+                "others_percent": as_percent(each.others_share),
                 **_place(each.place),
             }
             for each in profile.differences
@@ -66,9 +67,9 @@ def _places(tracks: Sequence[Track]) -> list[PlaceDocument]:
     means = {place: sum(each) / len(tracks) for place, each in shares.items()}
     return [
         {
-            "percent": _percent(means[place]),
-            "least_percent": _percent(min(shares[place]) * (len(shares[place]) == len(tracks))),
-            "most_percent": _percent(max(shares[place])),
+            "percent": as_percent(means[place]),
+            "least_percent": as_percent(min(shares[place]) * (len(shares[place]) == len(tracks))),
+            "most_percent": as_percent(max(shares[place])),
             **_place(place),
         }
         for place in sorted(means, key=means.__getitem__, reverse=True)[:_MOST_PLACES]
@@ -89,8 +90,4 @@ def _place(place: Place) -> PlaceFields:
 
 
 def _wait_percent(track: Track | None, *waits: Wait) -> float | None:
-    return _percent(wait_share(track, *waits)) if track else None
-
-
-def _percent(share: float) -> float:
-    return round(100 * share, 1)
+    return as_percent(wait_share(track, *waits)) if track else None

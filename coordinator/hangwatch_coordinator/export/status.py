@@ -1,19 +1,17 @@
 """Describes a live job as the document that `status` shows."""
 
+from collections.abc import Sequence
+
+from hangwatch_coordinator.diagnosis.pace.steps import StepReading, present_steps
 from hangwatch_coordinator.explain.findings import explain
-from hangwatch_coordinator.export.steps import step_fields, step_name
+from hangwatch_coordinator.export.pace import age_s, as_percent, loss_fields, pace_fields
+from hangwatch_coordinator.export.steps import present_phase, step_name
 from hangwatch_coordinator.model.assessment import Assessment
-from hangwatch_coordinator.model.documents import (
-    JobDocument,
-    LossFields,
-    NodeDocument,
-    RankDocument,
-    StepFields,
-)
-from hangwatch_coordinator.model.evidence import NEVER, Node
+from hangwatch_coordinator.model.documents import JobDocument, NodeDocument, RankDocument
+from hangwatch_coordinator.model.evidence import Node
 from hangwatch_coordinator.model.findings import Diagnosis
 from hangwatch_coordinator.model.terms import State
-from hangwatch_coordinator.model.timing import Balance, Pace, TimeUse
+from hangwatch_coordinator.model.timing import Pace, TimeUse
 
 
 def job_document(
@@ -22,8 +20,6 @@ def job_document(
     job, is_paused = diagnosis.job, diagnosis.state.is_paused
     finding = diagnosis.fault if is_paused or diagnosis.state is State.FAILED else None
     assessments = sorted(diagnosis.assessments, key=lambda assessment: assessment.rank.rank)
-    rate, uses = pace.steps_per_second, {time.rank: time.use for time in job.timing.times}
-    steps = step_fields(diagnosis, now)
     return {
         "id": job.id,
         "name": job.name,
@@ -36,25 +32,23 @@ def job_document(
         "memory_warning": explain(diagnosis.growth, job).summary if diagnosis.growth else None,
         "slow_warning": explain(diagnosis.slowdown, job).summary if diagnosis.slowdown else None,
         "step_name": step_name(diagnosis.step_key),
-        "steps_per_second": rate if rate is None else float(f"{rate:.3g}"),
-        **_loss(pace.balance),
-        "whole_run": {"steps": pace.steps, **_loss(pace.whole_run)},
+        **pace_fields(pace, now),
+        "whole_run": {"steps": pace.steps, **loss_fields(pace.whole_run)},
         "incidents": incident_ids,
         "nodes": [_node(node, now) for node in sorted(job.nodes, key=lambda node: node.ranks)],
-        "ranks": [
-            _rank(each, steps[each.rank.rank], uses.get(each.rank.rank), now)
-            for each in assessments
-        ],
+        "ranks": rank_documents(diagnosis, assessments, now),
     }
 
 
-def _loss(balance: Balance) -> LossFields:
-    lost = balance.lost
-    return {"lost_percent": lost and _percent(lost), "lost_to": sorted(balance.laggards)}
-
-
-def _percent(share: float) -> float:
-    return round(100 * share, 1)
+def rank_documents(
+    diagnosis: Diagnosis, chosen: Sequence[Assessment], now: float
+) -> list[RankDocument]:
+    """Describe some of a job's ranks, in the order in which they are given."""
+    steps = present_steps(diagnosis.assessments)
+    uses = {time.rank: time.use for time in diagnosis.job.timing.times}
+    return [
+        _rank(each, steps.get(each.rank.rank), uses.get(each.rank.rank), now) for each in chosen
+    ]
 
 
 def _node(node: Node, now: float) -> NodeDocument:
@@ -69,24 +63,25 @@ def _node(node: Node, now: float) -> NodeDocument:
 
 
 def _rank(
-    assessment: Assessment, step: StepFields, use: TimeUse | None, now: float
+    assessment: Assessment, step: StepReading | None, use: TimeUse | None, now: float
 ) -> RankDocument:
     rank, stack = assessment.rank, assessment.stack
     frame = (stack.user_frame or next(iter(stack.frames), None)) if stack else None
-    seen_at = assessment.thread.confirmed_at
     return {
         "rank": rank.rank,
         "node": rank.node,
         "pid": rank.process.pid,
         "activity": assessment.activity,
-        **step,
-        "wait_percent": _percent(use.waiting) if use else None,
-        "data_percent": _percent(use.loading) if use else None,
+        "step": step.value if step else None,
+        "step_age_s": age_s(step.at, now) if step else None,
+        "phase": present_phase(assessment, now),
+        "wait_percent": as_percent(use.waiting) if use else None,
+        "data_percent": as_percent(use.loading) if use else None,
         "rss_bytes": None if rank.exit else rank.process.rss_bytes,
         "file": frame.file if frame else None,
         "line": frame.line if frame else None,
         "function": frame.function if frame else None,
-        "stack_age_s": round(now - seen_at, 1) if stack and seen_at > NEVER else None,
+        "stack_age_s": age_s(assessment.thread.confirmed_at, now) if stack else None,
         "stack_error": rank.process.stack_error or None,
         "calls_error": rank.calls_error or None,
         "gpu_error": next((gpu.error for gpu in rank.gpus if gpu.error), rank.gpu_error or None),

@@ -1,18 +1,15 @@
-"""How far a live job has come, as plain data: its step, what that counts, and its phase."""
+"""Says what a job's step counts, and which phase a rank is in."""
 
 from hangwatch_coordinator.catalog.counter_names import SCRIPT, TRAINER, restarts_each_epoch
 from hangwatch_coordinator.catalog.phases import Phase, phase_of
-from hangwatch_coordinator.diagnosis.ranks.progress import present_steps
 from hangwatch_coordinator.model.assessment import Assessment, StepKey
-from hangwatch_coordinator.model.documents import StepFields
-from hangwatch_coordinator.model.evidence import NEVER
-from hangwatch_coordinator.model.findings import Diagnosis
 
 _PHASE_HOLDS_S = 5.0
 """An older stack says nothing of the present phase."""
 
 
 def step_name(key: StepKey | None) -> str | None:
+    """Say in words what a job's step counts, or return None if it has no step counter."""
     if key is None:
         return None
     function, name = key
@@ -24,21 +21,8 @@ def step_name(key: StepKey | None) -> str | None:
     return f"`{name}` in {function}(){within}"
 
 
-def step_fields(diagnosis: Diagnosis, now: float) -> dict[int, StepFields]:
-    """For the document of each rank, by its number."""
-    readings = present_steps(diagnosis.assessments)
-    fields: dict[int, StepFields] = {}
-    for each in diagnosis.assessments:
-        step = readings.get(each.rank.rank)
-        fields[each.rank.rank] = {
-            "step": step.value if step else None,
-            "step_age_s": round(max(0.0, now - step.at), 1) if step and step.at > NEVER else None,
-            "phase": _phase(each, now),
-        }
-    return fields
-
-
-def _phase(each: Assessment, now: float) -> Phase | None:
+def present_phase(each: Assessment, now: float) -> Phase | None:
+    """Return whether a rank trains, evaluates or saves, or None if no recent stack shows it."""
     if each.stack is None or each.rank.exit or each.thread.confirmed_at < now - _PHASE_HOLDS_S:
         return None
     is_stepping = each.step is not None and each.step.changed_at > now - _PHASE_HOLDS_S

@@ -146,16 +146,20 @@ def read_document(folder: Path) -> IncidentDocument:
 
 
 def migrate_document(document: dict[str, Any]) -> None:
-    """Add to a stored incident document the fields that the first release did not write."""
+    """Add to a stored incident document the fields that earlier releases did not write."""
     for name in ("lost_percent", "origin", "collectives"):
         document.setdefault(name, None)
     document.setdefault("waits", [])
-    match document.get("history"):
-        case list(histories):
-            for history in histories:
-                match history:
-                    case {"seconds": list(seconds)}:
-                        history.setdefault("steps", [None] * len(seconds))
+    for group in _objects(document.get("groups")):
+        group.setdefault("step_age_s", None)
+    for history in _objects(document.get("history")):
+        if isinstance(seconds := history.get("seconds"), list):
+            history.setdefault("steps", [None] * len(seconds))
+
+
+def _objects(value: object) -> list[dict[str, Any]]:
+    """Return the objects in a list. Anything else is damage, which the check afterwards names."""
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
 
 
 def read_evidence(folder: Path) -> "SavedEvidence":

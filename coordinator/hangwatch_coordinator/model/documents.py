@@ -53,6 +53,7 @@ class GroupDocument(TypedDict):
     activity: str
     is_culprit: bool
     steps: tuple[int, int] | None
+    step_age_s: float | None
     gpu: GpuRangeDocument | None
     stack_age_s: float | None
     stack_error: str | None
@@ -259,21 +260,16 @@ class GpuDocument(TypedDict):
     memory_used_bytes: int | None
 
 
-class StepFields(TypedDict):
-    """The fields that say how far a rank has come."""
-
-    step: int | None
-    step_age_s: float | None
-    phase: str | None
-
-
-class RankDocument(StepFields):
+class RankDocument(TypedDict):
     """One rank of a live job."""
 
     rank: int
     node: str
     pid: int
     activity: str
+    step: int | None
+    step_age_s: float | None
+    phase: str | None
     wait_percent: float | None
     data_percent: float | None
     rss_bytes: int | None
@@ -302,6 +298,13 @@ class LossFields(TypedDict):
 
     lost_percent: float | None
     lost_to: list[int]
+
+
+class PaceFields(LossFields):
+    """The fields that say how fast a job goes now. Status, pages and metrics all show these."""
+
+    steps_per_second: float | None
+    steps_per_second_age_s: float | None
 
 
 class WholeRunDocument(LossFields):
@@ -348,7 +351,7 @@ class EndedRunDocument(RunSummaryDocument):
     name: str
 
 
-class JobDocument(JobHeading, LossFields):
+class JobDocument(JobHeading, PaceFields):
     """The present state of a live job."""
 
     state: str
@@ -358,7 +361,6 @@ class JobDocument(JobHeading, LossFields):
     memory_warning: str | None
     slow_warning: str | None
     step_name: str | None
-    steps_per_second: float | None
     whole_run: WholeRunDocument
     incidents: list[str]
     nodes: list[NodeDocument]

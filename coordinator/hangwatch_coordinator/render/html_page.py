@@ -70,6 +70,7 @@ def _environment() -> jinja2.Environment:
         style=Markup(_style()), script=Markup(_asset("refresh.js")), policy=content_security_policy
     )
     environment.filters.update(
+        age_note=wording.age_note,
         counted=wording.counted,
         duration=wording.duration,
         ranges=wording.ranges,

@@ -8,8 +8,8 @@ from hangwatch_coordinator.explain.wording import (
     counted,
     duration,
     job_title,
+    loss_phrase,
     ranges,
-    ranks_phrase,
     short_place,
 )
 from hangwatch_coordinator.model.documents import (
@@ -40,8 +40,7 @@ def profile_lines(job: ProfileDocument) -> list[Line]:
     workers = sum(rank["workers"] for rank in job["ranks"])
     verdict = paragraph(job["summary"], style="strong")
     if (lost := job["lost_percent"] or 0) >= _LEAST_LOST_PERCENT:
-        whom = ranks_phrase(job["lost_to"], 3) if job["lost_to"] else "whichever rank was last"
-        verdict += paragraph(f"Lately the job has lost {lost:.0f}% of its time waiting for {whom}.")
+        verdict += paragraph(f"Lately {loss_phrase(lost, job['lost_to'])}.")
     return join_blocks(
         [
             [heading],

@@ -5,10 +5,13 @@ from collections.abc import Callable, Sequence
 
 from hangwatch_coordinator.explain.calls import unrecorded_calls_sentence
 from hangwatch_coordinator.explain.wording import (
+    age_note,
     counted,
     duration,
+    is_old,
     job_title,
     listing,
+    loss_phrase,
     ranges,
     ranks_phrase,
     short_place,
@@ -29,7 +32,6 @@ from hangwatch_coordinator.render.lines import (
 _WIDTH = 80
 _MOST_ROWS = 16
 _MOST_GPU_ERRORS = 3
-_STALE_S = 5
 _INPUT_BOUND_PERCENT = 10
 _STYLES: dict[str, Style] = {
     "running": "good",
@@ -92,8 +94,8 @@ def _table(job: JobDocument, most_rows: int, *, with_nodes: bool) -> list[Line]:
 
 
 def _without_old_place(rank: RankDocument) -> RankDocument:
-    is_old = rank["activity"] == "working" and (rank["stack_age_s"] or 0) >= _STALE_S
-    return rank | {"file": None, "line": None} if is_old else rank
+    has_moved_on = rank["activity"] == "working" and is_old(rank["stack_age_s"])
+    return rank | {"file": None, "line": None} if has_moved_on else rank
 
 
 def _row(ranks: list[RankDocument], *, with_nodes: bool) -> Line:
@@ -104,8 +106,8 @@ def _row(ranks: list[RankDocument], *, with_nodes: bool) -> Line:
     watts = _median([gpu["power_watts"] for gpu in gpus], "{:.0f} W".format)
     numbers = ranges([rank["rank"] for rank in ranks], 2)
     place = short_place(first["file"], first["line"])
-    if len(ranks) == 1 and place and (age_s := first["stack_age_s"] or 0) >= _STALE_S:
-        place += f" ({duration(age_s)} ago)"
+    if len(ranks) == 1 and place:
+        place += age_note(first["stack_age_s"])
     return [
         span(numbers if len(numbers) <= 14 else counted(len(ranks), "rank")),
         span((nodes.pop()[:12] if len(nodes) == 1 else f"{len(nodes):,} nodes") * with_nodes),
@@ -135,11 +137,10 @@ def _clip(line: Line) -> Line:
 def _pace(job: JobDocument) -> str:
     rate, lost, parts = job["steps_per_second"], job["lost_percent"], []
     if rate:
-        parts.append(f"{rate:g} steps a second." if rate >= 1 else f"{1 / rate:.3g} s a step.")
-    if lost is not None and job["lost_to"]:
-        parts.append(f"{lost:.0f}% of the time is lost waiting for {ranks_phrase(job['lost_to'])}.")
-    elif lost is not None:
-        parts.append(f"{lost:.0f}% of the time goes to waiting, for no one rank.")
+        speed = f"{rate:g} steps a second" if rate >= 1 else f"{1 / rate:.3g} s a step"
+        parts.append(f"{speed}{age_note(job['steps_per_second_age_s'])}.")
+    if lost is not None:
+        parts.append(f"{loss_phrase(lost, job['lost_to'])}.")
     loading = _median([rank["data_percent"] for rank in job["ranks"]], "{:.0f}".format)
     if loading and int(loading) >= _INPUT_BOUND_PERCENT:
         parts.append(f"Its ranks spend {loading}% of their time waiting for data.")
@@ -159,7 +160,7 @@ def _step_and_phase(job: JobDocument) -> str:
         parts.append(f"Phase: {next(iter(phases))}.")
     if job["step_name"]:
         age_s = max(rank["step_age_s"] or 0 for rank in ranks)
-        age = f", as read up to {duration(age_s)} ago" if age_s >= _STALE_S else ""
+        age = f", as read up to {duration(age_s)} ago" if is_old(age_s) else ""
         parts.append(f"STEP is {job['step_name']}{age}.")
     return " ".join(parts)
 

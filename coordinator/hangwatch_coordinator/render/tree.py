@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from hangwatch_coordinator.catalog.locations import make_frame
 from hangwatch_coordinator.catalog.meaning import meaning_of
-from hangwatch_coordinator.explain.wording import counted, listing
+from hangwatch_coordinator.explain.wording import age_note, counted, is_old, listing
 from hangwatch_coordinator.model.documents import FrameDocument, GroupDocument, ThreadDocument
 from hangwatch_coordinator.model.stacks import Frame, Stack
 
@@ -135,7 +135,7 @@ def facts(group: GroupDocument) -> str:
     """Sum up a group's readings, as in `waiting, step 1840, GPU 100%, 86 W (spinning)`."""
     parts = [group["activity"]]
     if group["steps"]:
-        parts.append(f"step {_span(group['steps'])}")
+        parts.append(f"step {_span(group['steps'])}{age_note(group['step_age_s'], 'old')}")
     if gpu := group["gpu"]:
         readings = [
             f"{_span(bounds)}{unit}"
@@ -144,7 +144,7 @@ def facts(group: GroupDocument) -> str:
         ]
         pictures = "/".join(gpu["pictures"]).replace("_", " ")
         parts.append(f"GPU {', '.join(readings)} ({pictures})" if readings else f"GPU: {pictures}")
-    if (group["stack_age_s"] or 0) >= 5:
+    if is_old(group["stack_age_s"]):
         parts.append(f"stack {group['stack_age_s']:.0f} s old")
     return ", ".join(parts)
 

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 
+from hangwatch_coordinator.export.pace import loss_fields
 from hangwatch_coordinator.rpc.queries import Queries
 from hangwatch_coordinator.tracking.monitor import JobMonitor
 from hangwatch_coordinator.tracking.registry import AgentStream, LiveNode
@@ -122,12 +123,11 @@ def _stop(requests: dict[int, _Request]) -> None:
 
 
 def _job(monitor: JobMonitor) -> pb.ProfiledJob:
-    job, balance = monitor.job, monitor.pace.balance
+    job = monitor.job
     return pb.ProfiledJob(
         id=job.id,
         name=job.name,
         attempt=job.attempt,
         world_size=job.identity[1],
-        lost_percent=balance.lost and round(100 * balance.lost, 1),
-        lost_to=sorted(balance.laggards),
+        **loss_fields(monitor.pace.balance),
     )

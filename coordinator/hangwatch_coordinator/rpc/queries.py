@@ -3,7 +3,6 @@
 import asyncio
 import time
 
-from hangwatch_coordinator.export.run_summary import run_summary_document
 from hangwatch_coordinator.export.status import job_document
 from hangwatch_coordinator.incidents.index import Index
 from hangwatch_coordinator.incidents.store import is_named
@@ -40,8 +39,7 @@ class Queries:
                 if query.rendered:
                     jobs.append(RenderedStatus(state=job["state"], lines=status_lines([job])))
                 else:
-                    summary = run_summary_document(monitor.totals.summary())
-                    jobs.append(StatusDocument(**job, run_summary=summary))
+                    jobs.append(StatusDocument(**job, run_summary=monitor.totals.summary()))
         return {"jobs": jobs}
 
     async def dump(self, query: pb.Query) -> JobsAnswer:

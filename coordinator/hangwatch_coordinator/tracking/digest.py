@@ -3,13 +3,13 @@
 from collections import Counter
 from typing import NamedTuple
 
-from hangwatch_coordinator.diagnosis.ranks.progress import present_steps
+from hangwatch_coordinator.diagnosis.pace.steps import present_steps
 from hangwatch_coordinator.explain.findings import explain
 from hangwatch_coordinator.explain.wording import job_title
-from hangwatch_coordinator.model.documents import IncidentDocument
+from hangwatch_coordinator.export.pace import age_s, pace_fields
+from hangwatch_coordinator.model.documents import IncidentDocument, PaceFields, RunSummaryDocument
 from hangwatch_coordinator.model.evidence import SURVEYED_RANKS, Node
 from hangwatch_coordinator.model.findings import Diagnosis
-from hangwatch_coordinator.model.run_summary import RunSummary
 from hangwatch_coordinator.model.terms import Activity, State
 from hangwatch_coordinator.model.timing import Pace
 from hangwatch_coordinator.tracking.monitor import JobMonitor
@@ -22,7 +22,7 @@ class JobView(NamedTuple):
     diagnosis: Diagnosis
     identity: Identity
     pace: Pace
-    run: RunSummary
+    run: RunSummaryDocument
     open_incidents: list[IncidentDocument]
 
     @classmethod
@@ -57,8 +57,10 @@ class JobDigest(NamedTuple):
     memory_warning: str
     paused_s: float
     step: int | None
-    pace: Pace
-    run: RunSummary
+    """The lowest among its ranks."""
+    step_age_s: float | None
+    pace: PaceFields
+    run: RunSummaryDocument
     activities: dict[str, int]
     silent_nodes: list[str]
     tightest: Node | None
@@ -75,21 +77,23 @@ class JobDigest(NamedTuple):
         counts[Activity.UNKNOWN] += job.world_size - len(diagnosis.assessments)
         exits = [rank.exit for rank in job.ranks if rank.exit] if diagnosis.is_over else []
         nodes = len({node.name for node in job.nodes})
-        steps = present_steps(diagnosis.assessments[:SURVEYED_RANKS]).values()
+        step = min(present_steps(diagnosis.assessments[:SURVEYED_RANKS]).values(), default=None)
+        ended_at = max((each.at for each in exits), default=None)
         return cls(
             id=job.id,
             name=job.name,
             title=job_title(job.name, job.world_size, nodes, job.attempt),
             identity=view.identity,
             known_since=job.known_since,
-            ended_at=max((each.at for each in exits), default=None),
+            ended_at=ended_at,
             state=state,
             was_stopped=state is State.FINISHED and any(each.code for each in exits),
             summary=explain(finding, job).summary if finding else "",
             memory_warning=explain(diagnosis.growth, job).summary if diagnosis.growth else "",
             paused_s=diagnosis.now - pause.since if pause else 0.0,
-            step=min((s.value for s in steps), default=None),
-            pace=view.pace,
+            step=step.value if step else None,
+            step_age_s=age_s(step.at, ended_at or diagnosis.now) if step else None,
+            pace=pace_fields(view.pace, diagnosis.now),
             run=view.run,
             activities={activity: counts[activity] for activity in Activity},
             silent_nodes=sorted({node.name for node in job.nodes if node.silent}),

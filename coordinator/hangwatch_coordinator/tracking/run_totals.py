@@ -2,16 +2,20 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import replace
-from pathlib import PurePosixPath
 
 from hangwatch_coordinator.diagnosis.ranks.progress import trained_at
-from hangwatch_coordinator.export.run_summary import run_summary_document
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.explain.wording import short_place
+from hangwatch_coordinator.export.pace import as_percent
+from hangwatch_coordinator.model.documents import (
+    EndedRunDocument,
+    IncidentDocument,
+    IncidentOutlineDocument,
+    PeakMemoryDocument,
+    RunSummaryDocument,
+)
 from hangwatch_coordinator.model.evidence import NEVER, SURVEYED_RANKS, Job, Rank
 from hangwatch_coordinator.model.findings import Diagnosis
-from hangwatch_coordinator.model.run_summary import IncidentOutline, PeakMemory, RunSummary
-from hangwatch_coordinator.model.terms import Cause, Kind, Resolution, State
+from hangwatch_coordinator.model.terms import State
 from hangwatch_coordinator.model.timing import Balance
 from hangwatch_coordinator.tracking.registry import AgentStream, LiveJob
 from hangwatch_proto import watch_pb2 as pb
@@ -33,8 +37,8 @@ class RunTotals:
         """`save_error` tells why an incident is not on disk."""
         self._job, self._save_error = job, save_error
         self._pauses = LongestPause()
-        self._peak: PeakMemory | None = None
-        self._incidents: dict[str, IncidentOutline] = {}
+        self._peak: PeakMemoryDocument | None = None
+        self._incidents: dict[str, IncidentOutlineDocument] = {}
         self._last: Diagnosis | None = None
 
     def follow(self, diagnosis: Diagnosis) -> None:
@@ -43,12 +47,12 @@ class RunTotals:
         self._follow_memory(diagnosis.job)
         self.tell_ended_nodes()
 
-    def note_incident(self, document: Document) -> None:
+    def note_incident(self, document: IncidentDocument) -> None:
         self._incidents[document["id"]] = _outline(document)
         if len(self._incidents) > _KEPT_INCIDENTS:
             del self._incidents[next(iter(self._incidents))]
 
-    def summary(self) -> RunSummary:
+    def summary(self) -> RunSummaryDocument:
         job, last, pace = self._job, self._last, self._job.pace.figures
         # After a coordinator's restart, the last few seconds do not stand for the whole run.
         unwatched_s = job.known_since - job.started_at
@@ -57,28 +61,31 @@ class RunTotals:
         exits = (
             [rank.exit.at for rank in last.job.ranks if rank.exit] if last and last.is_over else []
         )
-        return RunSummary(
-            duration_s=round(max(0.0, max(exits, default=job.alive_at) - job.started_at), 1),
-            steps=pace.steps,
-            lost_percent=balance.lost and round(100 * balance.lost, 1),
-            lost_to=balance.laggards,
-            longest_pause_s=self._pauses.seconds and round(self._pauses.seconds, 1),
-            peak_memory=self._peak,
-            killed=any(live.node.killed for live in job.nodes),
-            incidents=tuple(
-                replace(each, save_error=self._save_error(each.id))
+        return {
+            "duration_s": round(max(0.0, max(exits, default=job.alive_at) - job.started_at), 1),
+            "steps": pace.steps,
+            "lost_percent": balance.lost and as_percent(balance.lost),
+            "lost_to": list(balance.laggards),
+            "longest_pause_s": self._pauses.seconds and round(self._pauses.seconds, 1),
+            "peak_memory": self._peak,
+            "killed": any(live.node.killed for live in job.nodes),
+            "incidents": [
+                each | {"save_error": self._save_error(each["id"])}
                 for each in self._incidents.values()
-            ),
-        )
+            ],
+        }
 
     def _follow_memory(self, job: Job) -> None:
-        share = self._peak.used_bytes / self._peak.limit_bytes if self._peak else 0.0
+        share = self._peak["used_bytes"] / self._peak["limit_bytes"] if self._peak else 0.0
         for node in job.nodes:
             if (memory := node.memory) and memory.used_bytes > share * memory.limit_bytes:
                 share = memory.used_bytes / memory.limit_bytes
-                self._peak = PeakMemory(
-                    node.name, memory.scope, memory.used_bytes, memory.limit_bytes
-                )
+                self._peak = {
+                    "node": node.name,
+                    "scope": memory.scope,
+                    "used_bytes": memory.used_bytes,
+                    "limit_bytes": memory.limit_bytes,
+                }
 
     def tell_ended_nodes(self, only: AgentStream | None = None) -> None:
         """Send the summary to the agents whose ranks have ended and that still list the job."""
@@ -92,7 +99,7 @@ class RunTotals:
             and live.stream.nodes.get(live.key) is live
         ]
         if ended:
-            document = run_summary_document(self.summary()) | {"id": job.id, "name": job.name}
+            document = EndedRunDocument(**self.summary(), id=job.id, name=job.name)
             command = pb.Command(run_summary=json.dumps(document))
             for live in ended:
                 live.stream.send(command)
@@ -135,14 +142,15 @@ def _last_call(rank: Rank) -> tuple[float, float]:
     return (counts.changed_at, counts.read_at) if counts else (trained_at(rank), rank.observed_at)
 
 
-def _outline(document: Document) -> IncidentOutline:
-    culprits = document["culprits"]
-    frame = document.get("origin") or next((each for each in culprits if each["file"]), None)
-    return IncidentOutline(
-        document["id"],
-        Kind(document["kind"]),
-        Cause(document["cause"]),
-        tuple(sorted({culprit["rank"] for culprit in culprits})[:_NAMED_RANKS]),
-        f"{PurePosixPath(frame['file']).name}:{frame['line']}" if frame else None,
-        document["resolution"] and Resolution(document["resolution"]),
-    )
+def _outline(incident: IncidentDocument) -> IncidentOutlineDocument:
+    culprits = incident["culprits"]
+    frame = incident["origin"] or next((each for each in culprits if each["file"]), None)
+    return {
+        "id": incident["id"],
+        "kind": incident["kind"],
+        "cause": incident["cause"],
+        "ranks": sorted({culprit["rank"] for culprit in culprits})[:_NAMED_RANKS],
+        "place": short_place(frame["file"], frame["line"]) if frame else None,
+        "resolution": incident["resolution"],
+        "save_error": None,
+    }

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from hangwatch_coordinator.explain.run_summary import summary_sentences
 from hangwatch_coordinator.explain.wording import agree, listing, size
-from hangwatch_coordinator.export.run_summary import run_summary_document
 from hangwatch_coordinator.model.documents import HeaderDocument
 from hangwatch_coordinator.model.terms import Kind, Resolution, State
 from hangwatch_coordinator.tracking.digest import JobDigest
@@ -45,7 +44,7 @@ class Condition(NamedTuple):
     @property
     def totals(self) -> list[str]:
         """Two sentences: how long the job ran and what it lost; its pause, memory and incidents."""
-        return summary_sentences(run_summary_document(self.job.run))[:2]
+        return summary_sentences(self.job.run)[:2]
 
     @property
     def trouble(self) -> str:

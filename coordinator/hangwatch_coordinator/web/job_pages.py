@@ -10,7 +10,7 @@ from hangwatch_coordinator.explain.phrases import exception_lines
 from hangwatch_coordinator.explain.wording import signal_name
 from hangwatch_coordinator.export.groups import group_documents
 from hangwatch_coordinator.export.history import history_document
-from hangwatch_coordinator.export.status import job_document
+from hangwatch_coordinator.export.status import rank_documents
 from hangwatch_coordinator.export.steps import step_name
 from hangwatch_coordinator.incidents.index import Filter, Index
 from hangwatch_coordinator.model.assessment import Assessment
@@ -18,7 +18,7 @@ from hangwatch_coordinator.model.documents import RankDocument
 from hangwatch_coordinator.model.evidence import Exit, Node
 from hangwatch_coordinator.model.findings import Diagnosis, Finding
 from hangwatch_coordinator.model.terms import State
-from hangwatch_coordinator.model.timing import GpuUse, Timing
+from hangwatch_coordinator.model.timing import GpuUse
 from hangwatch_coordinator.render.html import stack_view
 from hangwatch_coordinator.render.html_live_map import SCALES, live_map
 from hangwatch_coordinator.render.html_plots import Plot, Subject, plots
@@ -131,16 +131,11 @@ def find_rank(request: Request, job_id: str) -> Response:
 
 
 def _rank_rows(view: JobView, chosen: Sequence[Assessment]) -> list[RankRow]:
-    """As `status --json` has these ranks, with how they ended and the means of their GPUs."""
-    job, numbers = view.diagnosis.job, {each.rank.rank for each in chosen}
-    timing = Timing([time for time in job.timing.times if time.rank in numbers])
-    job = replace(job, nodes=(), timing=timing)
-    part = replace(view.diagnosis, job=job, assessments=chosen, findings=())
-    by_rank = {each["rank"]: each for each in job_document(part, [], view.pace, part.now)["ranks"]}
-    gpu_uses = {time.rank: time.gpu for time in timing.times}
+    gpu_uses = {time.rank: time.gpu for time in view.diagnosis.job.timing.times}
+    documents = rank_documents(view.diagnosis, chosen, view.diagnosis.now)
     return [
-        {**by_rank[rank.rank], "ending": _ending(rank.exit), "gpu_use": gpu_uses.get(rank.rank)}
-        for rank in (each.rank for each in chosen)
+        {**document, "ending": _ending(each.rank.exit), "gpu_use": gpu_uses.get(each.rank.rank)}
+        for each, document in zip(chosen, documents, strict=True)
     ]
 
 

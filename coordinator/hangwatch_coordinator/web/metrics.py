@@ -73,7 +73,7 @@ def _by_job(jobs: list[JobDigest]) -> list[Metric]:
     )
     incident = _gauge("incident_open", "1, for each open incident.", "incident", "kind", "cause")
     for job in jobs:
-        labels = [job.id, printable(job.name)]
+        labels, lost_percent = [job.id, printable(job.name)], job.pace["lost_percent"]
         state.add_metric([*labels, job.state], 1)
         for activity, count in job.activities.items():
             ranks.add_metric([*labels, activity], count)
@@ -81,8 +81,8 @@ def _by_job(jobs: list[JobDigest]) -> list[Metric]:
             (paused, round(job.paused_s, 1)),
             (step, job.step),
             (silent, len(job.silent_nodes)),
-            (speed, job.pace.steps_per_second),
-            (lost, job.pace.balance.lost),
+            (speed, job.pace["steps_per_second"]),
+            (lost, lost_percent and round(lost_percent / 100, 3)),
             (headroom, job.headroom_bytes),
         ):
             if value is not None:

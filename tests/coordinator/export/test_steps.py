@@ -3,14 +3,16 @@
 import pytest
 
 from hangwatch_coordinator.catalog.counter_names import TRAINER
-from hangwatch_coordinator.export.steps import step_fields, step_name
+from hangwatch_coordinator.export.status import rank_documents
+from hangwatch_coordinator.export.steps import step_name
 from hangwatch_coordinator.model.evidence import LoopCounter
 from hangwatch_coordinator.model.records import CallCounts
 from support.evidence import BACKWARD, BARRIER, NOW, installed, job, judge, own, rank, stack
 
 
 def shown(field, *ranks):
-    return [each[field] for each in step_fields(judge(job(*ranks)), NOW).values()]
+    diagnosis = judge(job(*ranks))
+    return [each[field] for each in rank_documents(diagnosis, diagnosis.assessments, NOW)]
 
 
 def sampled(step, ago_s, called_ago_s=0):

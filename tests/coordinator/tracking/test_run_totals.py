@@ -37,9 +37,9 @@ def test_a_run_that_was_mostly_unwatched_has_no_lost_share(tmp_path):
     timed.run(20)
     live, totals = timed.monitor.job, timed.monitor.totals
     live.started_at = live.known_since - 3
-    assert totals.summary().lost_percent is not None
+    assert totals.summary()["lost_percent"] is not None
     live.started_at = live.known_since - 600
-    assert totals.summary().lost_percent is None
+    assert totals.summary()["lost_percent"] is None
 
 
 def incident(kind, cause, resolution, place="train.py:47"):
@@ -48,7 +48,6 @@ def incident(kind, cause, resolution, place="train.py:47"):
 
 
 SUMMARY = {
-    "name": "train.py",
     "duration_s": 612.0,
     "steps": 5120,
     "lost_percent": 12.2,
@@ -60,7 +59,7 @@ SUMMARY = {
 
 
 def test_a_healthy_run_takes_two_lines():
-    assert summary_sentences(SUMMARY) == [
+    assert summary_sentences(SUMMARY, "train.py") == [
         "train.py ran for 10 minutes and about 5,120 steps, and lost 12% of its time waiting for "
         "rank 1.",
         "Longest pause 8 s. Peak memory 3 GiB of 16 GiB (host). No incidents.",
@@ -72,7 +71,7 @@ def test_a_healthy_run_takes_two_lines():
 
 def test_what_was_not_measured_is_left_out():
     unknown = dict.fromkeys(["steps", "lost_percent", "longest_pause_s", "peak_memory"])
-    assert summary_sentences(SUMMARY | unknown) == ["train.py ran for 10 minutes.", "No incidents."]
+    assert summary_sentences(SUMMARY | unknown) == ["The job ran for 10 minutes.", "No incidents."]
 
 
 def test_the_last_line_is_the_hang_and_not_a_later_warning():
