@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from operator import attrgetter
 
 from hangwatch_coordinator.catalog.locations import library_path
-from hangwatch_coordinator.diagnosis.pace.steps import StepReading, present_steps
+from hangwatch_coordinator.diagnosis.pace.steps import StepReading, own_step, present_steps
 from hangwatch_coordinator.explain import phrases
 from hangwatch_coordinator.export.pace import age_s
 from hangwatch_coordinator.model.assessment import Assessment, Role
@@ -108,7 +108,7 @@ def _group(
     """Describe one group. A rank that is not in `steps` shows its own step counter."""
     first = members[0].rank
     thread = members[0].thread
-    readings = [steps.get(m.rank.rank) or StepReading.of(m.step) for m in members if m.step]
+    readings = [step for each in members if (step := steps.get(each.rank.rank) or own_step(each))]
     values, read_at = [each.value for each in readings], [each.at for each in readings]
     ended_at = first.exit.at if first.exit else now
     seen_at = first.exit.stack_at if first.exit else thread.confirmed_at

@@ -10,6 +10,7 @@ def pace_fields(pace: Pace, now: float) -> PaceFields:
     return {
         "steps_per_second": None if rate is None else float(f"{rate:.3g}"),
         "steps_per_second_age_s": None if rate is None else age_s(pace.measured_at, now),
+        "data_percent": pace.loading and as_percent(pace.loading),
         **loss_fields(pace.balance),
     }
 

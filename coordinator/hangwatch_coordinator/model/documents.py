@@ -305,6 +305,7 @@ class PaceFields(LossFields):
 
     steps_per_second: float | None
     steps_per_second_age_s: float | None
+    data_percent: float | None
 
 
 class WholeRunDocument(LossFields):

@@ -141,9 +141,8 @@ def _pace(job: JobDocument) -> str:
         parts.append(f"{speed}{age_note(job['steps_per_second_age_s'])}.")
     if lost is not None:
         parts.append(f"{loss_phrase(lost, job['lost_to'])}.")
-    loading = _median([rank["data_percent"] for rank in job["ranks"]], "{:.0f}".format)
-    if loading and int(loading) >= _INPUT_BOUND_PERCENT:
-        parts.append(f"Its ranks spend {loading}% of their time waiting for data.")
+    if (loading := job["data_percent"] or 0) >= _INPUT_BOUND_PERCENT:
+        parts.append(f"Its ranks spend {loading:.0f}% of their time waiting for data.")
     return " ".join(parts) if job["state"] == "running" else ""
 
 

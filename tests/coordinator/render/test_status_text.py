@@ -1,7 +1,7 @@
 """What `status` says of GPUs that give no reading, and of the step and the phase."""
 
 from hangwatch_coordinator.export.status import job_document
-from hangwatch_coordinator.model.timing import Pace
+from hangwatch_coordinator.model.timing import Balance, Pace
 from hangwatch_coordinator.render.lines import plain
 from hangwatch_coordinator.render.status_text import status_lines
 from support.evidence import BACKWARD, GUARDED, ITEM, NOW, gpu, job, judge, own, rank, stack, words
@@ -19,11 +19,29 @@ def test_status_says_why_a_gpu_gives_no_reading():
 
 def test_status_says_what_the_step_is_how_old_and_each_ranks_phase():
     saving = rank(stack(own(5, "torch.save(state, path)", function="save")), 0, step=7)
-    old = rank(ITEM, 0, step=7, main={"confirmed_at": NOW - 12})
-    document = job_document(judge(job(saving, rank(ITEM, 0, step=7), old)), [], Pace(), NOW)
+    ranks = saving, rank(ITEM, 0, step=7), rank(ITEM, 0, step=7, main={"confirmed_at": NOW - 12})
+    ranks[2].process.counters[0].changed_at = NOW - 12
+    document = job_document(judge(job(*ranks)), [], Pace(), NOW)
     assert (
         "Phase: save on rank 0, train on rank 1. STEP is `step` in train(), as read up to 12 s ago."
     ) in " ".join(plain(status_lines([document])).split())
+
+
+def pace_text(pace):
+    document = job_document(judge(job(rank(ITEM, 0), rank(ITEM, 0))), [], pace, NOW)
+    return " ".join(plain(status_lines([document])).split())
+
+
+def test_status_gives_the_age_of_a_rate_that_is_not_current():
+    assert "4.9 steps a second." in pace_text(Pace(steps_per_second=4.9, measured_at=NOW - 1))
+    old = Pace(steps_per_second=0.25, measured_at=NOW - 31)
+    assert "4 s a step (31 s ago)." in pace_text(old)
+
+
+def test_time_is_called_lost_only_if_some_rank_is_to_blame():
+    assert "30% of the time is lost waiting for rank 1." in pace_text(Pace(Balance(0.3, (1,))))
+    assert "30% of the time goes to communicating" in pace_text(Pace(Balance(0.3)))
+    assert "spend 40% of their time waiting for data" in pace_text(Pace(loading=0.4))
 
 
 def test_status_and_the_report_say_why_calls_have_no_record():

@@ -7,6 +7,9 @@ from hangwatch_coordinator.diagnosis.pace import limits
 from hangwatch_coordinator.diagnosis.ranks.progress import trained_at
 from hangwatch_coordinator.model.assessment import Assessment
 from hangwatch_coordinator.model.evidence import LoopCounter
+from hangwatch_coordinator.model.terms import Activity
+
+_STANDING = (Activity.WAITING, Activity.BLOCKED)
 
 
 class StepReading(NamedTuple):
@@ -20,6 +23,16 @@ class StepReading(NamedTuple):
         return cls(counter.value, max(counter.read_at, counter.changed_at))
 
 
+def own_step(assessment: Assessment) -> StepReading | None:
+    """Return a rank's own reading. One taken during a standstill holds for as long as that does."""
+    if assessment.step is None:
+        return None
+    reading = StepReading.of(assessment.step)
+    if assessment.activity in _STANDING and assessment.since <= reading.at < assessment.until:
+        return StepReading(reading.value, assessment.until)
+    return reading
+
+
 def present_steps(assessments: Sequence[Assessment]) -> dict[int, StepReading]:
     """Return the step to show for each rank, by its number.
 
@@ -27,7 +40,7 @@ def present_steps(assessments: Sequence[Assessment]) -> dict[int, StepReading]:
     job's newest reading if both it and that reading's rank have trained on since its own. One that
     stands still keeps its own.
     """
-    own = [(each.rank, StepReading.of(each.step)) for each in assessments if each.step]
+    own = [(each.rank, reading) for each in assessments if (reading := own_step(each))]
     if not own:
         return {}
     source, newest = max(own, key=lambda pair: (pair[1].at, pair[1].value))
