@@ -145,6 +145,17 @@ def test_a_wait_is_lost_time_only_once_the_job_has_trained_on():
     assert ledger.whole_run().lost == pytest.approx(0.6)
 
 
+@pytest.mark.parametrize(("unwatched_s", "lost"), [(3, 0.2), (600, None)])
+def test_a_run_that_was_mostly_unwatched_has_no_lost_share(unwatched_s, lost):
+    ledger = LossLedger()
+    for at in (0, 10):
+        diagnosis = diagnosed(at)
+        diagnosis.job.known_since = NOW
+        diagnosis.job.ranks[0].process.started_at = NOW - unwatched_s
+        ledger.follow(diagnosis, Balance(0.2))
+    assert ledger.whole_run().lost == lost
+
+
 def test_a_deadlock_is_no_part_of_the_lost_share_even_if_its_incident_closes(tmp_path):
     def work(rank, at, random):
         return 0.1 if at < 40 or rank != 5 else 40

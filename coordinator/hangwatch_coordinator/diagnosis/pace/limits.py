@@ -68,7 +68,9 @@ EVALUATING_WORK, EVALUATING_WAITS = 1 / 4, 1 / 2
 """The shares of the peers' work and of their waits that must be in an evaluation. It takes both,
 since a teacher model works without gradients too, and an optimizer may exchange without them."""
 
-# Steps.
+# Steps, and the whole run.
+FOUND_WITHIN_S = 15.0
+"""A job that became known this soon after its start counts as watched from the start."""
 READING_LAG_S = 1.0
 """By how much a step and a call that are reported together may differ in age."""
 RATE_WINDOW_S, RATE_READINGS = 30.0, 3

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from hangwatch_coordinator.diagnosis.pace import limits
 from hangwatch_coordinator.diagnosis.ranks.progress import advanced_at, trained_at
 from hangwatch_coordinator.model.evidence import NEVER, SURVEYED_RANKS
 from hangwatch_coordinator.model.findings import Diagnosis
@@ -34,6 +35,7 @@ class LossLedger:
         self._settled, self._pending = _Seconds(), _Seconds()
         self._followed_at: float | None = None
         self._trained_at = NEVER
+        self._is_mostly_unwatched = False
 
     def follow(self, diagnosis: Diagnosis, balance: Balance) -> None:
         """Count the time since the last diagnosis at the given balance."""
@@ -46,6 +48,10 @@ class LossLedger:
         if is_ending or (fault and fault.is_due):
             self._pending = _Seconds()
             return
+        known_since = diagnosis.job.known_since
+        started_at = min((each.rank.process.started_at for each in surveyed), default=known_since)
+        watched_s = max(limits.FOUND_WITHIN_S, now - known_since)
+        self._is_mostly_unwatched = NEVER < started_at < known_since - watched_s
         if balance.lost is not None:
             lost_s = balance.lost * elapsed_s
             lost_to = dict.fromkeys(balance.laggards[:SURVEYED_RANKS], lost_s)
@@ -56,9 +62,12 @@ class LossLedger:
             self._trained_at, self._pending = latest, _Seconds()
 
     def whole_run(self) -> Balance:
-        """Return the lost share, with the ranks that were behind for over half of the loss."""
+        """Return the lost share, with the ranks that were behind for over half of the loss.
+
+        It is unknown if most of the run came before the coordinator knew of it, as after a restart.
+        """
         total = self._settled
-        if not total.measured:
+        if not total.measured or self._is_mostly_unwatched:
             return Balance()
         mostly = (number for number, seconds in total.lost_to.items() if seconds > total.lost / 2)
         return Balance(total.lost / total.measured, tuple(sorted(mostly)))
