@@ -93,7 +93,7 @@ def agent_jobs(folder: Path, gap_s: float) -> Iterator[str]:
     def go_round() -> None:
         nonlocal skipped_s, sequence, ended, with_stacks
         skipped_s, sequence = skipped_s + 1, sequence + 1
-        node.take_endings()
+        node.take_news()
         node.observe(time.monotonic())
         for part in builder.build(node, sequence).parts:
             ended += part.ranks[0].HasField("exit")

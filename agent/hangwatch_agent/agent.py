@@ -19,7 +19,7 @@ from hangwatch_agent.tracking.node import Node
 from hangwatch_agent.tracking.on_request.local_dump import save_stacks
 from hangwatch_agent.tracking.on_request.native import take_native_stacks
 from hangwatch_agent.tracking.processes.process import ProcessTracker
-from hangwatch_agent.tracking.sampling.sampler import Priority
+from hangwatch_agent.tracking.schedule import Priority
 from hangwatch_agent.transport.commands import Command, DumpRequest, RecordRequest
 from hangwatch_agent.transport.connection import CoordinatorConnection
 from hangwatch_agent.transport.heartbeat import next_heartbeat_s
@@ -29,7 +29,10 @@ from hangwatch_proto.errors import HangwatchError
 
 log = logging.getLogger(__name__)
 
-_ROUND_S = 1.0
+_FULL_RATE_S = 1.0
+"""Unless the coordinator asks for a longer interval than this, each round ends in a heartbeat."""
+_ROUND_WAIT_S = 0.5
+"""How long the end of a round waits for its dumps, so that they make its heartbeat."""
 _LAUNCHER_POLL_S = 0.2
 """Between looks at Lightning's first rank."""
 _BACKLOG_S = 0.1
@@ -61,7 +64,7 @@ class _PendingDump(NamedTuple):
 
 
 class Agent:
-    """Observes one node once a second, sends heartbeats, and carries out commands.
+    """Observes one node in rounds, sends heartbeats, and carries out commands.
 
     Nothing here waits for long: slow work runs on other threads, and wakes the loop when done.
     """
@@ -79,10 +82,10 @@ class Agent:
         self._collectors = Collectors(settings, self._wake.set)
         self._node = Node(self._collectors)
         self._connection = CoordinatorConnection(endpoint, self._queue_command)
-        self._profiles = ProfileRequests(self._node, self._collectors.sampler, self._connection)
+        self._profiles = ProfileRequests(self._node, self._collectors.budget, self._connection)
         self._acknowledged = self._answers_dump = 0
-        self._interval_s, self._sent_at, self._has_news = _ROUND_S, 0.0, False
-        self._due_at = 0.0
+        self._interval_s, self._sent_at, self._has_news = _FULL_RATE_S, 0.0, False
+        self._due_at, self._round_at, self._is_in_round = 0.0, -math.inf, False
         self._told_no_ranks, self._interrupted_until = False, 0.0
         self._exit_code: int | None = None
         self._dumped_locally: dict[str, float] = {}
@@ -105,16 +108,12 @@ class Agent:
         self._wake.set()
 
     def run(self) -> None:
-        started_at, round_at = time.monotonic(), -math.inf
-        over_at = None
+        started_at, over_at = time.monotonic(), None
         try:
             while not self._stopping:
                 self._wake.clear()
                 now = time.monotonic()
-                is_round = now >= round_at + self._node.steadiness.round_s(_ROUND_S)
-                if is_round:
-                    round_at = now
-                self._turn(now, is_round=is_round)
+                self._turn(now)
                 if now - started_at > _NO_RANKS_S:
                     self._tell_if_no_ranks()
                 if self._is_job_over():
@@ -122,49 +121,54 @@ class Agent:
                     if self._may_leave(now - over_at):
                         self._tell_if_no_ranks()
                         break
-                self._wake.wait(self._wait_s(round_at + self._node.steadiness.round_s(_ROUND_S)))
+                self._wake.wait(self._wait_s())
             self._save_untold_failures()
         finally:
             self._profiles.stop()
             self._connection.close()
             self._collectors.gpus.close()
 
-    def _wait_s(self, next_round_at: float) -> float:
-        waits_s = [min(next_round_at, self._node.wake_at) - time.monotonic()]
+    def _wait_s(self) -> float:
+        due_at = self._round_at + (_ROUND_WAIT_S if self._is_in_round else self._node.round_s)
+        waits_s = [min(due_at, self._node.wake_at) - time.monotonic()]
         if self._polls_launchers:
             waits_s.append(_LAUNCHER_POLL_S)
         if self._connection.has_backlog:
             waits_s.append(_BACKLOG_S)
         return max(_SHORTEST_WAIT_S, min(waits_s))
 
-    def _turn(self, now: float, *, is_round: bool) -> None:
-        node, errors = self._node, self._collectors.errors
+    def _turn(self, now: float) -> None:
+        node, errors, sampler = self._node, self._collectors.errors, self._collectors.sampler
         with errors.around("a round of observation"):
             self._polls_launchers = node.poll_launchers()
-            self._collectors.sampler.work()
-            self._has_news |= node.take_endings()
-            self._has_news |= node.follow_probes()
-            if is_round:
+            self._has_news |= node.take_news()
+            if not self._is_in_round and now >= self._round_at + node.round_s:
+                self._round_at, self._is_in_round = now, True
                 node.observe(now)
-                self._has_news |= node.take_endings()
-                self._has_news |= node.follow_probes()
+                self._has_news |= node.take_news()
+            sampler.work()
+        is_waiting = sampler.is_dumping and time.monotonic() < self._round_at + _ROUND_WAIT_S
+        if ends_round := self._is_in_round and not is_waiting:
+            self._is_in_round = False
+            with errors.around("the end of a round"):
                 self._has_news |= node.review_kill_requests()
                 self._dump_locally_if_alone(now)
                 self._profiles.follow()
                 self.on_round(node.jobs)
-            self._collectors.sampler.work()
         while not self._commands.empty():
             with errors.around("a command from the coordinator"):
                 self._obey(self._commands.get())
         with errors.around("a heartbeat"):
             self._answer_dumps()
-            self._send(now, is_round=is_round)
+            self._send(now, is_round=ends_round)
 
     def _send(self, now: float, *, is_round: bool) -> None:
         for job in self._node.jobs:
             job.was_told_to_stop |= now < self._interrupted_until and job.has_failure
             job.launcher_exit_code = self._exit_code
-        due = is_round and (self._interval_s <= _ROUND_S or now > self._due_at - _ROUND_S / 2)
+        due = is_round and (
+            self._interval_s <= _FULL_RATE_S or now > self._due_at - _FULL_RATE_S / 2
+        )
         due |= self._connection.has_backlog and now - self._sent_at >= _BACKLOG_S
         if (due or self._has_news) and self._connection.send(self._node, self._answers_dump):
             self._sent_at, self._has_news, self._answers_dump = now, False, 0
@@ -195,7 +199,7 @@ class Agent:
             self._ask_for_records(request)
         for job in self._node.jobs:
             if (samples := command.samples) and samples.job == job.id:
-                job.timing.sample(job.living, samples.ranks, samples.duration_s, time.monotonic())
+                job.series.request(job.living, samples.ranks, samples.duration_s, time.monotonic())
             if command.kill and command.kill.job == job.id:
                 job.kill_guard.request(job.living, command.kill.still_for_s, time.monotonic())
 
@@ -210,7 +214,7 @@ class Agent:
         for rank in ranks:
             if request.id:
                 sampler.request(rank.process, Priority.REQUESTED)
-            elif rank.schedule.is_lively and now - rank.process.attempted_at >= _RECENT_DUMP_S:
+            elif rank.progress.works and now - rank.process.attempted_at >= _RECENT_DUMP_S:
                 sampler.request(rank.process, Priority.NEEDED)
         sampler.work()
         native = None
@@ -224,11 +228,10 @@ class Agent:
             )
 
     def _answer_dumps(self) -> None:
-        """In order, because an answer stands for all requests up to its own."""
-        awaited_since = self._collectors.sampler.awaited_since
+        """Answer the requests in order, because an answer stands for all requests up to its own."""
         while self._pending_dumps:
             dump = self._pending_dumps[0]
-            is_waiting = any(awaited_since(process) is not None for process in dump.processes)
+            is_waiting = any(map(self._collectors.sampler.is_awaited, dump.processes))
             if (is_waiting and time.monotonic() < dump.deadline) or (
                 dump.native and not dump.native.done()
             ):

@@ -58,10 +58,10 @@ class WatchedNode(contextlib.ExitStack):
 
     def round(self):
         time.sleep(0.1)  # Rates need some time between two readings.
-        self.node.take_endings()
-        self.node.follow_probes()
+        self.node.take_news()
         self.node.observe(time.monotonic())
-        self.node.take_endings()
+        self.collectors.sampler.work(0.5)
+        self.node.take_news()
         self.heartbeat = self._builder.build(self.node, next(self._serials))
         self.stacks |= {stack.id: stack for stack in self.heartbeat.stacks}
 

@@ -11,7 +11,8 @@ from hangwatch_agent.linux.exits import ExitMonitor
 from hangwatch_agent.linux.infiniband import InfinibandPorts
 from hangwatch_agent.linux.kernel_log import KernelLog
 from hangwatch_agent.probe.client import ProbeClient, ProbeLink, Question
-from hangwatch_agent.tracking.sampling.sampler import StackSampler
+from hangwatch_agent.tracking.budget import Budget, used_by_agent_s
+from hangwatch_agent.tracking.sampling.sampler import Sampler
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,8 @@ class Collectors:
         self.settings, self.wake = settings, wake
         self.readers = ReaderPool()
         self.errors = ErrorBoundary()
-        self.sampler = StackSampler(self.readers, self.errors, wake)
+        self.budget = Budget(lambda: used_by_agent_s(self.readers), time.monotonic())
+        self.sampler = Sampler(self.readers, self.errors, self.budget, wake)
         self.exits = ExitMonitor(wake)
         self.kernel_log = KernelLog()
         self.gpus = GpuMonitor(self.kernel_log)

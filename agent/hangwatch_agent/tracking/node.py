@@ -11,22 +11,15 @@ from hangwatch_agent.base.suspension import SuspensionTimer
 from hangwatch_agent.discovery.finder import RankFinder
 from hangwatch_agent.discovery.model import ProcessEntry, RankRole, RankSource
 from hangwatch_agent.linux import sockets
+from hangwatch_agent.tracking import schedule
 from hangwatch_agent.tracking.collectors import Collectors
-from hangwatch_agent.tracking.jobs.job import FULL_NODE_RANKS, JobKey, LocalJob
-from hangwatch_agent.tracking.jobs.steadiness import Steadiness
+from hangwatch_agent.tracking.jobs.job import JobKey, LocalJob
 from hangwatch_agent.tracking.ranks.rank import RankTracker
-from hangwatch_agent.tracking.sampling.budget import READING_SHARE
-from hangwatch_agent.tracking.sampling.sampler import Priority
+from hangwatch_agent.tracking.schedule import SCHEDULE, Priority, State
 from hangwatch_proto import limits
 
 log = logging.getLogger(__name__)
 
-_ROUTINE_DUMP_S, _RARE_DUMP_S = 4.0, 30.0
-"""While all is well, the whole node gets one dump this often. More ranks cost more to watch, and
-leave less for dumps; ranks whose counts of calls move need fewer.
-"""
-_SAMPLING_WAIT_S = 0.5
-"""How long a round waits for its dumps, so that they make its heartbeat."""
 _SOCKETS_S = 0.05
 """For how long a reading of the node's sockets serves the next rank too."""
 _KEPT_ENDED_JOBS = 64
@@ -39,7 +32,6 @@ class Node:
         self.jobs: list[LocalJob] = []
         self.settings = collectors.settings
         self.has_seen_ranks = False
-        self.steadiness = Steadiness()
         self.finder = RankFinder(
             collectors.readers,
             collectors.settings.root_pid,
@@ -49,7 +41,7 @@ class Node:
         self._collectors = collectors
         self._tracked: dict[int, tuple[LocalJob, RankTracker]] = {}
         self._serials = itertools.count()
-        self._routine_at = 0.0
+        self._turn_at = 0.0
         self._suspension = SuspensionTimer()
         self._connections: dict[int, sockets.Connection] = {}
         self._connections_at = 0.0
@@ -58,13 +50,12 @@ class Node:
         return (rank for job in self.jobs for rank in job.living)
 
     def observe(self, now: float) -> None:
-        """One round. An error in one job, or in one collector, costs only that one's readings."""
+        """Run one round. An error in one job or collector costs only that one's readings."""
         collectors, errors = self._collectors, self._collectors.errors
         self.discount_own_suspension()
-        reading_s = 0.0
+        has_changed = True
         with errors.around("finding ranks"):
-            if not self.finder.refresh(now):
-                reading_s = self.steadiness.reading_s
+            has_changed = self.finder.refresh(now)
             self._reconcile(now)
             collectors.probes.keep_only(self.finder.table.entries)
         collectors.kernel_log.poll()
@@ -73,38 +64,43 @@ class Node:
             return
         with errors.around("reading the GPUs"):
             collectors.gpus.poll()
-        if collectors.fabric.counters and not all(rank.schedule.is_lively for rank in ranks):
+        if collectors.fabric.counters and not all(rank.progress.works for rank in ranks):
             collectors.readers.try_read("fabric", partial(collectors.fabric.read, now))
-        jobs = [job for job in self.jobs if job.living]
         refresh = partial(self._refresh, now=now)
-        for job in jobs:
+        for job in [job for job in self.jobs if job.living]:
             with errors.around(f"reading {job.name}"):
-                job.observe(refresh, READING_SHARE / len(jobs), reading_s, now)
-        is_rare = len(ranks) >= FULL_NODE_RANKS or all(
-            rank.probe.progress.advances(now) for rank in ranks
-        )
-        if now - self._routine_at >= (_RARE_DUMP_S if is_rare else _ROUTINE_DUMP_S):
-            self._routine_at = now
-            oldest = min(ranks, key=lambda rank: rank.process.attempted_at)
-            collectors.sampler.request(oldest.process, Priority.ROUTINE)
-        collectors.sampler.work(_SAMPLING_WAIT_S)
+                job.observe(refresh, now, has_tree_changed=has_changed)
+        self._dump_in_turn(ranks, now)
 
-    def follow_probes(self) -> bool:
-        """Act on what probes have said since the last call, and tell whether it is news."""
-        has_news = False
+    def take_news(self) -> bool:
+        """Take in what has come since the last call, and tell if a heartbeat should go at once."""
+        errors, endings, has_news = self._collectors.errors, self._collectors.exits.endings, False
+        self._collectors.sampler.work()
+        while not endings.empty():
+            ending = endings.get()
+            for job in self.jobs:
+                with errors.around(f"looking into an exit in {job.name}"):
+                    has_news |= job.take_ending(ending)
         for job in self.jobs:
-            with self._collectors.errors.around(f"following the probes of {job.name}"):
+            with errors.around(f"following the probes of {job.name}"):
                 has_news |= job.follow_probes(self._read_connections, time.monotonic())
-        self.steadiness.update(self.jobs, time.monotonic())
+            with errors.around(f"timing the ranks of {job.name}"):
+                has_news |= job.series.take_finished(time.monotonic())
         return has_news
 
     @property
+    def round_s(self) -> float:
+        """The time from one round to the next."""
+        intervals_s = (job.interval_s(lambda row: row.round) for job in self.jobs)
+        return min(intervals_s, default=SCHEDULE[State.STARTING].round.least_s)
+
+    @property
     def wake_at(self) -> float:
-        """When `follow_probes` is due even if no probe says anything."""
-        return min((job.early_readings.wake_at for job in self.jobs), default=math.inf)
+        """When `take_news` is due even if nothing comes."""
+        return min((rank.confirmation.wake_at for rank in self.living()), default=math.inf)
 
     def review_kill_requests(self) -> bool:
-        """Tells whether a job was killed. Call it after a round."""
+        """Decide on the requests to kill, after a round, and tell whether a job was killed."""
         self.discount_own_suspension()
         has_killed = False
         for job in (job for job in self.jobs if job.kill_guard.requested_at):
@@ -114,13 +110,13 @@ class Node:
         return has_killed
 
     def pids_of_other_jobs(self, job: LocalJob) -> set[int]:
-        """Those of their ranks, and of their launchers unless these have launched this job too."""
+        """Return the pids of other jobs' ranks, and of launchers that are not also this job's."""
         own = {e.pid for r in job.ranks.values() for e in (r.role.entry, *r.role.entry.ancestors())}
         ranks = [rank for other in self.jobs if other is not job for rank in other.living]
         return {pid for rank in ranks for pid in (rank.pid, rank.role.launcher.pid)} - own
 
     def poll_launchers(self) -> bool:
-        """Tells whether any needs to be polled between rounds."""
+        """Poll Lightning's first ranks, and tell whether any needs that between rounds."""
         is_needed = False
         for job in self.jobs:
             if job.lightning and job.lightning.is_watching:
@@ -129,26 +125,16 @@ class Node:
         return is_needed
 
     def discount_own_suspension(self) -> None:
-        """While the agent did not run, its jobs most likely did not either."""
+        """Take out the time in which the agent did not run, as its jobs most likely did not."""
         if suspended_s := self._suspension.take_suspended_s():
             now = time.monotonic()
             for rank in self.living():
                 rank.discount(suspended_s, now)
 
-    def take_endings(self) -> bool:
-        """Whether any of them is news."""
-        news, endings = False, self._collectors.exits.endings
-        while not endings.empty():
-            ending = endings.get()
-            for job in self.jobs:
-                with self._collectors.errors.around(f"looking into an exit in {job.name}"):
-                    news |= job.take_ending(ending)
-        return news
-
     def fabric_at(self, job: LocalJob) -> float:
-        """The ports are the node's, so their traffic is this job's only if no other job is busy."""
+        """Return when InfiniBand last moved this job's data, or 0 if it may be another's."""
         shared = any(
-            rank.schedule.is_lively
+            rank.progress.works
             for other in self.jobs
             if other.key.identity != job.key.identity
             for rank in other.living
@@ -167,6 +153,16 @@ class Node:
         ended.sort(key=lambda job: not job.has_failure)
         self.jobs = [job for job in kept if job not in ended[_KEPT_ENDED_JOBS:]]
 
+    def _dump_in_turn(self, ranks: list[RankTracker], now: float) -> None:
+        interval_s = min(SCHEDULE[rank.state].turn.least_s for rank in ranks)
+        is_counted = all(rank.progress.counts_advance(now) for rank in ranks)
+        if is_counted or len(ranks) >= schedule.FULL_NODE_RANKS:
+            interval_s = max(interval_s, SCHEDULE[State.STEADY].turn.least_s)
+        if now - self._turn_at >= interval_s:
+            self._turn_at = now
+            oldest = min(ranks, key=lambda rank: rank.process.attempted_at)
+            self._collectors.sampler.request(oldest.process, Priority.ROUTINE)
+
     def _refresh(self, ranks: list[RankTracker], now: float) -> dict[int, sockets.Connection]:
         collectors = self._collectors
         known_pids = set(self.finder.table.entries) if collectors.gpus.gpus else set()
@@ -182,7 +178,7 @@ class Node:
         return self._connections
 
     def _descendants(self, rank: RankTracker) -> list[ProcessEntry]:
-        """Without other ranks: Lightning's first rank is the parent of the rest.
+        """Return a rank's descendants, but no other ranks: Lightning's first starts the rest.
 
         A server's engine counts as one, since only its stack tells whether a request is under way.
         """

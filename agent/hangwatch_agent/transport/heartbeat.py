@@ -144,11 +144,11 @@ class _JobWriter:
         probe = rank.probe
         message.has_probe, message.record_error = probe.link.is_connected, probe.record_error
         message.calls_error = probe.link.facts.calls_error
-        if counts := probe.progress.counts:
+        if counts := rank.progress.counts:
             sent = message.call_counts
             sent.issued, sent.finished = counts.issued, counts.finished
             sent.read_at, sent.changed_at = counts.read_at, counts.changed_at
-            sent.usual_pause_s = probe.progress.usual_pause_s
+            sent.usual_pause_s = rank.progress.usual_pause_s
         if failure := rank.failure():
             message.failure.text, message.failure.at = failure.text, failure.at
             message.failure.uncaught = failure.uncaught

@@ -1,8 +1,8 @@
 """Carries out the coordinator's requests for profiles, one at a time."""
 
+from hangwatch_agent.tracking.budget import Budget
 from hangwatch_agent.tracking.node import Node
 from hangwatch_agent.tracking.on_request.profiler import Profiler
-from hangwatch_agent.tracking.sampling.sampler import StackSampler
 from hangwatch_agent.transport.commands import ProfileRequest
 from hangwatch_agent.transport.connection import CoordinatorConnection
 from hangwatch_proto import profiling
@@ -11,10 +11,8 @@ from hangwatch_proto import profiling
 class ProfileRequests:
     """Holds the profile that is under way. Only the agent's loop may call it."""
 
-    def __init__(
-        self, node: Node, sampler: StackSampler, connection: CoordinatorConnection
-    ) -> None:
-        self._node, self._sampler, self._connection = node, sampler, connection
+    def __init__(self, node: Node, budget: Budget, connection: CoordinatorConnection) -> None:
+        self._node, self._budget, self._connection = node, budget, connection
         self._profiler: Profiler | None = None
         self._request_id = 0
 
@@ -31,7 +29,7 @@ class ProfileRequests:
             duration_s = min(max(request.duration_s, profiling.SHORTEST_S), profiling.LONGEST_S)
             send_source = self._node.settings.send_source
             self._profiler = Profiler(
-                jobs, duration_s, delivery.send, self._sampler.exempt, send_source=send_source
+                jobs, duration_s, delivery.send, self._budget.exempt, send_source=send_source
             )
             self._request_id = request.id
             delivery.on_end(self._profiler.stop)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from hangwatch_agent.base.text import clean
 from hangwatch_agent.tracking.jobs.job import LocalJob
+from hangwatch_agent.tracking.jobs.sampled_stacks import SampledStack
 from hangwatch_agent.tracking.jobs.timing import RankTime
-from hangwatch_agent.tracking.sampling.stack_study import SampledStack
 from hangwatch_agent.transport.stack_table import StackTable
 from hangwatch_proto import timing_pb2
 from hangwatch_proto import watch_pb2 as pb
@@ -22,15 +22,15 @@ def add_timing(heartbeat: pb.Heartbeat, job: LocalJob, stacks: StackTable) -> No
     if not times and not answers:
         return
     message = heartbeat.timings.add(part=job.id, times=map(_time, times))
-    for time, study in answers:
+    for time, series, in_rank, in_worker in answers:
         samples = message.samples.add(
             time=_time(time),
-            queued=study.queued,
-            worker_pid=study.worker_pid,
-            stacks=sampled(study.stacks),
-            worker_stacks=sampled(study.worker_stacks),
+            queued=series.queued,
+            worker_pid=series.worker_pid,
+            stacks=sampled(in_rank),
+            worker_stacks=sampled(in_worker),
         )
-        for view, share in study.kernel_views:
+        for view, share in series.kernel_views:
             samples.kernel.add(
                 share=share,
                 state=view.state,

@@ -4,9 +4,9 @@ import time
 
 import pytest
 
-from hangwatch_agent.tracking import node
-from hangwatch_agent.tracking.sampling.budget import TOTAL_BURST_S, CpuBudget
-from hangwatch_agent.tracking.sampling.sampler import Priority
+from hangwatch_agent.tracking import budget as budget_module
+from hangwatch_agent.tracking.budget import SAVINGS_S, Budget
+from hangwatch_agent.tracking.schedule import Priority
 from support.nodes import ASLEEP
 
 POLLS = "import time; print('ready')\nwhile True: time.sleep(0.05)"
@@ -19,9 +19,9 @@ WITH_A_WORKER = """
 
 
 def test_spending_whenever_allowed_comes_to_the_burst_and_the_share():
-    budget, spent_s = CpuBudget(6, now=0), 0.0
+    budget, spent_s = Budget(lambda: 0.0, now=0), 0.0
     for tenth in range(10_000):
-        budget.earn(0.04, tenth / 10)
+        budget.settle(tenth / 10)
         if budget.level > 0:
             budget.spend(0.05)
             spent_s += 0.05
@@ -29,16 +29,16 @@ def test_spending_whenever_allowed_comes_to_the_burst_and_the_share():
 
 
 def test_neither_savings_nor_debt_grow_without_bound():
-    budget = CpuBudget(6, now=0)
-    budget.earn(0.04, 1e6)
+    budget = Budget(lambda: 0.0, now=0)
+    budget.settle(1e6)
     assert budget.level == 1
     budget.spend(1e6)
     assert budget.level == -0.25
 
 
 def drain(watched, level):
-    budget = watched.collectors.sampler.budget
-    budget.spend((budget.level - level) * TOTAL_BURST_S)
+    budget = watched.collectors.budget
+    budget.spend((budget.level - level) * SAVINGS_S)
 
 
 @pytest.mark.parametrize(
@@ -80,8 +80,8 @@ def test_a_rank_whose_dump_has_to_wait_does_not_look_fresh(watched):
 def test_heartbeats_between_sparse_readings_claim_nothing_new(watched, monkeypatch):
     rank = watched.start(ASLEEP)
     watched.until(lambda: watched.still_s(rank))
-    monkeypatch.setattr(node, "READING_SHARE", 1e-9)
-    watched.job(rank).reading_budget.spend(100)
+    monkeypatch.setattr(budget_module, "_SPACED_SHARE", 1e-9)
+    drain(watched, -0.25)
     watched.until(lambda: watched.heartbeat.clock > watched.sent(rank).observed_at + 0.6)
     before = watched.sent(rank)
     for _ in range(3):
@@ -97,4 +97,4 @@ def test_dumps_that_a_person_asks_for_leave_the_budget_to_detection(watched):
     for _ in range(20):
         sampler.request(process, Priority.REQUESTED)
         sampler.work(20)
-    assert sampler.budget.level >= 0.1
+    assert watched.collectors.budget.level >= 0.1

@@ -5,8 +5,8 @@ import time
 import pytest
 
 from hangwatch_agent.stacks.time_use import Use, add_up
+from hangwatch_agent.tracking.budget import Budget
 from hangwatch_agent.tracking.jobs import timing as job_timing
-from hangwatch_agent.tracking.sampling.budget import CpuBudget
 from support.nodes import rank_environment
 from support.probes import TORCH_TABLES, probed
 
@@ -48,7 +48,7 @@ def test_the_probe_shows_waiting_and_loading_on_any_thread(watched, monkeypatch)
 def test_samples_on_request_show_the_lines_and_their_shares(watched, run):
     rank = watched.start(STEPS + run, env=rank_environment(0, 2, 1))
     job = watched.until(lambda: watched.job(rank))
-    job.timing.sample(job.living, {0}, 2, time.monotonic())
+    job.series.request(job.living, {0}, 2, time.monotonic())
     (samples,) = watched.until(lambda: [each for t in timings(watched) for each in t.samples])
     assert samples.time.waiting == pytest.approx(0.4, abs=0.2)
     assert samples.time.loading == pytest.approx(0.4, abs=0.2)
@@ -66,9 +66,9 @@ def test_samples_on_request_show_the_lines_and_their_shares(watched, run):
 def test_requested_samples_are_taken_on_half_the_budget_and_are_not_charged(watched, monkeypatch):
     rank = watched.start(STEPS + "train()", env=rank_environment(0, 2, 1))
     job, exempted = watched.until(lambda: watched.job(rank)), []
-    monkeypatch.setattr(CpuBudget, "level", 0.5)
-    monkeypatch.setattr(watched.collectors.sampler, "exempt", exempted.append)
-    job.timing.sample(job.living, {0}, 1, time.monotonic())
+    monkeypatch.setattr(Budget, "level", 0.5)
+    monkeypatch.setattr(watched.collectors.budget, "exempt", exempted.append)
+    job.series.request(job.living, {0}, 1, time.monotonic())
     watched.until(lambda: [each for timing in timings(watched) for each in timing.samples])
     assert sum(exempted) > 0
 

@@ -128,7 +128,7 @@ def test_a_rank_under_a_tracer_is_not_killed(jobs, caplog):
 
 def test_a_rank_that_has_begun_to_work_again_is_not_killed(jobs, caplog):
     print(file=jobs.working[1].stdin, flush=True)
-    jobs.watched.until(lambda: jobs.watched.tracker(jobs.working[1]).schedule.is_lively)
+    jobs.watched.until(lambda: jobs.watched.tracker(jobs.working[1]).progress.works)
     assert_refused_and_told_once(jobs.watched, jobs.working, caplog, "rank 1 may have moved")
     jobs.working[1].kill()
 

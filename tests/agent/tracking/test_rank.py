@@ -9,7 +9,7 @@ import pytest
 
 from hangwatch_agent.linux import freezer
 from hangwatch_agent.linux.cgroup import Cgroup
-from hangwatch_agent.tracking.sampling.sampler import Priority
+from hangwatch_agent.tracking.schedule import Priority
 from support.nodes import ASLEEP
 
 TWO_THREADS = "import threading; threading.Thread(target=threading.Event().wait).start(); " + ASLEEP

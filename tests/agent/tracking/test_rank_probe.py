@@ -54,7 +54,7 @@ def order(rank, line):
 def come_to_a_standstill(watched, rank, line="pass"):
     """The heartbeat that is due at once, with no round in between."""
     order(rank, line)
-    until(lambda: watched.collectors.sampler.work() or watched.node.follow_probes())
+    until(lambda: watched.node.take_news() or watched.collectors.sampler.work())
     return HeartbeatBuilder().build(watched.node, 0).parts[0].ranks[0]
 
 
@@ -98,7 +98,7 @@ def test_a_standstill_is_told_early_and_its_record_read_and_sent_once(watched):
     sent = come_to_a_standstill(watched, rank, "print(dumps)")
     assert rank.stdout.readline() == "0\n", "a healthy rank's entries are never read"
     counts, main = sent.call_counts, sent.process.threads[0]
-    assert sent.has_probe and counts.read_at - counts.changed_at >= 0.7
+    assert sent.has_probe and counts.read_at - counts.changed_at >= 0.6
     assert main.stack and main.confirmed_at > main.frozen_since
     assert [(c.function, c.name, c.rose) for c in sent.process.counters] == [
         ("<module>", "step", True)

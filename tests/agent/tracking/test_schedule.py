@@ -1,51 +1,58 @@
-"""When stacks are taken."""
+"""Which row of the schedule applies to a real rank, and what the rows promise."""
 
 import pytest
 
-from hangwatch_agent.tracking.ranks.schedule import DumpSchedule, detour_interval_s
+from hangwatch_agent.tracking import schedule
+from hangwatch_agent.tracking.schedule import SCHEDULE, Every, State
+from support.nodes import ASLEEP
+
+POLLS = "import time; print('ready')\nwhile True: time.sleep(0.05)"
+COUNTS_SLOWLY = """
+    import time
+    def wait():
+        for step in range(1 << 30):
+            time.sleep(0.05)
+    print("ready"); wait()
+"""
+WITH_A_POLLING_WORKER = """
+    import os, select, signal, time
+    if os.fork():
+        print("ready"); signal.pause()
+    while not select.select([0], [], [], 0.05)[0]:
+        pass
+    time.sleep(1000)
+"""
 
 
-def test_a_rank_that_works_outside_its_collectives_is_sampled_less_and_less():
-    assert [detour_interval_s(1000, 1000 - ago) for ago in (1, 3, 40, 600)] == [None, 2, 4, 60]
-    assert detour_interval_s(1000, 0) is None
+def test_an_interval_grows_with_the_state_between_its_bounds():
+    assert [Every(2, 60, 0.1).after(lasted_s) for lasted_s in (3, 40, 1000)] == [2, 4, 60]
+    assert Every(3).after(1000) == 3
 
 
-def scheduled(seconds):
-    """After one reading a second: W for work, . for sleep, p for polling."""
-    schedule = DumpSchedule(0)
-    for now, kind in enumerate(seconds, 1):
-        schedule.observe(now, lively=kind == "W", quiet=kind == ".")
-    return schedule, len(seconds)
+@pytest.mark.parametrize("state", State)
+def test_no_row_lets_the_coordinator_lose_sight_of_a_rank(state):
+    row, day_s = SCHEDULE[state], 86_400
+    assert row.round.after(day_s) <= 3 and row.reading.after(day_s) < 9
+    if state in (State.PAUSED, State.LOOPING, State.HUNG, State.SERVING):
+        assert row.dump.after(day_s) + row.round.after(day_s) <= 12
 
 
 @pytest.mark.parametrize(
-    ("seconds", "interval_s"),
-    [
-        pytest.param("WWW", None, id="working"),
-        pytest.param("WWW.", 1, id="a pause begins"),
-        pytest.param("W" + "." * 20, 2, id="it lasts"),
-        pytest.param("W" + "." * 100, 5, id="it has lasted"),
-        pytest.param("Wppp", 2, id="polling"),
-        pytest.param("W...W...", 1, id="one long step is no rhythm"),
-        pytest.param("W..." * 4, None, id="long steps"),
-        pytest.param("W..." * 4 + "..", 1, id="a pause among long steps"),
-        pytest.param("W..." * 3 + "W" * 8 + ".", 1, id="a slow start is forgotten"),
-    ],
+    ("source", "state"),
+    [(ASLEEP, State.ASLEEP), (POLLS, State.HUNG), (COUNTS_SLOWLY, State.LOOPING)],
+    ids=["asleep", "polls", "counts"],
 )
-def test_the_interval_between_dumps(seconds, interval_s):
-    schedule, now = scheduled(seconds)
-    assert schedule.interval_s(now, moving=False) == interval_s
+def test_a_rank_that_shows_no_work_gets_the_row_for_what_it_does(watched, source, state):
+    rank = watched.start(source)
+    watched.until(lambda: (tracker := watched.tracker(rank)) and tracker.state is state)
 
 
-def test_a_suspension_is_no_part_of_a_pause():
-    schedule, now = scheduled("WW...")
-    schedule.discount(600, until=now + 600)
-    assert schedule.calm_s(now + 600) == 3
-
-
-def test_sparse_readings_that_miss_the_pauses_do_not_unlearn_long_steps():
-    schedule, now = scheduled("W..." * 4)
-    for later in (1, 5, 9, 13):
-        schedule.observe(now + later, lively=True, quiet=False)
-    schedule.observe(now + 16, lively=False, quiet=True)
-    assert not schedule.in_doubt(now + 16)
+def test_a_worker_that_only_wakes_is_dumped_again_once_it_waits_elsewhere(watched, monkeypatch):
+    monkeypatch.setattr(schedule, "CHILD_DUMP_AFTER_S", 0)
+    for state, row in SCHEDULE.items():
+        monkeypatch.setitem(SCHEDULE, state, row._replace(child_dump=Every(0.3, 1000)))
+    rank = watched.start(WITH_A_POLLING_WORKER)
+    (worker,) = watched.until(lambda: (t := watched.tracker(rank)) and list(t.children))
+    watched.until(lambda: worker.main.stack and worker.observed_at > worker.attempted_at + 1)
+    print(file=rank.stdin, flush=True)
+    watched.until(lambda: worker.main.stack[0].line == 7)

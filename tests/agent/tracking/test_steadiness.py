@@ -4,8 +4,9 @@ import time
 
 import pytest
 
-from hangwatch_agent.tracking.jobs import steadiness
+from hangwatch_agent.tracking import schedule
 from hangwatch_agent.tracking.processes.memory import MemoryTracker
+from hangwatch_agent.tracking.schedule import SCHEDULE, Every, State
 from hangwatch_agent.transport.heartbeat import HeartbeatBuilder
 from support.nodes import ASLEEP, rank_environment
 from support.probes import TORCH_TABLES, probed
@@ -48,8 +49,12 @@ time.sleep(1000)
 
 @pytest.fixture(autouse=True)
 def ample_memory(monkeypatch):
-    monkeypatch.setattr(steadiness, "_STEADY_AFTER_S", 0.3)
+    monkeypatch.setattr(schedule, "STEADY_AFTER_S", 0.3)
     monkeypatch.setattr(MemoryTracker, "needs_attention", False)
+
+
+def is_steady(watched):
+    return watched.node.round_s == 3.0
 
 
 def start_steady(watched, count=1, world_size=2):
@@ -57,12 +62,12 @@ def start_steady(watched, count=1, world_size=2):
         watched.start(RANK, env=probed(**rank_environment(number, world_size, 1)))
         for number in range(count)
     ]
-    watched.until(lambda: watched.node.steadiness.is_steady and all(map(watched.sent, ranks)))
+    watched.until(lambda: is_steady(watched) and all(map(watched.sent, ranks)))
     return ranks
 
 
 def has_new_counts(tracker):
-    return tracker.probe.progress.changed_at > tracker.process.observed_at
+    return tracker.progress.counted_at > tracker.process.observed_at
 
 
 def stop(rank):
@@ -70,18 +75,18 @@ def stop(rank):
 
 
 def test_a_standstill_ends_the_long_rounds_and_has_the_children_read_at_once(watched, monkeypatch):
-    monkeypatch.setattr(steadiness, "_READING_S", 0.0)
+    monkeypatch.setitem(SCHEDULE, State.STEADY, SCHEDULE[State.STEADY]._replace(reading=Every(0)))
     (rank,) = start_steady(watched)
     tracker = watched.tracker(rank)
     (child,) = tracker.children
     while tracker.process.observed_at < child.observed_at + 0.5:
-        until(lambda: watched.node.follow_probes() or has_new_counts(tracker))
+        until(lambda: watched.node.take_news() or has_new_counts(tracker))
         watched.round()
-    assert watched.node.steadiness.round_s(1.0) == 3.0
+    assert watched.node.round_s == 3.0
     stop(rank)
     stopped_at = time.monotonic()
-    until(lambda: watched.node.follow_probes() or not watched.node.steadiness.is_steady)
-    assert watched.node.steadiness.round_s(1.0) == 1.0
+    until(lambda: watched.node.take_news() or not is_steady(watched))
+    assert watched.node.round_s == 1.0
     assert child.observed_at > stopped_at
 
 
@@ -101,27 +106,26 @@ def test_a_steady_rank_is_left_unread_while_its_steps_are_told_until_a_process_s
 
 
 def test_ranks_without_a_probe_get_longer_rounds_until_one_stands_still(watched, monkeypatch):
-    monkeypatch.setattr(steadiness, "_UNCOUNTED_AFTER_S", 0.3)
+    monkeypatch.setattr(schedule, "UNCOUNTED_STEADY_AFTER_S", 0.3)
     rank = watched.start(UNPROBED)
-    watched.until(lambda: watched.node.steadiness.round_s(1.0) == 2.0)
-    assert watched.node.steadiness.reading_s == 0
+    watched.until(lambda: watched.node.round_s == 2.0)
     stop(rank)
-    watched.until(lambda: watched.node.steadiness.round_s(1.0) == 1.0)
-    assert not watched.tracker(rank).schedule.is_lively
+    watched.until(lambda: watched.node.round_s == 1.0)
+    assert not watched.tracker(rank).progress.works
 
 
 def test_short_memory_or_a_rank_that_does_not_train_keeps_the_rounds_short(watched, monkeypatch):
     start_steady(watched)
     monkeypatch.setattr(MemoryTracker, "needs_attention", True)
     watched.round()
-    assert not watched.node.steadiness.is_steady
+    assert not is_steady(watched)
     monkeypatch.setattr(MemoryTracker, "needs_attention", False)
     watched.round()
-    assert watched.node.steadiness.is_steady
+    assert is_steady(watched)
     other = watched.start(ASLEEP)
     watched.until(lambda: watched.sent(other))
     watched.round()
-    assert not watched.node.steadiness.is_steady
+    assert not is_steady(watched)
 
 
 def test_a_large_job_is_news_only_once_its_records_are_in_and_they_share_their_calls(watched):
@@ -132,10 +136,10 @@ def test_a_large_job_is_news_only_once_its_records_are_in_and_they_share_their_c
 
     def has_news():
         watched.collectors.sampler.work()
-        return watched.node.follow_probes()
+        return watched.node.take_news()
 
-    until(lambda: has_news() or all(t.probe.progress.counts.still_s > 1.5 for t in trackers))
-    assert all(tracker.probe.progress.counts.still_s > 1.5 for tracker in trackers)
+    until(lambda: has_news() or all(t.progress.counts.still_s > 1.5 for t in trackers))
+    assert all(tracker.progress.counts.still_s > 1.5 for tracker in trackers)
     for tracker in trackers:
         tracker.probe.ask_for_record(time.monotonic())
     until(lambda: has_news() and all(tracker.probe.record for tracker in trackers))

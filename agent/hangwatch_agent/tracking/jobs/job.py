@@ -24,31 +24,23 @@ from hangwatch_agent.linux.sockets import Connection
 from hangwatch_agent.probe.client import ProbeLink
 from hangwatch_agent.stacks import pyspy
 from hangwatch_agent.stacks.source import SourceReader, Stack
+from hangwatch_agent.tracking import schedule
+from hangwatch_agent.tracking.budget import LONGEST_GAP_S, spacing_s
 from hangwatch_agent.tracking.collectors import Collectors
 from hangwatch_agent.tracking.jobs.dump_plan import plan_dumps
-from hangwatch_agent.tracking.jobs.early_readings import EarlyReadings
 from hangwatch_agent.tracking.jobs.kill_guard import KillGuard
 from hangwatch_agent.tracking.jobs.lightning import LightningShutdown
+from hangwatch_agent.tracking.jobs.series_plan import JobSeries
 from hangwatch_agent.tracking.jobs.timing import JobTiming
 from hangwatch_agent.tracking.processes.memory import MemoryTracker, OomAnswer, OomVerdict
 from hangwatch_agent.tracking.ranks.rank import ExitRecord, RankTracker
-from hangwatch_agent.tracking.sampling.budget import READING_BURST_S, CpuBudget
+from hangwatch_agent.tracking.schedule import SCHEDULE, Every, Priority, Row, State
+from hangwatch_proto import pacing
 
-FULL_NODE_RANKS = 5
 _NOT_ASKED = OomAnswer(OomVerdict.NO, "")
 """The answer for an exit that cannot have been an OOM kill."""
 _OOM_DEADLINE_S = 3.0
 _MAX_NAME_CHARS = 100
-_NEW_PAUSE_S = 15.0
-"""For how long after its last work a rank in doubt may draw on the reading budget's reserve."""
-_READING_RESERVE = 0.5
-"""The level of the reading budget that is kept for a new pause."""
-_SAVING_FACTOR = 1.2
-"""With a low budget, readings are this much further apart than it pays for, so that it refills."""
-_LONGEST_GAP_S = 30.0
-"""Between two readings of a rank, even with no budget left."""
-_MEASURING_SHARE_PER_RANK, _MEASURING_SHARE = 0.003, 0.01
-"""Of a core, for telling the memory of forked workers from their parent's."""
 _CRASHES = {
     -signal.SIGKILL,
     -signal.SIGBUS,
@@ -98,10 +90,10 @@ class LocalJob:
         self.master_names = self._find_master_names(role)
         self.kill_guard = KillGuard(self.name, lambda: self.ranks.values(), collectors)
         self.lightning: LightningShutdown | None = None
-        self.early_readings = EarlyReadings(collectors.sampler, role.world_size)
-        self.timing = JobTiming(self._sources, collectors)
-        self.reading_budget = CpuBudget(READING_BURST_S, time.monotonic())
-        self._read_at = self._paid_for_at = self._last_cost_s = 0.0
+        self.timing = JobTiming(self._sources)
+        self.series = JobSeries(collectors, self.timing.take)
+        self._read_at = self._affordable_at = self._last_cost_s = 0.0
+        self._has_untold_news = False
 
     @property
     def living(self) -> list[RankTracker]:
@@ -113,7 +105,7 @@ class LocalJob:
 
     @property
     def interrupted(self) -> bool:
-        """It was asked to stop, so the failures of its ranks are none."""
+        """Whether it was asked to stop, so that the failures of its ranks do not count."""
         ranks = list(self.ranks.values())
         return self.was_told_to_stop or bool(
             self.lightning and self.lightning.was_interrupted(ranks)
@@ -121,7 +113,7 @@ class LocalJob:
 
     @property
     def may_be_partial(self) -> bool:
-        """The world size is a guess, and the ranks talk to other hosts."""
+        """Whether the world size is a guess, and the ranks talk to other hosts."""
         return all(
             rank.role.source < RankSource.VARIABLES and rank.process.has_remote_peers
             for rank in self.ranks.values()
@@ -147,58 +139,82 @@ class LocalJob:
         self.ranks = {number: other for number, other in self.ranks.items() if other is not rank}
         self._forget_dumps(rank)
 
+    def interval_s(self, column: Callable[[Row], Every]) -> float:
+        """Return the shortest interval that any of its ranks has in this column of the schedule."""
+        states = [
+            (State.STARTING, 0.0) if r.death else (r.state, r.state_s) for r in self.ranks.values()
+        ]
+        if self.memory.needs_attention:
+            states.append((State.SHORT_OF_MEMORY, 0.0))
+        if self.kill_guard.requested_at:
+            states.append((State.ASKED_FOR, 0.0))
+        return min(column(SCHEDULE[state]).after(lasted_s) for state, lasted_s in states)
+
     def observe(
         self,
         refresh: Callable[[list[RankTracker]], Mapping[int, Connection]],
-        reading_share: float,
-        reading_s: float,
         now: float,
+        *,
+        has_tree_changed: bool,
     ) -> None:
-        """Read its memory, and its ranks as often as this share of a core allows.
+        """Do the job's part of a round: read its memory, and whatever else is due.
 
         `refresh` brings the children and GPUs of ranks up to date, and gives the node's sockets.
-        Unless memory is short, a reading of the ranks serves for `reading_s`.
+        If any process has come or gone, that is due at once, so that no exit goes unseen.
         """
         living, readers = self.living, self._collectors.readers
-        if not living:
-            return
-        readers.try_read(
-            self.memory, partial(self.memory.read, living[0].pid, self._all_pids(), now)
-        )
+        read_memory = partial(self.memory.read, living[0].pid, self._all_pids(), now)
+        readers.try_read(self.memory, read_memory)
         for rank in living:
             rank.connect_probes(now)
-        self.reading_budget.earn(reading_share, now)
-        if now - self._read_at < reading_s and not self.memory.needs_attention:
-            for rank in living:
-                rank.process.take_steps(rank.probe.link.facts.steps, now)
-        elif self._is_reading_due(now):
+            rank.take_steps(now)
+        interval_s = 0.0 if has_tree_changed else self.interval_s(lambda row: row.reading)
+        if now - self._read_at >= interval_s - schedule.SLACK_S and self._can_afford_reading(now):
             self._read_at, started_cpu_s = now, time.thread_time() + readers.cpu_s
             self._read_ranks(refresh(living), now)
             cost_s = time.thread_time() + readers.cpu_s - started_cpu_s
-            self._pay_for_reading(cost_s, reading_share, now)
+            # One dear reading, such as the first of a pause, makes no long gap.
+            usual_s, self._last_cost_s = min(cost_s, self._last_cost_s), cost_s
+            self._affordable_at = now + min(spacing_s(usual_s), LONGEST_GAP_S)
         with self._collectors.errors.around(f"timing the ranks of {self.name}"):
+            self.series.observe(living, now)
             self.timing.observe(living, now)
         if self.memory.is_tight:
-            share = min(_MEASURING_SHARE_PER_RANK, _MEASURING_SHARE / len(living))
             for rank in living:
-                rank.children.measure_one(share, now)
+                rank.children.measure_one(len(living), now)
 
     def follow_probes(
         self, connections: Callable[[], Mapping[int, Connection]], now: float
     ) -> bool:
-        """Act on what the probes have said, and tell whether a heartbeat should go at once."""
-        readers = self._collectors.readers
+        """Act on what the probes have said, and tell whether a heartbeat should go at once.
+
+        Confirmations that overlap share one heartbeat. In a large job so do the records, and a
+        rank that waits in a call is no news, since thousands would tell the same.
+        """
 
         def read(rank: RankTracker) -> None:
-            if self.reading_budget.level > 0:
-                started_cpu_s = time.thread_time() + readers.cpu_s
+            if self._collectors.budget.allows(Priority.URGENT):
                 rank.observe(connections())
-                self.reading_budget.spend(time.thread_time() + readers.cpu_s - started_cpu_s)
 
-        return self.early_readings.advance(self.ranks.values(), read, now)
+        is_large, has_answer = self.key.world_size > pacing.PROMPTED_WORLD_SIZE, False
+        for rank in self.ranks.values():
+            if rank.probe.update(now):
+                has_answer = True
+                if rank.probe.record:
+                    rank.confirmation.begin(now)
+            if rank.death is None:
+                is_confirmed, counts = rank.confirm(partial(read, rank), now), rank.progress.counts
+                is_expected = is_large and counts is not None and counts.finished < counts.issued
+                self._has_untold_news |= is_confirmed and not is_expected
+                rank.update_state(now)
+        self._has_untold_news |= has_answer and is_large
+        if self._has_untold_news and not any(r.confirmation.is_under_way for r in self.living):
+            self._has_untold_news = False
+            return True
+        return has_answer and not is_large
 
     def take_ending(self, ending: ProcessExit) -> bool:
-        """Whether it is news for the coordinator."""
+        """Take in the end of a process, and tell whether it is news for the coordinator."""
         for rank in self.ranks.values():
             if rank.pid == ending.pid and rank.death is None:
                 if ending.code != 0 and not self.has_failure:
@@ -206,6 +222,7 @@ class LocalJob:
                 rank.death = ExitRecord(rank.process, ending, self._ask_about_memory(ending))
                 rank.death = self._with_exact_stack(rank.death, rank, rank.probe.link)
                 rank.probe.read_exit_file()
+                rank.take_steps(ending.at)
                 self._forget_dumps(rank)
                 return True
             if child := rank.children.trackers.get(ending.pid):
@@ -220,7 +237,7 @@ class LocalJob:
         return False
 
     def _ask_for_last_records(self) -> None:
-        """On the exit thread: a launcher ends the other ranks within a tenth of a second."""
+        """Ask on the exit thread, since a launcher ends the other ranks within 0.1 s."""
         for rank in self.living:
             rank.probe.ask_for_last_record()
 
@@ -231,34 +248,22 @@ class LocalJob:
         stack = self._sources.annotate(rank.source_pid, death.process.started_at, frames)
         return death._replace(exact_stack=stack or None)
 
-    def _is_reading_due(self, now: float) -> bool:
-        if self._read_at < self.kill_guard.requested_at or now >= self._paid_for_at:
+    def _can_afford_reading(self, now: float) -> bool:
+        """Readings leave the last third of the savings to dumps, and are spaced out instead."""
+        if now >= self._affordable_at or self._read_at < self.kill_guard.requested_at:
             return True
-        is_new_pause = any(
-            rank.schedule.in_doubt(now) and rank.schedule.calm_s(now) < _NEW_PAUSE_S
-            for rank in self.living
-        )
-        return self.reading_budget.level > (0.0 if is_new_pause else _READING_RESERVE)
-
-    def _pay_for_reading(self, cost_s: float, share: float, now: float) -> None:
-        self.reading_budget.spend(cost_s)
-        # While there are savings, one dear reading, such as a pause's first, makes no long gap.
-        usual_s = min(cost_s, self._last_cost_s) if self.reading_budget.level > 0 else cost_s
-        self._paid_for_at = now + min(_SAVING_FACTOR * usual_s / share, _LONGEST_GAP_S)
-        self._last_cost_s = cost_s
+        is_new_pause = any(rank.is_in_new_pause(now) for rank in self.living)
+        return self._collectors.budget.allows(Priority.NEEDED if is_new_pause else Priority.ROUTINE)
 
     def _read_ranks(self, connections: Mapping[int, Connection], now: float) -> None:
-        living = self.living
+        living, children_s = self.living, self.interval_s(lambda row: row.children)
+        is_full_node = len(living) >= schedule.FULL_NODE_RANKS
         for rank in living:
-            if not self.early_readings.stand_in_for_round(rank, now):
+            if not rank.confirmation.stands_in_for_round(now):
                 with self._collectors.errors.around(f"reading a rank of {self.name}"):
-                    rank.children.may_skip = not self.memory.needs_attention
-                    rank.observe(connections)
-                    if rank.needs_detail:
-                        rank.children.catch_up()
-            rank.baseline.is_brief = (
-                len(living) >= FULL_NODE_RANKS and rank.probe.progress.changed_at > 0
-            )
+                    rank.observe(connections, children_s)
+            rank.baseline.is_brief = is_full_node and rank.progress.counted_at > 0
+            rank.update_state(now)
         plan_dumps(living, self._collectors.sampler, now, memory_climbs=self.memory.climbs_fast)
 
     def _forget_dumps(self, rank: RankTracker) -> None:
@@ -297,7 +302,7 @@ class LocalJob:
             return OomAnswer(OomVerdict.UNREADABLE, clean(f"cannot read OOM counters: {error}"))
 
     def _look_at_launcher(self, ending: ProcessExit) -> None:
-        """Its stack shows whether it is reacting to this rank, or was itself told to stop."""
+        """Take the launcher's stack, which shows whether it reacts to a rank or to a signal."""
         launcher = self.key.launcher
         if self.lightning and self.lightning.is_watching:
             self.lightning.note_first_failure(ending, len(self.living))

@@ -9,7 +9,7 @@ from hangwatch_agent.linux import procfs, signals
 from hangwatch_agent.tracking.collectors import Collectors
 from hangwatch_agent.tracking.jobs.descendants import descendants
 from hangwatch_agent.tracking.ranks.rank import RankTracker
-from hangwatch_agent.tracking.sampling.sampler import Priority
+from hangwatch_agent.tracking.schedule import Priority
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from hangwatch_agent.linux import procfs
 from hangwatch_agent.linux.exits import ProcessExit
 from hangwatch_agent.tracking.collectors import Collectors
 from hangwatch_agent.tracking.ranks.rank import RankTracker
-from hangwatch_agent.tracking.sampling.sampler import Priority
+from hangwatch_agent.tracking.schedule import Priority
 
 _SIGTERM_HANDLER = "_sigterm_notifier_fn"
 _SIGTERM_CHECK = "_broadcast_sigterm_tensor"

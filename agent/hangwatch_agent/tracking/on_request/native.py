@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from hangwatch_agent.stacks.pyspy import StackError
 from hangwatch_agent.tracking.ranks.rank import RankTracker
+from hangwatch_agent.tracking.sampling.dump import dump_with_py_spy
 
 _one_at_a_time = threading.Lock()
 """A process can have only one tracer."""
@@ -20,7 +21,7 @@ def take_native_stacks(ranks: Sequence[RankTracker]) -> None:
                 continue
             rank.is_paused_by_us = True
             try:
-                rank.native_stack = rank.process.sample(native=True)[0].stack
+                rank.native_stack = dump_with_py_spy(rank.process, native=True).threads[0].stack
             except StackError:
                 continue
             finally:

@@ -19,9 +19,8 @@ from hangwatch_agent.stacks.source import Frame, SourceReader
 from hangwatch_agent.tracking.jobs.job import LocalJob
 from hangwatch_agent.tracking.on_request.profile_pace import ProfilePace
 from hangwatch_agent.tracking.on_request.profile_samples import NodeSamples, Target
+from hangwatch_agent.tracking.schedule import PROFILE_CHILDREN_SHARE, PROFILE_RANKS_SHARE
 
-RANKS_SHARE, CHILDREN_SHARE = 0.3, 0.2
-"""Of a core."""
 _ROUND_S = 2.0
 _MOST_ROUNDS = 20
 _DATA_WORKER = "pt_data_worker"
@@ -89,9 +88,11 @@ class Profiler:
     def _run(self) -> None:
         profile = None
         with self._errors.around("a profile"):
-            children = self._readers.start(lambda: self._sample(CHILDREN_SHARE, of_children=True))
+            children = self._readers.start(
+                lambda: self._sample(PROFILE_CHILDREN_SHARE, of_children=True)
+            )
             try:
-                self._sample(RANKS_SHARE, of_children=False)
+                self._sample(PROFILE_RANKS_SHARE, of_children=False)
             finally:
                 children.result()
             pid = self._ranks[0].pid if self._ranks else self._jobs[0].key.launcher.pid

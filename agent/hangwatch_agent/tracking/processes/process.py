@@ -4,8 +4,9 @@ import re
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from hangwatch_agent.base.frames import RawThread
 from hangwatch_agent.base.text import clean
-from hangwatch_agent.linux import procfs, threads
+from hangwatch_agent.linux import procfs
 from hangwatch_agent.linux.readings import ProcessReading, Scope, read_process
 from hangwatch_agent.linux.sockets import Connection
 from hangwatch_agent.stacks import pyspy
@@ -19,7 +20,6 @@ from hangwatch_agent.tracking.processes.thread import (
     ThreadTracker,
     postponed,
 )
-from hangwatch_proto import limits
 
 _WAITING_MODULES = re.compile(r"/(?:threading|queue|futures/_base)\.py$")
 """Files in whose frames `self` or `lock` is the object that a thread waits on."""
@@ -28,7 +28,6 @@ _DEBUGGERS = re.compile(
     r"|/(?:debugpy|ipdb|pudb|rpdb|web_pdb|_pydevd_bundle|IPython/terminal)/|/pydevd\.py$"
 )
 """The files of debuggers and of interactive prompts."""
-_PROBE = "hangwatch_agent/probe/site/"
 _FAILURES_TO_REPORT = 3
 """How many dumps in a row must fail before that is reported."""
 _ENTRIES = ("<module>", "_run_module_as_main", "_bootstrap")
@@ -39,7 +38,7 @@ _CHATTER_SHARE = 1 / 32
 """A connection that moves less than this share of the bulk rate only polls. A TCPStore's host has
 one from every rank, hung or not, and together they would pass for bulk data.
 """
-_UNMATCHED_IDS = 1 << 31
+UNMATCHED_IDS = 1 << 31
 """Python threads that /proc cannot be searched for get ids from here on, which no real one has."""
 
 
@@ -47,7 +46,7 @@ class SampledThread(NamedTuple):
     """One Python thread of a dump, under the id by which we know it."""
 
     id: int
-    raw: pyspy.RawThread
+    raw: RawThread
     stack: Stack
 
 
@@ -88,7 +87,7 @@ class ProcessTracker:
         """The id of the probe's thread, whose work is not the job's. 0 if there is none."""
         self.background_threads: frozenset[int] = frozenset()
         """Those that serve the store or watch over NCCL, and run whether or not the job does."""
-        self._sources = sources
+        self.sources = sources
         self._failures = 0
         self._last: ProcessReading | None = None
         self._last_detailed: ProcessReading | None = None
@@ -159,25 +158,6 @@ class ProcessTracker:
         for thread in self.threads.values():
             thread.discount(gap_s, until)
 
-    def sample(self, *, native: bool = False) -> list[SampledThread]:
-        """The stacks, the main thread's first. This runs on a reader thread and changes nothing."""
-        dumped = [
-            thread
-            for thread in pyspy.dump(self.pid, native=native)
-            if not (thread.frames and _PROBE in thread.frames[-1].file)
-        ]
-        if not dumped:
-            raise pyspy.StackError("py-spy found no Python thread")
-        found = list(zip(self._thread_ids(dumped), dumped, strict=True))
-        main = next((raw for tid, raw in found if tid == self.pid), None)
-        # A fork keeps its parent's thread id in some Python versions. The oldest thread is last.
-        main = main or next((raw for raw in dumped if raw.name == "MainThread"), dumped[-1])
-        others = [(tid, raw) for tid, raw in reversed(found) if raw is not main]
-        return [
-            SampledThread(tid, raw, self._sources.annotate(self.pid, self.started_at, raw.frames))
-            for tid, raw in [(self.pid, main), *others][: limits.THREADS_PER_PROCESS]
-        ]
-
     def take(self, sample: list[SampledThread], at: float) -> None:
         self._failures, self.stack_error, self.denied = 0, "", False
         self.revision += 1
@@ -196,7 +176,7 @@ class ProcessTracker:
             if sampled.id not in self.threads:
                 self.threads[sampled.id] = ThreadTracker(sampled.id, at)
             thread = self.threads[sampled.id]
-            thread.name = self._sources.masker.name(sampled.raw.name)
+            thread.name = self.sources.masker.name(sampled.raw.name)
             awaited = {tid for each in _awaited_objects(sampled) for tid in holders[each]}
             thread.awaits = sorted(awaited - {sampled.id})
             thread.peer = peer_of(sampled.raw.frames)
@@ -240,7 +220,7 @@ class ProcessTracker:
 
     def _attribute_work(self, reading: ProcessReading) -> None:
         """Forget the threads that have ended, and tell the work of Python's from native work."""
-        at, unmatched = reading.at, [t for t in self.python_threads if t.id >= _UNMATCHED_IDS]
+        at, unmatched = reading.at, [t for t in self.python_threads if t.id >= UNMATCHED_IDS]
         living = reading.threads.keys() - {self.probe_thread} - self.background_threads
         self.threads = {self.pid: self.main} | {tid: self.threads[tid] for tid in living}
         if any(thread.busy_at == at for thread in self.threads.values()):
@@ -275,20 +255,6 @@ class ProcessTracker:
         self._socket_bytes = {inode: connection.moved_bytes for inode, connection in own.items()}
         self.has_remote_peers = any(connection.remote for connection in own.values())
         self.retransmitting_to = next((c.peer for c in own.values() if c.retransmitting), "")
-
-    def _thread_ids(self, dumped: list[pyspy.RawThread]) -> list[int]:
-        """The id in our /proc of each thread, or else a stand-in that is the same in every dump."""
-        try:
-            ours = threads.our_ids(self.pid)
-        except OSError:  # It has just exited.
-            ours = {}
-        handles = [thread.handle for thread in dumped if not thread.id]
-        by_handle = threads.ids_of_pthreads(self.pid, handles, ours) if handles else {}
-        return [
-            ours.get(thread.id or by_handle.get(thread.handle, 0))
-            or _UNMATCHED_IDS + hash((thread.id, thread.handle)) % _UNMATCHED_IDS
-            for thread in dumped
-        ]
 
 
 def _awaited_objects(waiter: SampledThread) -> set[int]:

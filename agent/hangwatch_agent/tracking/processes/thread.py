@@ -34,7 +34,7 @@ class ThreadTracker:
         self.stack: Stack | None = None
         self.awaits: list[int] = []
         self.peer: int | None = None
-        self.view = KernelView()
+        self.view = self._sampled_view = KernelView()
         self.ran_at = self.slept_at = at  # For all we know. `turned_at` has only runs that we saw.
         self.turned_at = self.busy_at = self.io_at = 0.0
         self.sampled_at = self.confirmed_at = self.frozen_since = self.place_since = 0.0
@@ -45,6 +45,11 @@ class ThreadTracker:
     @property
     def ran_since_sample(self) -> bool:
         return self.ran_at > self.sampled_at
+
+    @property
+    def has_changed_since_sample(self) -> bool:
+        """Whether it has worked since its stack was taken, or now sleeps on something else."""
+        return max(self.busy_at, self.io_at) > self.sampled_at or self.view != self._sampled_view
 
     def observe(self, reading: ThreadReading, at: float, *, is_continuous: bool = True) -> None:
         """Not `is_continuous`: it was left unread for a time, in which its process worked."""
@@ -87,6 +92,7 @@ class ThreadTracker:
             self._places.clear()
         self.place_since = self._places.setdefault(stack, at)
         self.stack, self.sampled_at, self.confirmed_at = stack, at, at
+        self._sampled_view = self.view
 
     def forget_places(self) -> None:
         """After real work, coming back to an old line is a fresh visit and not polling."""

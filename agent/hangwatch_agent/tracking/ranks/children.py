@@ -10,12 +10,11 @@ from hangwatch_agent.linux import procfs
 from hangwatch_agent.linux.readings import ProcessReading
 from hangwatch_agent.probe.client import ProbeLink
 from hangwatch_agent.stacks.source import SourceReader
+from hangwatch_agent.tracking.budget import spacing_s
 from hangwatch_agent.tracking.collectors import Collectors
 from hangwatch_agent.tracking.processes.process import ProcessTracker
+from hangwatch_agent.tracking.schedule import SLACK_S
 from hangwatch_proto import limits
-
-_RARE_READING_S = 5.5
-"""Between readings of the children of a rank that works, which tell only their memory."""
 
 
 class Children:
@@ -28,8 +27,6 @@ class Children:
         self._rank, self._sources, self._collectors = rank, sources, collectors
         self._measure_at = 0.0
         self._unmeasured: list[int] = []
-        self.may_skip = False
-        """Whether a reading of the rank that is not detailed may leave them out."""
         self._read_at = 0.0
         self._are_linked = False
 
@@ -62,10 +59,12 @@ class Children:
         with_file = sum(link.has_exit_file for link in self.probes.values())
         self._are_linked = with_file == len(self.trackers)
 
-    def read(self, *, detailed: bool) -> list[tuple[ProcessTracker, ProcessReading]]:
-        """This runs on a reader thread."""
+    def read(
+        self, interval_s: float, *, detailed: bool
+    ) -> list[tuple[ProcessTracker, ProcessReading]]:
+        """Read them in detail, or else if their interval is over. This runs on a reader thread."""
         now, readings = time.monotonic(), []
-        if detailed or not self.may_skip or now - self._read_at >= _RARE_READING_S:
+        if detailed or now - self._read_at >= interval_s - SLACK_S:
             self._read_at = now
             for child in list(self):
                 with contextlib.suppress(OSError):  # It has just exited.
@@ -75,7 +74,7 @@ class Children:
     def catch_up(self) -> None:
         """Read them if the rank's last reading left them out, so that a pause is dated from now."""
         if self._read_at < self._rank.observed_at:
-            self.may_skip, read = False, partial(self.read, detailed=False)
+            read = partial(self.read, 0.0, detailed=False)
             for child, reading in self._collectors.readers.try_read(self, read) or ():
                 child.observe(reading, {})
 
@@ -85,8 +84,8 @@ class Children:
     def python(self) -> list[ProcessTracker]:
         return [child for child in self.living() if info(self._entries[child.pid]).is_python]
 
-    def measure_one(self, share: float, now: float) -> None:
-        """Read how much of one fork's memory is its own, within this share of a core.
+    def measure_one(self, ranks: int, now: float) -> None:
+        """Read how much of one fork's memory is its own, in turn with so many ranks.
 
         Copy-on-write does not change a worker's RSS. Only a walk of its pages shows it, at 25 ms
         for each GiB.
@@ -101,7 +100,7 @@ class Children:
         sizes = self._collectors.readers.try_read(("smaps", child.pid), partial(procfs.table, path))
         if sizes and {"Anonymous", "Private_Dirty"} <= sizes.keys():
             child.inherited_bytes = max(0, (sizes["Anonymous"] - sizes["Private_Dirty"]) << 10)
-        self._measure_at = now + (time.monotonic() - started) / share
+        self._measure_at = now + ranks * spacing_s(time.monotonic() - started)
 
     def _track(self, entry: ProcessEntry, now: float) -> ProcessTracker:
         child, collectors = (

@@ -9,7 +9,7 @@ from hangwatch_agent.probe.facts import Raised, RecordAnswer
 from hangwatch_agent.stacks.source import SourceReader, Stack
 from hangwatch_agent.tracking.collectors import Collectors
 from hangwatch_agent.tracking.processes.process import ProcessTracker
-from hangwatch_agent.tracking.ranks.call_progress import CallProgress
+from hangwatch_agent.tracking.ranks.progress import Progress
 from hangwatch_agent.tracking.ranks.record import AnnotatedRecord, annotate_record
 
 _ANSWER_S = 3.0
@@ -33,12 +33,13 @@ class RankProbe:
     def __init__(
         self,
         process: ProcessTracker,
+        progress: Progress,
         sources: SourceReader,
         collectors: Collectors,
         source_pid: Callable[[], int],
     ) -> None:
         """`source_pid` gives a living process through whose root the source can be read."""
-        self.progress = CallProgress()
+        self.progress = progress
         self.link = collectors.probes.link(process.pid, process.stat.start_ticks)
         self.link.on_message = self._wake_if_news
         self.link.follow()
@@ -65,7 +66,7 @@ class RankProbe:
     def update(self, now: float) -> bool:
         """Take in the probe's messages, and tell whether a request for its record has ended."""
         facts = self.link.facts
-        self.progress.update(
+        self.progress.take_counts(
             facts.counts, [facts.pauses.popleft() for _ in range(len(facts.pauses))]
         )
         answer = facts.answer
@@ -84,7 +85,7 @@ class RankProbe:
     def ask_for_record(self, now: float) -> None:
         """Unless the rank has moved on since the request was made, or has answered it already."""
         counts = self.link.facts.counts
-        is_moving = counts and self.progress.advances(now) and counts.still_s < _MOVING_S
+        is_moving = counts and self.progress.counts_advance(now) and counts.still_s < _MOVING_S
         is_wanted = not (is_moving or self._record_asked_at or self._holds())
         if self.link.is_connected and is_wanted:
             self._record_asked_at = now
@@ -151,6 +152,6 @@ class RankProbe:
     def _wake_if_news(self) -> None:
         """On the client's thread. The messages of a healthy rank wait for the next round."""
         facts = self.link.facts
-        has_turned = self.progress.is_standstill(facts.counts) != self.progress.stands
+        has_turned = self.progress.is_standstill(facts.counts) != self.progress.counts_stand
         if has_turned or self.wants_every_message or facts.answer is not self._answer:
             self._collectors.wake()

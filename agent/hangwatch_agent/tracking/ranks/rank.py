@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from typing import NamedTuple
 
 from hangwatch_agent.discovery.identity import boot_id, digest
@@ -11,15 +12,18 @@ from hangwatch_agent.linux.exits import ProcessExit
 from hangwatch_agent.linux.readings import ProcessReading
 from hangwatch_agent.linux.sockets import Connection
 from hangwatch_agent.stacks.source import SourceReader, Stack
+from hangwatch_agent.tracking import schedule
 from hangwatch_agent.tracking.collectors import Collectors
 from hangwatch_agent.tracking.processes.memory import OomAnswer
 from hangwatch_agent.tracking.processes.process import ProcessTracker
 from hangwatch_agent.tracking.ranks.baseline import StackBaseline
 from hangwatch_agent.tracking.ranks.children import Children
+from hangwatch_agent.tracking.ranks.confirmation import Confirmation
 from hangwatch_agent.tracking.ranks.gpus import RankGpus
 from hangwatch_agent.tracking.ranks.probe import Failure, RankProbe
-from hangwatch_agent.tracking.ranks.schedule import DumpSchedule
+from hangwatch_agent.tracking.ranks.progress import Progress
 from hangwatch_agent.tracking.ranks.timing import RankTiming
+from hangwatch_agent.tracking.schedule import State
 
 _COLLECTIVE_THREAD = "pt_gloo_runloop"
 _PROBE_THREAD = "hangwatch_probe"
@@ -29,6 +33,8 @@ _GROWING_BYTES = 4 << 20
 """A process that gains this much between two readings is growing."""
 _FROZEN_S = 0.8
 """How long a rank must be seen unmoved before its probe is asked: one round, with slack."""
+_SAME_MOMENT_S = 0.1
+"""A change that is dated this close to a dump was found by that dump."""
 
 
 class ExitRecord(NamedTuple):
@@ -61,8 +67,13 @@ class RankTracker:
         self.process = ProcessTracker(self.pid, role.entry.stat, sources, now)
         self.children = Children(self.process, sources, collectors)
         self.gpus = RankGpus(role, collectors)
-        self.probe = RankProbe(self.process, sources, collectors, lambda: self.source_pid)
-        self.schedule = DumpSchedule(now)
+        self.progress = Progress(now)
+        self.probe = RankProbe(
+            self.process, self.progress, sources, collectors, lambda: self.source_pid
+        )
+        self.confirmation = Confirmation(self.process, self.probe, collectors.sampler)
+        self.state, self.state_s = State.STARTING, 0.0
+        """Its row of the schedule, and for how long it has shown no work or made no call."""
         self.baseline = StackBaseline()
         self.timing = RankTiming()
         self.death: ExitRecord | None = None
@@ -71,13 +82,12 @@ class RankTracker:
         self.is_paused_by_us = False
         """A native dump holds it, and what /proc shows meanwhile is not its own doing."""
         self.collective_at = 0.0
-        self.dumps_in_pause = 0
         self.growing_pids: set[int] = set()
         self._collectors, self._siblings = collectors, siblings
         self._followed: list[int] = [self.pid]
         self._thread_count = 0
         self._has_looked_for_probe = False
-        self._counted_sample_at = 0.0
+        self._counted_sample_at, self._dumps_in_pause, self._troubled_at = 0.0, 0, now
         has_pidfd = collectors.exits.watch(
             self.pid, role.entry.stat.start_ticks, siblings, on_signal
         )
@@ -89,30 +99,30 @@ class RankTracker:
 
     @property
     def is_training(self) -> bool:
-        counted_at = self.process.counters.changed_at or self.probe.progress.changed_at
+        counted_at = self.process.counters.changed_at or self.progress.counted_at
         return bool(self.collective_at or self.gpus.active_at or counted_at)
 
     @property
     def needs_detail(self) -> bool:
-        """All its threads and children are worth reading and sending."""
-        return not self.schedule.is_lively or self.probe.progress.stands
+        """Whether all its threads and children are worth reading and sending."""
+        return not self.progress.works or self.progress.counts_stand
 
     @property
     def source_pid(self) -> int:
-        """A dead process has no root to read its source through; its launcher usually has."""
+        """A process through whose root its source can be read: once it is dead, its launcher."""
         return self.role.launcher.pid if self.death else self.pid
 
     @property
     def unmoved_since(self) -> float:
-        """No work, no new stack and no turn of a `for` loop ever since. It may be polling."""
+        """Since when it has shown no work, no new stack and no turn of a `for` loop."""
         return max(
-            self.schedule.lively_at, self.process.main.place_since, self.process.counters.looped_at
+            self.progress.worked_at, self.process.main.place_since, self.process.counters.looped_at
         )
 
     @property
     def frozen_since(self) -> float:
-        """No work, and the same stack and integer locals, ever since."""
-        return max(self.process.main.frozen_since, self.schedule.lively_at)
+        """Since when it has shown no work, and the same stack and integer locals."""
+        return max(self.process.main.frozen_since, self.progress.worked_at)
 
     @property
     def observed_at(self) -> float:
@@ -123,33 +133,62 @@ class RankTracker:
         process, main = self.process, self.process.main
         awaited_since = self._collectors.sampler.awaited_since(process)
         is_behind = main.stack is not None and main.ran_since_sample and not process.stack_error
-        if awaited_since is None or self.schedule.is_lively or not is_behind:
+        if awaited_since is None or self.progress.works or not is_behind:
             return process.observed_at
         return min(process.observed_at, max(awaited_since, main.confirmed_at))
 
-    def observe(self, connections: Mapping[int, Connection]) -> None:
+    def is_in_new_pause(self, now: float) -> bool:
+        """Tell whether its progress is in doubt, and too few dumps have shown where it stands."""
+        is_new = self._dumps_in_pause < schedule.URGENT_DUMPS and not self.role.serves
+        return is_new and self.progress.in_doubt(now)
+
+    def update_state(self, now: float) -> None:
+        """Work out which row of the schedule applies to it."""
+        progress = self.progress
+        if progress.counted_at:
+            trains = progress.counts_advance(now)
+        else:
+            trains = progress.works and self.is_training
+        if not trains:
+            self._troubled_at = now
+        self.state, self.state_s = self._state(now), progress.idle_s(now)
+        if self.state is State.OUTSIDE_CALLS:
+            self.state_s = self._outside_calls_s()
+
+    def observe(self, connections: Mapping[int, Connection], children_s: float = 0.0) -> None:
+        """Read it. While it works, its children are read only if `children_s` has passed."""
         self._count_new_sample()
-        readers = self._collectors.readers
+        readers, read = self._collectors.readers, partial(self._read, children_s)
         if any(process.needs_exit_poll for process in self.processes):
             readers.try_read(("exits", self.pid), self._poll_exits)
-        if self.is_paused_by_us or not (readings := readers.try_read(self, self._read)):
+        if self.is_paused_by_us or not (readings := readers.try_read(self, read)):
             return
         self.growing_pids, last_at = set(), self.process.observed_at
-        self.process.take_steps(self.probe.link.facts.steps, readings[0][1].at)
+        self.take_steps(readings[0][1].at)
         for process, reading in readings:
             if reading.anonymous_bytes > process.anonymous_bytes + _GROWING_BYTES:
                 self.growing_pids.add(process.pid)
             stopped_s = process.observe(reading, connections)
             if stopped_s and process is self.process:
-                self.schedule.discount(stopped_s, reading.at)
-                self.probe.progress.discount(stopped_s, reading.at)
-        self._judge_liveliness(last_at, self.process.observed_at)
+                self.progress.discount(stopped_s, reading.at)
+        self._judge_work(last_at, self.process.observed_at)
         self._ask_probe_if_frozen(self.process.observed_at)
+        if self.needs_detail:
+            self.children.catch_up()
+
+    def confirm(self, read: Callable[[], None], now: float) -> bool:
+        """Advance the confirmation of a standstill, and tell whether that has just ended."""
+        confirmation = self.confirmation
+        if confirmation.is_under_way and not self._collectors.sampler.is_awaited(self.process):
+            self.probe.ask_for_exception(now, self.frozen_since)
+        return confirmation.advance(now, read)
+
+    def take_steps(self, at: float) -> None:
+        self.process.take_steps(self.probe.link.facts.steps, at)
 
     def discount(self, gap_s: float, until: float) -> None:
         """Take a suspension of the agent out of how long it has stood still."""
-        self.schedule.discount(gap_s, until)
-        self.probe.progress.discount(gap_s, until)
+        self.progress.discount(gap_s, until)
         for process in self.processes:
             process.discount(gap_s, until)
 
@@ -161,6 +200,36 @@ class RankTracker:
         if self.probe.link.is_connected:
             self.children.connect_probes(now)
 
+    def _state(self, now: float) -> State:
+        progress, main, counters = self.progress, self.process.main, self.process.counters
+        if progress.works and self.baseline.wants_samples and self.is_training:
+            return State.LEARNING
+        if self.role.serves:
+            return State.SERVING
+        if progress.in_doubt(now):
+            if main.stack is not None and not main.ran_since_sample:
+                return State.ASLEEP
+            if 0 < progress.quiet_s < progress.trusted_idle_s + schedule.PAUSED_FOR_S:
+                return State.PAUSED
+            moved_at = counters.changed_at and max(counters.changed_at, main.place_since)
+            return State.LOOPING if main.sampled_at - moved_at < _SAME_MOMENT_S else State.HUNG
+        if progress.works and self._outside_calls_s() > schedule.OUTSIDE_CALLS_AFTER_S:
+            return State.OUTSIDE_CALLS
+        trained_s = now - self._troubled_at
+        if progress.counted_at:
+            return State.STEADY if trained_s >= schedule.STEADY_AFTER_S else State.STARTING
+        is_steady = trained_s >= schedule.UNCOUNTED_STEADY_AFTER_S
+        return State.STEADY_UNCOUNTED if is_steady else State.STARTING
+
+    def _outside_calls_s(self) -> float:
+        """Return for how long it had made no call at its last reading. 0 if that does not show."""
+        progress, read_at = self.progress, self.process.observed_at
+        if progress.counts_stand:
+            return read_at - progress.counted_at
+        if not self.collective_at or progress.counts_advance(read_at) or self.gpus.active_at:
+            return 0.0
+        return read_at - self.collective_at if self.process.counters.changed_at else 0.0
+
     def _poll_exits(self) -> None:
         for process in self.processes:
             siblings = self._siblings if process is self.process else tuple
@@ -169,7 +238,7 @@ class RankTracker:
                 has_exited = self._collectors.exits.poll(process.pid, start_ticks, siblings)
                 process.needs_exit_poll = not has_exited
 
-    def _read(self) -> list[tuple[ProcessTracker, ProcessReading]]:
+    def _read(self, children_s: float) -> list[tuple[ProcessTracker, ProcessReading]]:
         detailed = self.needs_detail
         reading = self.process.read(detailed=detailed, followed=self._followed)
         readings = [(self.process, reading)]
@@ -187,31 +256,29 @@ class RankTracker:
             self.process.background_threads = background
             self._followed = [self.pid, *backend]
             self._thread_count = reading.stat.threads if settled else 0
-        return readings + self.children.read(detailed=detailed)
+        return readings + self.children.read(children_s, detailed=detailed)
 
-    def _judge_liveliness(self, last_at: float, now: float) -> None:
+    def _judge_work(self, last_at: float, now: float) -> None:
         process, main = self.process, self.process.main
         backend = (process.threads.get(tid) for tid in self._followed[1:])
         ran = main.ran_at == now
         collected = any(thread and thread.turned_at == now for thread in backend)
         if collected:
             self.collective_at = now
-        progress = self.probe.progress
-        advances = progress.advances(now)
-        self.schedule.counts_stand = progress.stands if advances or progress.stands else None
-        if max(progress.changed_at, process.counters.changed_at) > last_at:
+        progress = self.progress
+        if max(progress.counted_at, process.counters.changed_at) > last_at:
             self.gpus.confirm_healthy()
         has_progressed = (
-            (advances and progress.changed_at > last_at)
+            (progress.counts_advance(now) and progress.counted_at > last_at)
             or self.gpus.active_at > last_at
             or main.io_at == now
             or (collected and ran)
         )
         computes = main.busy_at == now and not (self.gpus.hides_work or self.role.serves)
-        lively = has_progressed or computes
-        self.schedule.observe(now, lively=lively, quiet=not ran or self.gpus.is_stuck)
-        if lively:
-            self.dumps_in_pause = 0
+        works = has_progressed or computes
+        progress.take_reading(now, works=works, is_quiet=not ran or self.gpus.is_stuck)
+        if works:
+            self._dumps_in_pause = 0
             main.forget_places()
             # A thread that merely uses a core may be spinning in the place where it hangs.
             self.baseline.confirm_healthy(now if has_progressed else main.frozen_since)
@@ -219,7 +286,7 @@ class RankTracker:
     def _ask_probe_if_frozen(self, now: float) -> None:
         main = self.process.main
         is_frozen = main.confirmed_at - main.frozen_since >= _FROZEN_S or self.process.denied
-        if is_frozen and self.schedule.in_doubt(now):
+        if is_frozen and self.progress.in_doubt(now):
             self.probe.ask_for_exception(now, self.frozen_since)
 
     def _count_new_sample(self) -> None:
@@ -227,7 +294,7 @@ class RankTracker:
         if main.stack is None or main.sampled_at == self._counted_sample_at:
             return
         self._counted_sample_at = main.sampled_at
-        self.dumps_in_pause += not self.schedule.is_lively
+        self._dumps_in_pause += not self.progress.works
         self.baseline.confirm_healthy(self.process.counters.changed_at)
         if self.is_training:
             self.baseline.add_sample(main.stack, main.sampled_at)

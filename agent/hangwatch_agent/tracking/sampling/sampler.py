@@ -1,53 +1,31 @@
-"""Runs stack dumps in the background: a few at a time, within the CPU budget, urgent ones first."""
+"""Where is this rank? The sampler takes every stack, in the background and within the budget."""
 
 import concurrent.futures
 import logging
-import math
-import resource
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass
-from enum import IntEnum
+from functools import partial
 from typing import NamedTuple
 
 from hangwatch_agent.base.deadline import ReaderPool
 from hangwatch_agent.base.errors import ErrorBoundary
 from hangwatch_agent.stacks.pyspy import StackError
-from hangwatch_agent.tracking.processes.process import ProcessTracker, SampledThread
-from hangwatch_agent.tracking.sampling.budget import TOTAL_BURST_S, TOTAL_SHARE, CpuBudget
+from hangwatch_agent.tracking.budget import LONGEST_GAP_S, Budget
+from hangwatch_agent.tracking.processes.process import ProcessTracker
+from hangwatch_agent.tracking.sampling.dump import Dump, dump_with_py_spy
+from hangwatch_agent.tracking.sampling.series import Series, SeriesPlan, record_series
+from hangwatch_agent.tracking.schedule import Priority
 
 log = logging.getLogger(__name__)
 
 _AT_ONCE = 2
-"""How many py-spy processes run together."""
+"""How many py-spy dumps run together."""
 _STUCK_S = 2.0
 """A dump that has run for this long no longer keeps others waiting."""
 _PROMOTE_S = 60.0
 """A routine dump that has waited for this long counts as needed."""
-_LONGEST_GAP_S = 20.0
-"""Between any two dumps while some are wanted, even with no budget left."""
-
-
-class Priority(IntEnum):
-    """How much a dump matters, least first."""
-
-    ROUTINE = 0
-    """It is unlikely to show anything new."""
-    NEEDED = 1
-    URGENT = 2
-    """A report may be waiting for it."""
-    REQUESTED = 3
-    """A person is waiting for it. It is not charged to the budget, which detection needs."""
-
-
-_RESERVES = {
-    Priority.ROUTINE: 2 / 3,
-    Priority.NEEDED: 1 / 3,
-    Priority.URGENT: 0.0,
-    Priority.REQUESTED: -math.inf,
-}
-"""The level of the budget that a dump must leave to those above it."""
 
 
 @dataclass(slots=True)
@@ -66,23 +44,28 @@ class _RunningDump(NamedTuple):
 
     request: _Request
     started_at: float
-    result: Future[tuple[float, list[SampledThread]]]
+    result: Future[Dump]
 
 
-class StackSampler:
-    """The node's queue of stack dumps. Only the agent's loop may call it."""
+class Sampler:
+    """Takes the node's dumps and series of samples. Only the agent's loop may call it.
+
+    Dumps queue, and the most important come first.
+    """
 
     def __init__(
-        self, readers: ReaderPool, errors: ErrorBoundary, on_done: Callable[[], None]
+        self, readers: ReaderPool, errors: ErrorBoundary, budget: Budget, wake: Callable[[], None]
     ) -> None:
-        self.budget = CpuBudget(TOTAL_BURST_S, time.monotonic())
-        self._readers, self._errors, self._on_done = readers, errors, on_done
+        """`wake` is called, on another thread, when `work` has something to take in."""
+        self._readers, self._errors, self._budget, self._wake = readers, errors, budget, wake
         self._queued: dict[ProcessTracker, _Request] = {}
         self._running: dict[ProcessTracker, _RunningDump] = {}
         self._started_at = time.monotonic()
-        self._exempt_cpu_s = 0.0
-        self._charged_cpu_s = self._cpu_s()
         self._warned: set[str] = set()
+
+    @property
+    def is_dumping(self) -> bool:
+        return bool(self._running)
 
     def request(self, process: ProcessTracker, priority: Priority) -> None:
         """Queue one dump."""
@@ -97,27 +80,41 @@ class StackSampler:
         Among dumps of one priority, the next is the one whose wait times its weight is greatest.
         """
         if priority is None:
-            if process in self._queued and self._queued[process].is_scheduled:
-                del self._queued[process]
+            self.withdraw([process])
         elif request := self._enqueue(process, priority):
             request.weight = weight
             request.priority = priority if request.is_scheduled else max(request.priority, priority)
 
-    def exempt(self, cpu_s: float) -> None:
-        """Leave out of the budget what other child processes, just ended, have cost.
-
-        Unlike the rest, this may be called on another thread.
-        """
-        self._exempt_cpu_s += cpu_s
+    def withdraw(self, processes: Iterable[ProcessTracker]) -> None:
+        """Drop the queued dumps of these processes that only the schedule has called for."""
+        for process in self._queued.keys() & processes if self._queued else ():
+            if self._queued[process].is_scheduled:
+                del self._queued[process]
 
     def forget(self, process: ProcessTracker) -> None:
         self._queued.pop(process, None)
 
+    def is_awaited(self, process: ProcessTracker) -> bool:
+        """Tell whether a dump of it is queued or running."""
+        return process in self._queued or process in self._running
+
     def awaited_since(self, process: ProcessTracker) -> float | None:
-        """When the dump that has not come in yet was first wanted."""
+        """Return when the dump that has not come in yet was first wanted."""
         running = self._running.get(process)
         request = running.request if running else self._queued.get(process)
         return request.since if request else None
+
+    def start_series(self, plan: SeriesPlan) -> Future[Series]:
+        """Have py-spy take a series. A requested one is not charged to the budget.
+
+        A verdict takes several in a row, which on a slow processor cost more than the savings.
+        The coordinator spaces its requests out.
+        """
+        on_cost = self._budget.exempt if plan.is_requested else lambda _: None
+        result = self._readers.start(partial(record_series, plan, self._readers, on_cost))
+        if plan.is_requested:
+            result.add_done_callback(lambda _: self._wake())
+        return result
 
     def work(self, wait_s: float = 0.0) -> None:
         """Take in the dumps that are done and start others, waiting for them up to `wait_s`."""
@@ -128,7 +125,7 @@ class StackSampler:
                 with self._errors.around("a stack dump"):
                     self._take(process, self._running.pop(process))
             now = time.monotonic()
-            self._settle_budget(now, is_free=is_free)
+            self._budget.settle(now, is_free=is_free)
             while len(self._under_way(now)) < _AT_ONCE and (following := self._next(now)):
                 self._start(following, now)
             if now >= deadline or not (results := self._under_way(now)):
@@ -140,20 +137,8 @@ class StackSampler:
             return None
         return self._queued.setdefault(process, _Request(priority, 1.0, time.monotonic(), True))
 
-    def _under_way(self, now: float) -> list[Future[tuple[float, list[SampledThread]]]]:
+    def _under_way(self, now: float) -> list[Future[Dump]]:
         return [dump.result for dump in self._running.values() if now - dump.started_at < _STUCK_S]
-
-    def _cpu_s(self) -> float:
-        """Not the process's time: a coordinator may share it."""
-        children = resource.getrusage(resource.RUSAGE_CHILDREN)
-        children_s = children.ru_utime + children.ru_stime - self._exempt_cpu_s
-        return time.thread_time() + self._readers.cpu_s + children_s
-
-    def _settle_budget(self, now: float, *, is_free: bool) -> None:
-        cpu_s = self._cpu_s()
-        self.budget.earn(TOTAL_SHARE, now)
-        self.budget.spend(0.0 if is_free else cpu_s - self._charged_cpu_s)
-        self._charged_cpu_s = max(cpu_s, self._charged_cpu_s)
 
     def _next(self, now: float) -> ProcessTracker | None:
         def order(process: ProcessTracker) -> tuple[Priority, float]:
@@ -163,26 +148,26 @@ class StackSampler:
             return max(request.priority, least), (1 + waited_s) * request.weight
 
         first = max(self._queued, key=order, default=None)
-        if first is None or now - self._started_at > _LONGEST_GAP_S:
+        if first is None or now - self._started_at > LONGEST_GAP_S:
             return first
-        return first if self.budget.level > _RESERVES[order(first)[0]] else None
+        return first if self._budget.allows(order(first)[0]) else None
 
     def _start(self, process: ProcessTracker, now: float) -> None:
         self._started_at = process.attempted_at = now
-        result = self._readers.start(lambda: (time.monotonic(), process.sample()))
+        result = self._readers.start(partial(dump_with_py_spy, process))
         self._running[process] = _RunningDump(self._queued.pop(process), now, result)
-        result.add_done_callback(lambda _: self._on_done())
+        result.add_done_callback(lambda _: self._wake())
 
-    def _take(self, process: ProcessTracker, dump: _RunningDump) -> None:
+    def _take(self, process: ProcessTracker, running: _RunningDump) -> None:
         try:
-            at, sample = dump.result.result()
+            dump = running.result.result()
         except StackError as error:
             is_first_failure = not (process.should_retry or process.stack_error)
             process.fail(error)
-            if dump.request.priority is Priority.REQUESTED and is_first_failure:
+            if running.request.priority is Priority.REQUESTED and is_first_failure:
                 self.request(process, Priority.REQUESTED)  # Most likely it was torn.
             if process.denied and process.stack_error not in self._warned:
                 self._warned.add(process.stack_error)
                 log.warning("cannot read the stacks of pid %d: %s", process.pid, error)
         else:
-            process.take(sample, at)
+            process.take(dump.threads, dump.at)

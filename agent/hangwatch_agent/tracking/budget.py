@@ -1,0 +1,73 @@
+"""The CPU time that the agent may spend. docs/performance.md has what it does spend."""
+
+import math
+import resource
+import time
+from collections.abc import Callable
+
+from hangwatch_agent.base.deadline import ReaderPool
+from hangwatch_agent.tracking.schedule import Priority
+
+SHARE = 0.04
+"""Of a core, for the agent's loop, its readers and py-spy. gRPC and NVML come on top."""
+SAVINGS_S = 6.0
+"""How much CPU time may be saved up."""
+_MAX_DEBT = 0.25
+"""Of the savings. Work that cannot wait is done at any cost, but must not blind us for long."""
+_RESERVES = {
+    Priority.ROUTINE: 2 / 3,
+    Priority.NEEDED: 1 / 3,
+    Priority.URGENT: 0.0,
+    Priority.REQUESTED: -math.inf,
+}
+"""The share of the savings that work of each priority must leave to more important work."""
+_SPACED_SHARE = 0.01
+"""Of a core, for a kind of reading that goes on when the savings do not allow it."""
+LONGEST_GAP_S = 20.0
+"""Between two readings of one kind, even with no savings left."""
+
+
+class Budget:
+    """A token bucket of CPU seconds, from which all of the agent's work is paid. It starts full."""
+
+    def __init__(self, used_s: Callable[[], float], now: float) -> None:
+        """`used_s` gives the CPU time that has been used so far."""
+        self._used_s, self._settled_at = used_s, now
+        self._balance_s, self._charged_s, self._exempt_s = SAVINGS_S, used_s(), 0.0
+
+    @property
+    def level(self) -> float:
+        """1 when it is full, and below 0 when it is overdrawn."""
+        return self._balance_s / SAVINGS_S
+
+    def allows(self, priority: Priority) -> bool:
+        return self.level > _RESERVES[priority]
+
+    def settle(self, now: float, *, is_free: bool = False) -> None:
+        """Add what was earned since the last call, and take off what was used unless it is free."""
+        earned_s, self._settled_at = SHARE * max(0.0, now - self._settled_at), now
+        self._balance_s = min(SAVINGS_S, self._balance_s + earned_s)
+        used_s = max(self._charged_s, self._used_s() - self._exempt_s)
+        self.spend(0.0 if is_free else used_s - self._charged_s)
+        self._charged_s = used_s
+
+    def spend(self, cpu_s: float) -> None:
+        self._balance_s = max(-_MAX_DEBT * SAVINGS_S, self._balance_s - cpu_s)
+
+    def exempt(self, cpu_s: float) -> None:
+        """Leave out what a child process, just ended, has cost. Any thread may call this."""
+        self._exempt_s += cpu_s
+
+
+def spacing_s(cost_s: float) -> float:
+    """Return how far apart readings of this cost must be to leave most of the budget to others."""
+    return cost_s / _SPACED_SHARE
+
+
+def used_by_agent_s(readers: ReaderPool) -> float:
+    """Return the CPU time of the calling loop, its readers and its ended children.
+
+    The time of the whole process would not do, since a coordinator may share it.
+    """
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.thread_time() + readers.cpu_s + children.ru_utime + children.ru_stime

@@ -1,0 +1,193 @@
+"""Applies the schedule to a job's series of samples, and hands each series to the job's timing."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import Future
+from functools import partial
+from statistics import fmean, pstdev
+from typing import NamedTuple
+
+from hangwatch_agent.base.frames import Place, Sample
+from hangwatch_agent.linux import procfs
+from hangwatch_agent.stacks.pyspy import StackError
+from hangwatch_agent.tracking import schedule
+from hangwatch_agent.tracking.collectors import Collectors
+from hangwatch_agent.tracking.ranks.rank import RankTracker
+from hangwatch_agent.tracking.sampling.series import Series, SeriesPlan, affordable_rate
+from hangwatch_agent.tracking.schedule import Priority
+
+_LONGEST_REQUEST_S = 300
+_WORKER_NAME = "pt_data_worker"
+_LOADING_SHARE = 0.02
+"""A rank that spends this share of its time on loading has a worker sampled along with it."""
+_REMEMBERED_SHARES = 16
+_SURPRISE = 2.0
+"""A waiting share is a surprise if it is this many standard deviations from those so far."""
+_LEAST_DEVIATION, _MOST_DEVIATION = 0.03, 0.08
+"""Where the shares vary by more, a single series would not show that a rank has turned slow."""
+_HARDLY_WAITING = 0.05
+"""If two ranks wait for less than this share of their time, no rank holds the job up."""
+
+
+class SeriesTurns:
+    """Tells when py-spy is to sample the next of the ranks that have no probe.
+
+    A rank that turns slow makes all of its peers wait more, so a series of any rank shows it. The
+    series are therefore far apart while each finds the waiting share that the others found.
+    """
+
+    def __init__(self) -> None:
+        self._turn = self._ranks = 0
+        self._began_at = self._close_until = -math.inf
+        self._shares: deque[float] = deque(maxlen=_REMEMBERED_SHARES)
+
+    def is_due(self, now: float) -> bool:
+        interval_s = schedule.series_interval_s(self._ranks or 1, is_close=now < self._close_until)
+        return now >= self._began_at + interval_s
+
+    def begin(self, ranks: int, now: float) -> int:
+        """Return the position, among so many ranks, of the one whose turn it is."""
+        self._ranks = ranks
+        if not self._turn:
+            self.watch_closely(now, schedule.FIRST_CLOSE_WATCH_S)
+        self._began_at, self._turn = now, self._turn + 1
+        return self._turn % ranks
+
+    def take(self, waiting: float, now: float) -> None:
+        """Take in the waiting share that a series found."""
+        if self._shares:
+            deviation = max(pstdev(self._shares), _LEAST_DEVIATION)
+            is_surprise = abs(waiting - fmean(self._shares)) > _SURPRISE * deviation
+            if is_surprise or deviation > _MOST_DEVIATION:
+                self.watch_closely(now)
+            elif max(waiting, *self._shares) < _HARDLY_WAITING:
+                self._close_until = now
+        self._shares.append(waiting)
+
+    def watch_closely(self, now: float, least_s: float = schedule.CLOSE_WATCH_S) -> None:
+        """Keep the series frequent until each rank has had another turn."""
+        cycle_s = self._ranks * schedule.series_interval_s(self._ranks or 1, is_close=True)
+        self._close_until = max(self._close_until, now + max(least_s, cycle_s))
+
+
+class _RunningSeries(NamedTuple):
+    """A series that py-spy is taking."""
+
+    rank: RankTracker
+    is_requested: bool
+    result: Future[Series]
+
+
+class JobSeries:
+    """Collects the probes' series, and has py-spy take others in turn or on request."""
+
+    def __init__(
+        self, collectors: Collectors, take: Callable[[RankTracker, Series], float | None]
+    ) -> None:
+        """`take` gets each series, and returns the waiting share that it shows."""
+        self._collectors, self._take = collectors, take
+        self._running: list[_RunningSeries] = []
+        self._clocks: dict[int, tuple[float, procfs.Schedule]] = {}
+        self._turns = SeriesTurns()
+        self._collected_at = 0.0
+
+    def observe(self, ranks: Sequence[RankTracker], now: float) -> None:
+        """Do what is due at a round."""
+        if now - self._collected_at >= schedule.PROBE_SERIES_S - schedule.SLACK_S:
+            self._collected_at = now
+            self._collect_from_probes(ranks, now)
+        if not self._running and self._turns.is_due(now):
+            self._start_in_turn(ranks, now)
+
+    def take_finished(self, now: float) -> bool:
+        """Take in the series that py-spy has finished, and tell if a request is now answered."""
+        finished = [each for each in self._running if each.result.done()]
+        for each in finished:
+            self._running.remove(each)
+            try:
+                series = each.result.result()
+            except (StackError, OSError):  # Its dumps say why it cannot be read, or it has ended.
+                continue
+            waiting = self._take(each.rank, series)
+            if waiting is not None and not each.is_requested:
+                self._turns.take(waiting, now)
+        return any(each.is_requested for each in finished) and not self._is_serving_request
+
+    def request(
+        self, ranks: Sequence[RankTracker], numbers: Collection[int], duration_s: float, now: float
+    ) -> None:
+        """Begin a series of each of these ranks, unless an earlier request is still served."""
+        if self._is_serving_request or not self._collectors.budget.allows(Priority.URGENT):
+            return
+        self._turns.watch_closely(now)
+        seconds = math.ceil(max(1, min(duration_s, _LONGEST_REQUEST_S)))
+        for rank in (each for each in ranks if each.role.rank in numbers):
+            use = rank.timing.time_use(now)
+            is_loading = use is None or use.loading >= _LOADING_SHARE
+            rate = _rate(rank, schedule.REQUESTED_SERIES_SAMPLES / seconds)
+            worker_pid = _busiest_worker(rank) if is_loading else 0
+            self._start(rank, SeriesPlan(rank.pid, seconds, rate, True, worker_pid))
+
+    @property
+    def _is_serving_request(self) -> bool:
+        return any(each.is_requested for each in self._running)
+
+    def _start_in_turn(self, ranks: Sequence[RankTracker], now: float) -> None:
+        unprobed = [
+            rank
+            for rank in ranks
+            if not (rank.progress.counted_at or rank.process.denied)
+            and rank.role.world_size > 1
+            and rank.is_training
+            and rank.progress.idle_s(now) < schedule.SERIES_S
+        ]
+        if unprobed and self._collectors.budget.allows(Priority.ROUTINE):
+            rank = unprobed[self._turns.begin(len(unprobed), now)]
+            rate = _rate(rank, schedule.SERIES_RATE)
+            self._start(rank, SeriesPlan(rank.pid, schedule.SERIES_S, rate))
+
+    def _start(self, rank: RankTracker, plan: SeriesPlan) -> None:
+        result = self._collectors.sampler.start_series(plan)
+        self._running.append(_RunningSeries(rank, plan.is_requested, result))
+
+    def _collect_from_probes(self, ranks: Sequence[RankTracker], now: float) -> None:
+        probed = [rank for rank in ranks if rank.probe.link.facts.has_places]
+        if not probed:
+            return
+        # On a GPU, how long the thread sleeps says nothing: it spins while it waits.
+        pids = [rank.pid for rank in probed if not rank.gpus.is_in_use]
+        read = partial(_read_clocks, pids)
+        clocks = (self._collectors.readers.try_read(self, read) if pids else None) or {}
+        for rank in probed:
+            facts, loader = rank.probe.link.facts, Place("/torch/utils/data/dataloader.py", 0, "")
+            samples = [
+                Sample(
+                    s.seconds, (s.place, loader) if s.is_loading else (s.place,), s.is_collecting
+                )
+                for s in facts.take_places()
+            ]
+            series = Series(now - sum(each.seconds for each in samples), now, samples, True)
+            if facts.samples_main and rank.pid in clocks and rank.pid in self._clocks:
+                then, before = self._clocks[rank.pid]
+                series = series._replace(began_at=then).with_clock(before, clocks[rank.pid])
+            self._take(rank, series)
+        self._clocks = {pid: (now, clock) for pid, clock in clocks.items()}
+
+
+def _busiest_worker(rank: RankTracker) -> int:
+    """Return the pid of the worker that worked last. Another loader's may wait for evaluation."""
+    worker = max(
+        rank.children.python(),
+        key=lambda child: (child.stat.name == _WORKER_NAME, child.busy_at, child.stat.cpu_s),
+        default=None,
+    )
+    return worker.pid if worker else 0
+
+
+def _read_clocks(pids: Sequence[int]) -> dict[int, procfs.Schedule]:
+    return {pid: procfs.schedule(pid, pid) for pid in pids}
+
+
+def _rate(rank: RankTracker, wanted: float) -> int:
+    return affordable_rate(wanted, len(rank.process.python_threads))

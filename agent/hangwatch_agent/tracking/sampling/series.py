@@ -1,0 +1,130 @@
+"""Takes series of samples of a rank's training thread, which show where its time goes."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from hangwatch_agent.base.deadline import ReaderPool
+from hangwatch_agent.base.frames import Sample
+from hangwatch_agent.linux import kernel_view, procfs
+from hangwatch_agent.linux.kernel_view import KernelView
+from hangwatch_agent.stacks.pyspy import StackError
+from hangwatch_agent.stacks.recording import RecordedThread, Recorder
+from hangwatch_proto import limits
+from hangwatch_proto.training_thread import ThreadSigns, pick_training_thread
+
+_KERNEL_LOOKS = 200
+"""How often, during a requested series, the kernel is asked what the main thread sleeps on."""
+_MAIN_THREAD = ("MainThread", "")
+_CHEAP_THREADS = 10
+"""py-spy reads every thread for each sample, so a process with more gets fewer samples."""
+_LEAST_RATE_SHARE = 1 / 4
+
+
+class Series(NamedTuple):
+    """The samples of one rank's training thread over a stretch of time, from either source."""
+
+    began_at: float
+    ended_at: float
+    samples: list[Sample]
+    """In the order in which they were taken."""
+    from_probe: bool
+    asleep: float = 1.0
+    """The share of the time in which the thread neither ran nor wanted to.
+
+    It is 1 if the thread is not the main one, the only one whose clock is read.
+    """
+    queued: float = 0.0
+    """The share of the time in which the thread waited for a processor."""
+    is_requested: bool = False
+    """The coordinator has asked for it. Only then does it have the fields below."""
+    kernel_views: Sequence[tuple[KernelView, float]] = ()
+    """What the main thread mostly slept on, each with its share of the time."""
+    worker_pid: int = 0
+    worker_samples: Sequence[Sample] = ()
+
+    def with_clock(self, before: procfs.Schedule, after: procfs.Schedule) -> "Series":
+        """Return it with the shares that follow from the thread's clock at its start and end."""
+        span_s = self.ended_at - self.began_at
+        queued = (after.queued_s - before.queued_s) / span_s
+        asleep = max(0.0, 1 - queued - (after.run_s - before.run_s) / span_s)
+        return self._replace(asleep=asleep, queued=queued)
+
+
+class SeriesPlan(NamedTuple):
+    """Which process py-spy is to sample, for how long and how often."""
+
+    pid: int
+    duration_s: int
+    rate: int
+    is_requested: bool = False
+    worker_pid: int = 0
+    """One of its DataLoader workers, to be sampled along with it."""
+
+
+def affordable_rate(wanted: float, threads: int) -> int:
+    """Return the samples a second that py-spy is to take of a process with so many threads."""
+    return math.ceil(wanted * max(_LEAST_RATE_SHARE, _CHEAP_THREADS / max(_CHEAP_THREADS, threads)))
+
+
+def record_series(
+    plan: SeriesPlan, readers: ReaderPool, on_cost: Callable[[float], None]
+) -> Series:
+    """Take a series with py-spy. This runs on a reader thread, and raises StackError or OSError.
+
+    `on_cost` gets the CPU time of each py-spy.
+    """
+
+    def record(pid: int) -> list[RecordedThread]:
+        recorder = Recorder(pid, plan.duration_s, plan.rate)
+        try:
+            return recorder.finish()
+        finally:
+            on_cost(recorder.cpu_s)
+
+    recording = readers.start(lambda: record(plan.pid))
+    worker = readers.start(lambda: record(plan.worker_pid)) if plan.worker_pid else None
+    began_at, before = time.monotonic(), procfs.schedule(plan.pid, plan.pid)
+    views: Counter[KernelView] = Counter()
+    while plan.is_requested and not recording.done():
+        views[kernel_view.look(plan.pid, plan.pid)] += 1
+        time.sleep(plan.duration_s / _KERNEL_LOOKS)
+    thread = _training_thread(recording.result())
+    ended_at, after = time.monotonic(), procfs.schedule(plan.pid, plan.pid)
+    seconds = (ended_at - began_at) / len(thread.samples)
+    of_worker = worker.result() if worker and worker.exception() is None else []
+    series = Series(
+        began_at,
+        ended_at,
+        [Sample(seconds, stack) for stack in thread.samples],
+        from_probe=False,
+        is_requested=plan.is_requested,
+        worker_pid=plan.worker_pid,
+        worker_samples=[
+            Sample(seconds, stack)
+            for each in of_worker
+            for stack in each.samples
+            if any(place.function == "_worker_loop" for place in stack)
+        ],
+    )
+    if thread.name not in _MAIN_THREAD:
+        return series
+    shares = [(view, n / views.total()) for view, n in views.most_common(limits.SAMPLED_STACKS)]
+    return series.with_clock(before, after)._replace(kernel_views=shares)
+
+
+def _training_thread(threads: Sequence[RecordedThread]) -> RecordedThread:
+    def signs_of(thread: RecordedThread) -> ThreadSigns:
+        innermost = (stack[0].file for stack in thread.samples if stack)
+        in_torch = sum("/torch/" in file and "/utils/data/" not in file for file in innermost)
+        is_main = thread.name in _MAIN_THREAD
+        return ThreadSigns(trains=in_torch > 0, is_main=is_main, weight=(in_torch,))
+
+    def is_autograds(thread: RecordedThread) -> bool:
+        return all("/torch/" in stack[-1].file for stack in thread.samples if stack)
+
+    if not (sampled := [thread for thread in threads if thread.samples]):
+        raise StackError("py-spy took no sample")
+    return pick_training_thread(sampled, signs_of, is_autograds)
