@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 from hangwatch_agent.base.frames import Place
 from hangwatch_agent.base.text import clean
 from hangwatch_agent.stacks import pyspy
+from hangwatch_proto.formats.py_spy import bare_function
+from hangwatch_proto.formats.values import place_of, shorten
 
 _OVERRUN_S, _STOPPING_S = 10.0, 4.0
 
@@ -57,9 +59,7 @@ def parse(output: bytes) -> list[RecordedThread]:
         threads = []
         for profile in document["profiles"]:
             keys = list(map(tuple, profile["samples"]))
-            stacks = {
-                key: tuple(pyspy.shorten([places[n] for n in key[::-1]])) for key in set(keys)
-            }
+            stacks = {key: tuple(shorten([places[n] for n in key[::-1]])) for key in set(keys)}
             name = clean(profile["name"].partition(' "')[2].removesuffix('"'))
             threads.append(RecordedThread(name, [stacks[key] for key in keys]))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
@@ -68,6 +68,4 @@ def parse(output: bytes) -> list[RecordedThread]:
 
 
 def _place(frame: dict[str, Any]) -> Place:
-    """As in a dump, a function's name is bare."""
-    function = clean(frame["name"].rpartition(".")[2])
-    return Place(clean(frame["file"] or ""), max(0, frame["line"] or 0) % (1 << 32), function)
+    return Place(*place_of(frame["file"] or "", frame["line"] or 0, bare_function(frame["name"])))

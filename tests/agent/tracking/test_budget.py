@@ -81,6 +81,7 @@ def test_heartbeats_between_sparse_readings_claim_nothing_new(watched, monkeypat
     rank = watched.start(ASLEEP)
     watched.until(lambda: watched.still_s(rank))
     monkeypatch.setattr(budget_module, "_SPACED_SHARE", 1e-9)
+    watched.round()
     drain(watched, -0.25)
     watched.until(lambda: watched.heartbeat.clock > watched.sent(rank).observed_at + 0.6)
     before = watched.sent(rank)

@@ -54,7 +54,9 @@ def test_a_bug_that_one_job_meets_costs_no_other_job_and_is_logged_once(
     unlucky, other = watched.start(ASLEEP), watched.start(ASLEEP)
     watched.until(lambda: watched.still_s(unlucky) and watched.still_s(other))
     victims, working = (watched.job(unlucky), watched.tracker(unlucky)), getattr(broken, method)
-    monkeypatch.setattr(broken, method, lambda s, *a: 1 / 0 if s in victims else working(s, *a))
+    monkeypatch.setattr(
+        broken, method, lambda s, *a, **k: 1 / 0 if s in victims else working(s, *a, **k)
+    )
     last_seen_at = watched.sent(unlucky).observed_at
     watched.until(lambda: watched.sent(other).observed_at > last_seen_at + 0.3)
     assert watched.sent(unlucky).observed_at == last_seen_at

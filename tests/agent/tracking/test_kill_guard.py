@@ -15,6 +15,7 @@ import pytest
 
 from hangwatch_agent.discovery.model import ProcessEntry
 from hangwatch_agent.linux import procfs
+from hangwatch_agent.stacks import pyspy
 from hangwatch_agent.stacks.pyspy import Denied
 from hangwatch_agent.tracking.jobs.descendants import descendants
 from support.nodes import ASLEEP, WatchedNode
@@ -139,11 +140,14 @@ def test_readings_from_before_the_request_do_not_serve(jobs, caplog):
 
 
 def test_a_rank_whose_stack_can_no_longer_be_read_is_not_killed(jobs, caplog, monkeypatch):
-    def denied():
-        raise Denied("ptrace denied")
+    def denied(pid, **options):
+        if pid == process.pid:
+            raise Denied("ptrace denied")
+        return dump(pid, **options)
 
     process = jobs.watched.tracker(jobs.unreadable[0]).process
-    monkeypatch.setattr(process, "sample", denied)
+    dump = pyspy.dump
+    monkeypatch.setattr(pyspy, "dump", denied)
     jobs.watched.until(lambda: process.observed_at > process.main.confirmed_at + 1)
     reason = "the stack of rank 0 has not been read lately"
     assert_refused_and_told_once(jobs.watched, jobs.unreadable, caplog, reason, later_s=4)

@@ -55,4 +55,4 @@ def test_a_worker_that_only_wakes_is_dumped_again_once_it_waits_elsewhere(watche
     (worker,) = watched.until(lambda: (t := watched.tracker(rank)) and list(t.children))
     watched.until(lambda: worker.main.stack and worker.observed_at > worker.attempted_at + 1)
     print(file=rank.stdin, flush=True)
-    watched.until(lambda: worker.main.stack[0].line == 7)
+    watched.until(lambda: worker.main.stack[0].line == 6)

@@ -168,8 +168,7 @@ class LocalJob:
         for rank in living:
             rank.connect_probes(now)
             rank.take_steps(now)
-        interval_s = 0.0 if has_tree_changed else self.interval_s(lambda row: row.reading)
-        if now - self._read_at >= interval_s - schedule.SLACK_S and self._can_afford_reading(now):
+        if (has_tree_changed or self._is_reading_due(now)) and self._can_afford_reading(now):
             self._read_at, started_cpu_s = now, time.thread_time() + readers.cpu_s
             self._read_ranks(refresh(living), now)
             cost_s = time.thread_time() + readers.cpu_s - started_cpu_s
@@ -247,6 +246,11 @@ class LocalJob:
         frames = link.crashed_stack() if link and death.ending.code in {None, *_CRASHES} else []
         stack = self._sources.annotate(rank.source_pid, death.process.started_at, frames)
         return death._replace(exact_stack=stack or None)
+
+    def _is_reading_due(self, now: float) -> bool:
+        interval_s = self.interval_s(lambda row: row.reading)
+        is_each_round = interval_s <= self.interval_s(lambda row: row.round)
+        return is_each_round or now - self._read_at >= interval_s - schedule.SLACK_S
 
     def _can_afford_reading(self, now: float) -> bool:
         """Readings leave the last third of the savings to dumps, and are spaced out instead."""

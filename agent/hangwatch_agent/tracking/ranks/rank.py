@@ -202,8 +202,6 @@ class RankTracker:
 
     def _state(self, now: float) -> State:
         progress, main, counters = self.progress, self.process.main, self.process.counters
-        if progress.works and self.baseline.wants_samples and self.is_training:
-            return State.LEARNING
         if self.role.serves:
             return State.SERVING
         if progress.in_doubt(now):
@@ -216,10 +214,12 @@ class RankTracker:
         if progress.works and self._outside_calls_s() > schedule.OUTSIDE_CALLS_AFTER_S:
             return State.OUTSIDE_CALLS
         trained_s = now - self._troubled_at
-        if progress.counted_at:
-            return State.STEADY if trained_s >= schedule.STEADY_AFTER_S else State.STARTING
-        is_steady = trained_s >= schedule.UNCOUNTED_STEADY_AFTER_S
-        return State.STEADY_UNCOUNTED if is_steady else State.STARTING
+        if progress.counted_at and trained_s >= schedule.STEADY_AFTER_S:
+            return State.STEADY
+        if trained_s >= schedule.UNCOUNTED_STEADY_AFTER_S:
+            return State.STEADY_UNCOUNTED
+        is_learning = progress.works and self.baseline.wants_samples and self.is_training
+        return State.LEARNING if is_learning else State.STARTING
 
     def _outside_calls_s(self) -> float:
         """Return for how long it had made no call at its last reading. 0 if that does not show."""

@@ -23,7 +23,7 @@ def dump_with_py_spy(process: ProcessTracker, *, native: bool = False) -> Dump:
     """Raises StackError. This runs on a reader thread, and changes nothing."""
     at = time.monotonic()
     dumped = [
-        thread
+        RawThread(*thread)
         for thread in pyspy.dump(process.pid, native=native)
         if not (thread.frames and _PROBE_FOLDER in thread.frames[-1].file)
     ]
