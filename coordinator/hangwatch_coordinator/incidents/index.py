@@ -166,10 +166,9 @@ class Index:
         return self._listed[1]
 
 
-def keep_header(folder: Path) -> None:
+def keep_header(folder: Path, incident: IncidentDocument) -> None:
     """Bring the header of an incident that was just saved up to date, so that no list has to."""
-    with contextlib.suppress(HangwatchError):
-        _make_header(str(folder), _version(str(folder)))
+    _cache_header(str(folder), _version(str(folder)), header_of(incident))
 
 
 def _version(folder: str) -> _Version:
@@ -188,13 +187,14 @@ def _header(folder: str, version: _Version) -> HeaderDocument:
         kept = json.load(file)
         if tuple(kept["version"]) == version:
             return checked(kept["header"], HeaderDocument)
-    return _make_header(folder, version)
+    header = header_of(read_document(Path(folder)))
+    _cache_header(folder, version, header)
+    return header
 
 
-def _make_header(folder: str, version: _Version) -> HeaderDocument:
-    header, path = header_of(read_document(Path(folder))), Path(folder, HEADER)
+def _cache_header(folder: str, version: _Version, header: HeaderDocument) -> None:
+    path = Path(folder, HEADER)
     with contextlib.suppress(OSError):  # The folder may be read-only, or the disk full.
         path.unlink(missing_ok=True)
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
             file.write(json.dumps({"version": version, "header": header}))
-    return header

@@ -161,8 +161,9 @@ class Publisher:
         while self._unsaved:
             with self._lock:
                 incident_id, pending = next(iter(self._unsaved.items()))
+            document, evidence = pending
             try:
-                self.store.save(incident_id, _files_or_document(*pending))
+                self.store.save(incident_id, _files_or_document(document, evidence))
             except OSError as error:
                 if error.strerror != self._save_problem:
                     where = self.store.folder("")
@@ -172,7 +173,7 @@ class Publisher:
                 self._save_problem = error.strerror or "failed"
                 return
             self._save_problem = ""
-            keep_header(self.store.folder(incident_id))
+            keep_header(self.store.folder(incident_id), document)
             with self._lock:
                 self._never_saved.discard(incident_id)
                 if self._unsaved.get(incident_id) is pending:
