@@ -40,8 +40,8 @@ def group_documents(
         stack = rank.native_stack if native and rank.native_stack else assessment.stack
         if rank.exit:
             stack = rank.exit.stack or stack
-        if is_death and rank.failure and rank.failure.uncaught:
-            stack = rank.failure.stack or stack
+        if is_death and rank.uncaught:
+            stack = rank.uncaught.stack or stack
         key = rank.rank not in blamed, stack.place if stack else "", assessment.activity
         found[key].append(assessment)
         stacks[key] = stack
@@ -105,11 +105,13 @@ def _slow_groups(finding: Slowdown, job: Job) -> list[GroupDocument]:
 def _group(
     members: Sequence[Assessment], stack: Stack | None, steps: Mapping[int, StepReading], now: float
 ) -> GroupDocument:
-    """Describe one group. A rank that is not in `steps` shows its own step counter."""
-    first = members[0].rank
-    thread = members[0].thread
-    readings = [step for each in members if (step := steps.get(each.rank.rank) or own_step(each))]
-    values, read_at = [each.value for each in readings], [each.at for each in readings]
+    """Describe one group. Without `steps`, each rank shows its own step counter."""
+    first, thread = members[0].rank, members[0].thread
+    if steps:
+        values = [steps[member.rank.rank].value for member in members if member.step]
+    else:
+        values = [member.step.value for member in members if member.step]
+    first_step = steps.get(first.rank) or own_step(members[0])
     ended_at = first.exit.at if first.exit else now
     seen_at = first.exit.stack_at if first.exit else thread.confirmed_at
     if first.failure and stack is first.failure.stack:
@@ -119,8 +121,8 @@ def _group(
         "thread": (thread.name or "MainThread") if stack else None,
         "frames": _frames(stack.frames if stack else ()),
         "activity": members[0].activity,
-        "steps": (min(values), max(values)) if readings else None,
-        "step_age_s": age_s(min(read_at, default=None), ended_at),
+        "steps": (min(values), max(values)) if values else None,
+        "step_age_s": age_s(first_step.at, ended_at) if first_step else None,
         "gpu": _gpus(members),
         "stack_age_s": age_s(seen_at, ended_at) if stack else None,
         "stack_error": first.process.stack_error or None,
