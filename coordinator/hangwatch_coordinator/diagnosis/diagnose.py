@@ -1,68 +1,82 @@
 """The whole diagnosis, for live jobs and saved ones alike. It is a pure function."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from hangwatch_coordinator.diagnosis.calls.collectives import records_of
 from hangwatch_coordinator.diagnosis.deaths.death import find_death
 from hangwatch_coordinator.diagnosis.deaths.growth import find_growth, may_reach_limit
 from hangwatch_coordinator.diagnosis.deaths.intended_exits import were_dismissed
-from hangwatch_coordinator.diagnosis.hangs.hang import Standstill
-from hangwatch_coordinator.diagnosis.hangs.setup_time import allow_for_setup
-from hangwatch_coordinator.diagnosis.hangs.snapshot import assess_by_snapshots, limit_to_snapshot
-from hangwatch_coordinator.diagnosis.hangs.standing_calls import find_hang_by_counts
+from hangwatch_coordinator.diagnosis.hangs.hang import Standstill, find_hang
+from hangwatch_coordinator.diagnosis.hangs.limits import STARTING_S
+from hangwatch_coordinator.diagnosis.hangs.near_timeout import find_near_timeout
+from hangwatch_coordinator.diagnosis.hangs.snapshot import limit_to_snapshot
+from hangwatch_coordinator.diagnosis.hangs.wait_graph import build_wait_graph, prove_waits
 from hangwatch_coordinator.diagnosis.pace.slowdown import find_slowdown
-from hangwatch_coordinator.diagnosis.ranks.assess import assess_ranks
-from hangwatch_coordinator.diagnosis.ranks.idleness import assess_idleness
+from hangwatch_coordinator.diagnosis.ranks.assess import assess_ranks, view_ranks
 from hangwatch_coordinator.diagnosis.ranks.progress import choose_step
-from hangwatch_coordinator.model.assessment import Detail
-from hangwatch_coordinator.model.evidence import NEVER, Job, Rank
+from hangwatch_coordinator.model.assessment import Assessment, Detail, RankView
+from hangwatch_coordinator.model.evidence import NEVER, Job
 from hangwatch_coordinator.model.findings import Diagnosis, Finding, MemoryGrowth
+from hangwatch_coordinator.model.records import Record
 from hangwatch_coordinator.model.terms import Activity, Kind, State
 from hangwatch_coordinator.model.thresholds import Thresholds
+from hangwatch_coordinator.model.waits import WaitGraph
 
-_STARTING_S = 120.0
-"""A job that has not trained yet counts as starting for this long."""
 _COMPARED_NODES = 32
+"""Nodes leak alike, so this many of those nearest to their memory limit stand for all."""
 
 
 def diagnose(job: Job, thresholds: Thresholds, now: float) -> Diagnosis:
-    step_key = choose_step(job.ranks)
-    assessments = assess_ranks(job, step_key)
-    if job.is_snapshot:
-        assess_by_snapshots(assessments)
-    assess_idleness(assessments, thresholds)
+    """Return the state of a job, the assessment of each of its ranks, and what is wrong with it."""
+    step_key, records = choose_step(job.ranks), records_of(job)
+    assessments, graph = _assess(view_ranks(job, step_key, thresholds), records)
     heard = [rank for rank in job.ranks if not rank.silent]
     is_over = bool(heard) and all(rank.exit for rank in heard)
-    is_suspended = _is_suspended(heard)
+    is_suspended = job.is_suspended
     death, is_cancelled = (None, True) if were_dismissed(job, now) else find_death(job, now)
-    hang, stuck_since, wanted = Standstill()
-    if not is_cancelled and not is_suspended:
-        limits = allow_for_setup(job, assessments, thresholds)
-        hang, stuck_since, wanted = find_hang_by_counts(job, assessments, limits, now)
+    hang, stuck_since, wanted = (
+        Standstill()
+        if is_cancelled or is_suspended
+        else find_hang(job, assessments, graph, records, thresholds, now)
+    )
     fault: Finding | None = death or hang
     if job.is_snapshot:
         fault = limit_to_snapshot(fault, assessments)
-    growth = None if death or is_cancelled or is_over else _soonest_growth(job)
-    has_idle = any(each.activity is Activity.IDLE for each in assessments)
-    slowdown = (
-        None if death or is_cancelled or is_over or has_idle else find_slowdown(job, thresholds)
-    )
-    findings = tuple(filter(None, (fault, growth, slowdown)))
+    warnings: list[Finding | None] = []
+    if not (death or is_cancelled or is_over):
+        has_idle = Activity.IDLE in [each.activity for each in assessments]
+        slowdown = None if has_idle else find_slowdown(job, thresholds)
+        near_timeout = None if job.is_snapshot else find_near_timeout(hang)
+        warnings = [_soonest_growth(job), slowdown, near_timeout]
+    findings = tuple(filter(None, (fault, *warnings)))
     state = State.SUSPENDED if is_suspended and not death else State.RUNNING
     diagnosis = Diagnosis(
-        job, thresholds, now, state, assessments, findings, step_key, stuck_since, is_over, wanted
+        job,
+        thresholds,
+        now,
+        state,
+        assessments,
+        findings,
+        step_key,
+        stuck_since,
+        is_over,
+        wanted,
+        graph,
     )
     return diagnosis if state is State.SUSPENDED else replace(diagnosis, state=_state(diagnosis))
 
 
-def _is_suspended(ranks: Sequence[Rank]) -> bool:
-    """A scheduler or Ctrl-Z stops every rank. An agent that was stopped with them is silent."""
-    living = (rank.process.main_thread.state == "T" for rank in ranks if not rank.exit)
-    return next(living, False) and all(living)
+def _assess(
+    views: Sequence[RankView], records: Mapping[int, Record]
+) -> tuple[list[Assessment], WaitGraph]:
+    """Return the assessments and the wait graph, which tells which counts the records bear out."""
+    graph = build_wait_graph(views, records)
+    assessments = assess_ranks(views, prove_waits(graph, views))
+    return assessments, graph.without({a.rank.rank for a in assessments if a.unproven_wait})
 
 
 def _soonest_growth(job: Job) -> MemoryGrowth | None:
-    # Nodes leak alike, so a few of those nearest to their limit stand for all.
     growing = [node for node in job.nodes if may_reach_limit(node)]
     growing.sort(key=lambda n: n.memory.limit_bytes - n.memory.used_bytes if n.memory else 0)
     ranks = {rank.rank: rank for rank in job.ranks} if growing else {}
@@ -92,7 +106,7 @@ def _state(diagnosis: Diagnosis) -> State:
 def _is_starting(diagnosis: Diagnosis) -> bool:
     job = diagnosis.job
     return (
-        diagnosis.now - job.known_since < _STARTING_S
+        diagnosis.now - job.known_since < STARTING_S
         and not any(rank.healthy_samples or rank.collective_at > NEVER for rank in job.ranks)
         and all(
             each.detail is Detail.IN_SETUP or each.activity is Activity.WORKING

@@ -19,7 +19,7 @@ from hangwatch_coordinator.explain.saved import (
 )
 from hangwatch_coordinator.explain.slowdown import explain_slowdown
 from hangwatch_coordinator.explain.snapshot import add_limits_of_snapshot, explain_no_hang
-from hangwatch_coordinator.explain.stall import explain_held_up
+from hangwatch_coordinator.explain.stall import explain_held_up, explain_near_timeout
 from hangwatch_coordinator.explain.wording import agree, ranks_phrase, sentence
 from hangwatch_coordinator.model.evidence import Job
 from hangwatch_coordinator.model.findings import (
@@ -30,6 +30,7 @@ from hangwatch_coordinator.model.findings import (
     HeldUp,
     MemoryGrowth,
     MutualWait,
+    NearTimeout,
     NodeLoss,
     NoHangShown,
     OomKill,
@@ -41,6 +42,7 @@ from hangwatch_coordinator.model.saved import Absence, SavedJob, UnplacedEnd
 _EXPLAINERS: dict[type[Finding], Callable[[Any, Any], Explanation]] = {
     MutualWait: explain_mutual_wait,
     HeldUp: explain_held_up,
+    NearTimeout: explain_near_timeout,
     NoHangShown: explain_no_hang,
     Absence: explain_absence,
     UnplacedEnd: explain_unplaced_end,

@@ -1,7 +1,7 @@
 """Puts into words what saved dumps cannot show."""
 
 from hangwatch_coordinator.catalog.stall_causes import DUMP_AGAIN
-from hangwatch_coordinator.diagnosis.hangs.snapshot import is_on_plain_line
+from hangwatch_coordinator.diagnosis.ranks.snapshot import is_on_plain_line
 from hangwatch_coordinator.explain.explanation import Explanation
 from hangwatch_coordinator.explain.wording import agree, ranks_phrase, sentence
 from hangwatch_coordinator.model.evidence import Job

@@ -14,7 +14,7 @@ from hangwatch_coordinator.explain.wording import agree, listing, ranks_phrase, 
 from hangwatch_coordinator.model.advice import Fact
 from hangwatch_coordinator.model.assessment import Assessment, Detail, Role, WaitLink
 from hangwatch_coordinator.model.evidence import GpuActivity, Job, Process
-from hangwatch_coordinator.model.findings import Finding, HeldUp
+from hangwatch_coordinator.model.findings import Finding, HeldUp, NearTimeout
 from hangwatch_coordinator.model.stacks import user_frame_of
 from hangwatch_coordinator.model.terms import Activity, Cause, Wait
 
@@ -36,9 +36,12 @@ _STATES = {
     Wait.COLLECTIVE: "waiting in a collective",
     Wait.SETUP: "setting up communication",
 }
+_ON_UNREAD_GPU = "frozen{where} and burning CPU, on a GPU that gives no reading of its own"
 _DETAILS = {
-    Detail.GPU_UNREAD: "frozen{where} and burning CPU, on a GPU that gives no reading of its own",
+    Detail.GPU_UNREAD: _ON_UNREAD_GPU,
+    Detail.MAY_RUN_LONG_KERNEL: _ON_UNREAD_GPU,
     Detail.GPU_SPINS: "unreadable, with a spinning GPU",
+    Detail.OLD_STACK: "doing no work, and its last stack{where} is too old to tell where",
 }
 _COMPARED_RANKS, _COMPARED_GROUPS = 256, 8
 
@@ -67,6 +70,30 @@ def explain_held_up(finding: HeldUp, job: Job) -> Explanation:
     )
     advice = advise(situation, finding.stall_cause.advice)
     return Explanation(_summary(finding, missing), _observed(finding, missing), *advice)
+
+
+def explain_near_timeout(finding: NearTimeout, job: Job) -> Explanation:
+    """Return the words for ranks that are about to time out while they wait for one that works."""
+    suspects, waiting = finding.suspects, finding.waiting
+    where = phrases.at(finding.culprits[0].frame)
+    advances = f"{phrases.who_of(suspects)} still {agree(len(suspects), 'advances', 'advance')}"
+    timeout = f"{finding.timeout_s:,.0f} s"
+    limit = (
+        f"the process group's timeout of {timeout}"
+        if finding.is_timeout_known
+        else f"torch's default timeout of {timeout}"
+    )
+    have_waited = f"{phrases.numbers_of(waiting)} {agree(len(waiting), 'has', 'have')} waited"
+    summary = f"{advances}{where}, but {have_waited} for nearly {limit}"
+    observed = [sentence(phrases.waiting_groups(group_by_stack(waiting)))]
+    if not finding.is_timeout_known:
+        observed.append("The job's own timeout is not known, and may be longer.")
+    return Explanation(
+        sentence(summary),
+        observed,
+        ["The timeout ends the job unless that work finishes first."],
+        [f"Pass a longer `timeout` to `init_process_group`, or share the work{where} among ranks."],
+    )
 
 
 def _is_inside_fork(worker: Process) -> bool:

@@ -4,22 +4,19 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from hangwatch_coordinator.diagnosis.calls.collectives import records_of
-from hangwatch_coordinator.diagnosis.hangs.wait_graph import Waiters, build_wait_graph
 from hangwatch_coordinator.model.collectives import Edge
 from hangwatch_coordinator.model.documents import GroupDocument, WaitDocument
 from hangwatch_coordinator.model.findings import Diagnosis
+from hangwatch_coordinator.model.waits import Waiters
 
 _MOST_GROUPS = 32
 
 
 def wait_documents(diagnosis: Diagnosis, groups: Sequence[GroupDocument]) -> list[WaitDocument]:
     """Return the wait graph's edges between the first groups, which go by their positions."""
-    job = diagnosis.job
-    graph = build_wait_graph(diagnosis.assessments, {} if job.has_duplicates else records_of(job))
     group_of = {n: at for at, group in enumerate(groups[:_MOST_GROUPS]) for n in group["ranks"]}
     edges: dict[tuple[int, int], bool] = {}
-    for node in graph.nodes:
+    for node in diagnosis.waits.nodes:
         for members, needs in _waits(node):
             waiters = {group_of[number] for number in members if number in group_of}
             awaited = {(group_of[n], edge) for n, edge in needs.items() if n in group_of}

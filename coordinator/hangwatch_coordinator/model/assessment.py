@@ -1,8 +1,10 @@
 """What diagnosis concludes about single ranks and their threads."""
 
 from collections import Counter
+from collections.abc import Container
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import NamedTuple
 
 from hangwatch_coordinator.model.advice import StallCause
 from hangwatch_coordinator.model.evidence import LoopCounter, Process, Rank, Thread
@@ -47,34 +49,98 @@ class Detail(Enum):
     """What more there is to say about a rank that is waiting or unknown."""
 
     IN_SETUP = auto()
-    """Its wait may take minutes and still end well."""
+    """It sets up a group or a communicator, which may take minutes and still end well."""
     GPU_SPINS = auto()
+    """Only its spinning GPU shows that it waits."""
     GPU_UNREAD = auto()
     """It burns CPU, on a GPU that gives no reading."""
+    MAY_RUN_LONG_KERNEL = auto()
+    """As GPU_UNREAD, and the records show a call that lacks no member."""
     UNREADABLE = auto()
+    """Its stack cannot be read, and the kernel shows no work."""
+    OLD_STACK = auto()
+    """Its last stack is too old to tell, and the kernel shows no work."""
 
 
-@dataclass(slots=True)
-class Assessment:
+class Span(NamedTuple):
+    """The time over which something was seen to stand still."""
+
+    since: float
+    until: float
+
+
+class Indication(NamedTuple):
+    """What one source of evidence says about a rank. `Assessment` describes the fields."""
+
+    activity: Activity
+    since: float
+    until: float
+    blocked_by: StallCause | None = None
+    detail: Detail | None = None
+    link: WaitLink | None = None
+
+
+class RankView(NamedTuple):
+    """Where one rank is, and what each source of evidence indicates, before it is assessed."""
+
+    rank: Rank
+    thread: Thread
+    stack: Stack | None
+    step: LoopCounter | None
+    by_readings: Indication
+    """Its exit, or else its own stack, kernel state and GPU."""
+    in_context: Indication | None = None
+    """What those readings mean beside the other ranks', if that is something else."""
+    by_counts: Indication | None = None
+    """The wait that its counts of calls show, if its readings miss it."""
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether any source that may decide its assessment has it waiting for other ranks."""
+        return (self.by_counts or self.in_context or self.by_readings).activity is Activity.WAITING
+
+
+class Assessment(NamedTuple):
     """Whether one rank can still move, and if not, since when and why."""
 
     rank: Rank
     thread: Thread
-    """The one that matters, which need not be the main thread."""
+    """The thread that trains, which need not be the main thread."""
+    stack: Stack | None
+    """That thread's stack, with the frames of an autograd hook that runs for it."""
+    step: LoopCounter | None
     activity: Activity
     since: float
     until: float
     """It was seen unmoved from `since` to `until`."""
-    stack: Stack | None
-    step: LoopCounter | None
     blocked_by: StallCause | None = None
-    """Set if it is blocked, or its agent is silent."""
+    """What others would be held up by. Set if it is blocked or idle, or its agent is silent."""
     detail: Detail | None = None
     link: WaitLink | None = None
+    """The local wait that its thread is in, and where that leads."""
+    unproven_wait: Span | None = None
+    """Its counts stand on an unfinished call, but no record shows that the call cannot finish."""
 
     @property
     def cause(self) -> Cause | None:
         return self.blocked_by.cause if self.blocked_by else None
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.activity is Activity.WAITING
+
+
+LocatedRank = RankView | Assessment
+"""A rank with its training thread and stack, before or after it is assessed."""
+
+
+class RecordProof(NamedTuple):
+    """What the records of a job show about the ranks whose counts stand on an unfinished call."""
+
+    waiting: Container[int] = frozenset()
+    """The numbers of those whose call cannot finish as things are."""
+    may_complete: bool = False
+    """Some call lacks no member, so a kernel that is queued before it may only be long."""
 
 
 @dataclass(eq=False)

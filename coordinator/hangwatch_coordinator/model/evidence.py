@@ -289,6 +289,13 @@ class Job:
     """Read from saved dumps: nothing is known about time."""
     timing: Timing = field(default_factory=Timing)
 
+    @property
+    def is_suspended(self) -> bool:
+        """Whether all living ranks that are heard from are stopped, as by a scheduler or Ctrl-Z."""
+        living = (rank for rank in self.ranks if not (rank.exit or rank.silent))
+        stopped = (rank.process.main_thread.state == "T" for rank in living)
+        return next(stopped, False) and all(stopped)
+
     def missing_ranks(self) -> list[int]:
         if len(self.ranks) == self.world_size:
             return []

@@ -1,7 +1,7 @@
 """What diagnosis finds. A finding holds facts, and `explain` puts them into words."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -29,6 +29,7 @@ from hangwatch_coordinator.model.stacks import Frame, Stack
 from hangwatch_coordinator.model.terms import WARNINGS, Cause, Confidence, Kind, Reason, State
 from hangwatch_coordinator.model.thresholds import Threshold, Thresholds
 from hangwatch_coordinator.model.timing import RankSamples
+from hangwatch_coordinator.model.waits import WaitGraph
 
 
 class Culprit(NamedTuple):
@@ -95,6 +96,20 @@ class HeldUp(Hang):
     blocked: Sequence[Assessment] = ()
     gone: Sequence[Assessment] = ()
     unknown: Sequence[Assessment] = ()
+    has_advanced: bool = False
+    """The suspects are busy, and have got further through a loop during this pause."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class NearTimeout(Finding):
+    """Ranks wait for one that advances, and their call is about to time out."""
+
+    suspects: Sequence[Assessment]
+    waiting: Sequence[Assessment]
+    timeout_s: float
+    is_timeout_known: bool
+    """If not, it is torch's default."""
+    seconds_left: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -243,6 +258,7 @@ class Diagnosis:
     is_over: bool
     wanted_records: Sequence[int] = ()
     """The ranks whose Flight Recorder should be read now."""
+    waits: WaitGraph = field(default_factory=WaitGraph)
 
     @property
     def fault(self) -> Finding | None:
@@ -252,6 +268,10 @@ class Diagnosis:
     @property
     def growth(self) -> MemoryGrowth | None:
         return next((each for each in self.findings if isinstance(each, MemoryGrowth)), None)
+
+    @property
+    def near_timeout(self) -> NearTimeout | None:
+        return next((each for each in self.findings if isinstance(each, NearTimeout)), None)
 
     @property
     def slowdown(self) -> Slowdown | None:

@@ -19,9 +19,11 @@ class Kind(Term):
     DEATH = "death"
     MEMORY = "memory"
     SLOW = "slow"
+    TIMEOUT = "timeout"
+    """Ranks wait for one that advances, and their call is about to time out."""
 
 
-WARNINGS = (Kind.MEMORY, Kind.SLOW)
+WARNINGS = (Kind.MEMORY, Kind.SLOW, Kind.TIMEOUT)
 """The job still runs."""
 
 

@@ -5,7 +5,7 @@ from hangwatch_coordinator.incidents.evidence_file import SavedEvidence
 from hangwatch_coordinator.incidents.life_cycle import JobIncidents
 from hangwatch_coordinator.incidents.publisher import Change, Publisher
 from hangwatch_coordinator.incidents.state import Family, Owner
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import IncidentDocument
 from hangwatch_coordinator.model.evidence import NEVER
 from hangwatch_coordinator.model.findings import Diagnosis
 from hangwatch_coordinator.model.terms import Activity, Kind, State
@@ -16,7 +16,7 @@ from hangwatch_coordinator.tracking.kill import objection_to_kill
 from hangwatch_coordinator.tracking.policy import Policy
 from hangwatch_coordinator.tracking.registry import LiveJob, LiveNode, is_overdue
 from hangwatch_coordinator.tracking.run_totals import RunTotals
-from hangwatch_coordinator.tracking.thresholds import AdaptiveThresholds
+from hangwatch_coordinator.tracking.thresholds import LearnedThresholds
 from hangwatch_proto import timing_pb2
 from hangwatch_proto import watch_pb2 as pb
 
@@ -40,7 +40,7 @@ class JobMonitor:
         self.diagnosis: Diagnosis | None = None
         self.due_at = NEVER
         self._policy, self._publisher = policy, publisher
-        self._thresholds = AdaptiveThresholds(policy.thresholds)
+        self._thresholds = LearnedThresholds(policy.thresholds)
         self._records_asked_at = NEVER
         self._refreshed_at = self._kill_sent_at = self._suspended_at = self._objected_at = NEVER
         self._said: set[str] = set()
@@ -127,7 +127,9 @@ class JobMonitor:
                     request = pb.RecordRequest(part=live.key, ranks=sorted(ranks))
                     live.stream.send(pb.Command(records=[request]))
 
-    def _publish(self, change: Change, document: Document, evidence: SavedEvidence | None) -> None:
+    def _publish(
+        self, change: Change, document: IncidentDocument, evidence: SavedEvidence | None
+    ) -> None:
         self._publisher.publish(change, document, evidence)
         self.totals.note_incident(document)
         connected = [live for live in self.job.nodes if live.stream.is_open]

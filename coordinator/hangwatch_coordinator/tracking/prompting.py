@@ -7,8 +7,9 @@ job has stood still for long enough, and only then is the whole job worth hearin
 from collections import deque
 from collections.abc import Iterable, Sequence
 
-from hangwatch_coordinator.diagnosis.ranks.assess import STILL_S, assess_ranks
-from hangwatch_coordinator.model.assessment import Assessment
+from hangwatch_coordinator.diagnosis.ranks.assess import assess_ranks, view_ranks
+from hangwatch_coordinator.diagnosis.ranks.limits import STILL_S
+from hangwatch_coordinator.model.assessment import Assessment, RecordProof
 from hangwatch_coordinator.model.evidence import NEVER, Job, Rank
 from hangwatch_coordinator.model.findings import Diagnosis, Hang
 from hangwatch_coordinator.model.terms import Activity
@@ -89,7 +90,8 @@ class HeartbeatPrompter:
             return
         ranks = [rank for live in sample for rank in live.ranks]
         job = Job("", "", last.job.world_size, ranks, resumed_at=last.job.resumed_at)
-        spans = list(map(_still_span, assess_ranks(job, last.step_key)))
+        views = view_ranks(job, last.step_key, last.thresholds)
+        spans = list(map(_still_span, assess_ranks(views, RecordProof())))
         since, until = max(span[0] for span in spans), min(span[1] for span in spans)
         if until <= since:
             return
@@ -125,13 +127,10 @@ class HeartbeatPrompter:
 
 
 def _still_span(each: Assessment) -> tuple[float, float]:
-    """Empty for a rank that works, unless its counts stand on an unfinished call."""
-    counts, thread = each.rank.call_counts, each.thread
-    if each.activity is not Activity.WORKING:
-        return each.since, each.until
-    if counts and counts.unfinished:
-        return max(counts.changed_at, thread.frozen_since), min(counts.read_at, thread.confirmed_at)
-    return each.until, each.until
+    """Return when a rank stood still. It is empty if it works, unless its counts show a wait."""
+    if each.activity in (Activity.WORKING, Activity.IDLE):
+        return each.unproven_wait or (each.until, each.until)
+    return each.since, each.until
 
 
 def _first_look_s(ranks: Sequence[Rank], last: Diagnosis) -> float:

@@ -16,9 +16,14 @@ _LAST = 1 << 64
 
 
 def records_of(job: Job) -> dict[int, Record]:
-    """By rank number. A rank that has ended or fallen silent may have moved since its record."""
-    living = [rank for rank in job.ranks if not (rank.exit or rank.silent)]
-    return {rank.rank: rank.record for rank in living if rank.record}
+    """Return the records that describe the present, by rank number.
+
+    A rank that has ended or fallen silent may have moved since its record. Where two processes
+    claim one rank number, no record can be matched with another.
+    """
+    if job.has_duplicates:
+        return {}
+    return {r.rank: r.record for r in job.ranks if r.record and not (r.exit or r.silent)}
 
 
 def match_collectives(

@@ -5,11 +5,12 @@ recv, made with `isend`, `irecv` or in a batch: it does so only if the rank has 
 they share a communicator, and a record shows neither.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from hangwatch_coordinator.catalog.meaning import meaning_of
-from hangwatch_coordinator.model.assessment import Assessment
+from hangwatch_coordinator.model.assessment import LocatedRank
 from hangwatch_coordinator.model.records import Call, Record
 from hangwatch_coordinator.model.stacks import Frame, Stack, user_frame_of
 
@@ -27,8 +28,70 @@ class PresentCalls(NamedTuple):
     """The calls that cannot begin before then."""
 
 
-def present_calls(assessment: Assessment, record: Record, *, posted_hold: bool) -> PresentCalls:
-    """With `posted_hold`, a posted send or recv is taken to hold up all later calls."""
+class RankCalls(NamedTuple):
+    """A rank, its record if it has one, and where it stands among the calls in that."""
+
+    located: LocatedRank
+    record: Record | None
+    present: PresentCalls
+
+
+class AwaitedCollective(NamedTuple):
+    """The collective that a rank waits in."""
+
+    call: Call
+    sequence: int
+    is_sure: bool
+
+
+class CallsOfRanks:
+    """Tells where each rank of a job stands among its unfinished calls.
+
+    With `posted_hold`, a posted send or recv is taken to hold up all later calls.
+    """
+
+    def __init__(
+        self, ranks: Sequence[LocatedRank], records: Mapping[int, Record], *, posted_hold: bool
+    ) -> None:
+        self._ranks, self._records, self._posted_hold = ranks, records, posted_hold
+        self._awaited: dict[tuple[object, ...], AwaitedCollective | None] = {}
+        self._calls: dict[int, RankCalls] = {}
+
+    def __getitem__(self, number: int) -> RankCalls:
+        if (calls := self._calls.get(number)) is None:
+            located, record = self._by_number[number], self._records.get(number)
+            present = self._present(located, record) if record else PresentCalls()
+            calls = self._calls[number] = RankCalls(located, record, present)
+        return calls
+
+    def get(self, number: int) -> RankCalls | None:
+        return self[number] if number in self._by_number else None
+
+    def awaited_collective(self, located: LocatedRank, record: Record) -> AwaitedCollective | None:
+        """Return None unless it waits in a collective. Ranks that are alike share one answer."""
+        history, unfinished = record.history, record.unfinished
+        if not unfinished:
+            return None
+        on_stream = record.groups[history[unfinished[0]].group].on_stream
+        key = history, located.stack, on_stream, *unfinished
+        if key not in self._awaited:
+            awaited, is_sure, _ = self._present(located, record)
+            self._awaited[key] = (
+                AwaitedCollective(history[awaited[0]], history.sequences[awaited[0]], is_sure)
+                if awaited and not history[awaited[0]].is_p2p
+                else None
+            )
+        return self._awaited[key]
+
+    @cached_property
+    def _by_number(self) -> dict[int, LocatedRank]:
+        return {each.rank.rank: each for each in self._ranks}
+
+    def _present(self, located: LocatedRank, record: Record) -> PresentCalls:
+        return _present_calls(located.stack, record, posted_hold=self._posted_hold)
+
+
+def _present_calls(stack: Stack | None, record: Record, *, posted_hold: bool) -> PresentCalls:
     history, unfinished = record.history, record.unfinished
     if not unfinished:
         return PresentCalls()
@@ -37,7 +100,7 @@ def present_calls(assessment: Assessment, record: Record, *, posted_hold: bool) 
     ):
         return PresentCalls(unfinished[-1:], is_sure=True)
     if not record.groups[history[unfinished[0]].group].on_stream:
-        return _on_host(assessment, record)
+        return _on_host(stack, record)
     batch = _first_batch(record)
     if posted_hold or len(batch) == len(unfinished):
         is_sure = not is_posted(history[batch[0]])
@@ -58,6 +121,7 @@ def has_calls_behind_posted(record: Record) -> bool:
 
 
 def is_posted(call: Call) -> bool:
+    """Return whether it is a send or recv that returns before it has finished."""
     return call.is_p2p and meaning_of(call.site).call not in _BLOCKING_TRANSFERS
 
 
@@ -76,12 +140,12 @@ def _batch_site(call: Call) -> str:
     return callers if found and call.is_p2p else ""
 
 
-def _on_host(assessment: Assessment, record: Record) -> PresentCalls:
-    """On a CPU backend calls overtake one another, so a rank waits in the one that it stands in."""
+def _on_host(stack: Stack | None, record: Record) -> PresentCalls:
+    """Return the call that a rank stands in, since on a CPU backend calls overtake one another."""
     history, unfinished = record.history, record.unfinished
     if history[unfinished[-1]].is_p2p:
         return PresentCalls(unfinished[-1:])
-    frame = user_frame_of(assessment.stack)
+    frame = user_frame_of(stack)
     collectives = [position for position in unfinished if not history[position].is_p2p]
     here = [p for p in collectives if frame and _is_on_line(history[p].site, frame)]
     candidates = here or collectives

@@ -1,12 +1,11 @@
 """Finds the ranks that a send or a recv needs, by looking for its counterpart at its peer."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
 from hangwatch_coordinator.catalog.meaning import meaning_of
-from hangwatch_coordinator.diagnosis.calls.present_calls import PresentCalls, is_posted
-from hangwatch_coordinator.model.assessment import Assessment
+from hangwatch_coordinator.diagnosis.calls.present_calls import CallsOfRanks, RankCalls, is_posted
 from hangwatch_coordinator.model.collectives import Edge, UnmatchedTransfer
 from hangwatch_coordinator.model.evidence import GpuActivity
 from hangwatch_coordinator.model.records import Call, GroupKey, Record
@@ -18,14 +17,6 @@ _SEARCHED_CALLS = 512
 """How far back two records are compared."""
 
 
-class RankCalls(NamedTuple):
-    """A rank, its record if it has one, and where it stands among the calls in that."""
-
-    assessment: Assessment
-    record: Record | None
-    present: PresentCalls
-
-
 class TransferNeeds(NamedTuple):
     """The peers that a rank's sends and receives wait for, and what the records show of those."""
 
@@ -33,9 +24,9 @@ class TransferNeeds(NamedTuple):
     unmatched: list[UnmatchedTransfer]
 
 
-def needs_of_transfers(waiter: RankCalls, ranks: Mapping[int, RankCalls]) -> TransferNeeds | None:
+def needs_of_transfers(waiter: RankCalls, ranks: CallsOfRanks) -> TransferNeeds | None:
     """Return None unless the rank waits in sends or receives whose peers are known."""
-    number, found = waiter.assessment.rank.rank, TransferNeeds({}, [])
+    number, found = waiter.located.rank.rank, TransferNeeds({}, [])
     transfers = list(_awaited_transfers(waiter))
     if not transfers:
         return None
@@ -61,8 +52,8 @@ def _awaited_transfers(rank: RankCalls) -> Iterator[tuple[GroupKey | None, Call]
     if (record := rank.record) and rank.present.awaited:
         calls = (record.history[position] for position in rank.present.awaited)
         yield from ((record.groups[call.group].key, call) for call in calls if call.is_p2p)
-    elif operation := _transfer_in(rank.assessment.stack):
-        yield None, Call(0, operation, is_p2p=True, peer=rank.assessment.thread.peer)
+    elif operation := transfer_in(rank.located.stack):
+        yield None, Call(0, operation, is_p2p=True, peer=rank.located.thread.peer)
 
 
 def _begun(rank: RankCalls) -> Iterator[tuple[GroupKey | None, Call]]:
@@ -110,7 +101,7 @@ def _has_kept_pace(waiter: RankCalls, call: Call, key: GroupKey, peer: RankCalls
     """
     ours, theirs, awaited = waiter.record, peer.record, waiter.present.awaited
     assert ours is not None and theirs is not None
-    index, number = theirs.index_of(key), waiter.assessment.rank.rank
+    index, number = theirs.index_of(key), waiter.located.rank.rank
 
     def count_answers(start: int) -> int:
         finished = set(range(start, len(theirs.history))).difference(theirs.unfinished)
@@ -148,10 +139,10 @@ def _hold_on_waiter(waiter: RankCalls, call: Call) -> Edge:
     A call behind a kernel has yet to run, and a small send may then finish into a buffer. A posted
     call makes the GPU spin like any other, but the host may be waiting for something else.
     """
-    assessment, _, present = waiter
-    activities = {gpu.activity for gpu in assessment.rank.gpus}
+    located, _, present = waiter
+    activities = {gpu.activity for gpu in located.rank.gpus}
     if not present.is_sure:
-        waits = meaning_of(assessment.stack).wait in (*WAITS_ON_PEERS, Wait.DEVICE)
+        waits = meaning_of(located.stack).wait in (*WAITS_ON_PEERS, Wait.DEVICE)
         return Edge.QUEUED if waits or present.queued else Edge.INFERRED
     is_receiving = call.operation == "recv" and GpuActivity.COMPUTING not in activities
     is_held = call.is_connecting or is_receiving or GpuActivity.SPINNING in activities
@@ -173,6 +164,7 @@ def _hold_on_peer(unmatched: UnmatchedTransfer, key: GroupKey, peer: RankCalls) 
 
 
 @lru_cache(maxsize=64)
-def _transfer_in(stack: Stack | None) -> str | None:
+def transfer_in(stack: Stack | None) -> str | None:
+    """Return "send" or "recv" if the stack is inside such a call."""
     call = meaning_of(stack).call
     return next((name for name in _OPPOSITE if name in call), None)

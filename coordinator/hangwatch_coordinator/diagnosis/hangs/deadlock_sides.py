@@ -16,7 +16,11 @@ from hangwatch_coordinator.diagnosis.calls.departures import (
 )
 from hangwatch_coordinator.diagnosis.calls.synced_values import find_key_difference
 from hangwatch_coordinator.diagnosis.calls.transfer_departures import find_transfer_departure
-from hangwatch_coordinator.diagnosis.hangs.wait_graph import Waiters, WaitGraph
+from hangwatch_coordinator.diagnosis.hangs.limits import (
+    COMPARED_SIDES,
+    RARE_CALL_ONE_IN,
+    RECENT_CALLS,
+)
 from hangwatch_coordinator.diagnosis.ranks.stack_groups import are_alternatives, study, usual_step
 from hangwatch_coordinator.model.assessment import Assessment, StackGroup
 from hangwatch_coordinator.model.collectives import (
@@ -29,11 +33,7 @@ from hangwatch_coordinator.model.collectives import (
 )
 from hangwatch_coordinator.model.records import Call, Record
 from hangwatch_coordinator.model.stacks import Stack
-
-_COMPARED = 8
-_RECENT_CALLS = 4
-_RARE = 8
-"""A call that makes up less than one in so many is not one of every step."""
+from hangwatch_coordinator.model.waits import Waiters, WaitGraph
 
 Waiting = Mapping[int, Assessment]
 _Party = tuple[Call | None, object, Sequence[int]]
@@ -110,7 +110,7 @@ def _has_odd_count(number: int, others: Iterable[int], records: Mapping[int, Rec
     if own is None:
         return False
     places = {kind.place for kind in own.history.kinds}
-    compared = itertools.islice(filter(None, map(records.get, sorted(others))), _COMPARED)
+    compared = itertools.islice(filter(None, map(records.get, sorted(others))), COMPARED_SIDES)
     alike = [_counts(each) for each in compared if {k.place for k in each.history.kinds} == places]
     return bool(alike) and _counts(own) not in alike
 
@@ -133,9 +133,8 @@ def was_made_before(call: Call | None, record: Record | None) -> bool:
 
 
 def _party(node: Waiters, graph: WaitGraph) -> _Party:
-    numbers = [member.rank.rank for member in node.members]
-    call = graph.calls.get(numbers[0]) if numbers else None
-    return call, call and (call.operation, call.group), numbers
+    call = graph.calls.get(node.ranks[0]) if node.ranks else None
+    return call, call and (call.operation, call.group), node.ranks
 
 
 def _site(call: Call | None, assessment: Assessment) -> Stack | None:
@@ -152,7 +151,7 @@ def _sides(parties: Iterable[_Party], waiting: Waiting) -> list[StackGroup]:
         if members:
             stack = _site(call, members[0])
             key: tuple[object, object] = stack and stack.place, difference
-            if key not in found and len(found) < _COMPARED:
+            if key not in found and len(found) < COMPARED_SIDES:
                 twins = (
                     k
                     for k, s in found.items()
@@ -231,8 +230,10 @@ def _recent_sites(record: Record | None) -> list[Stack]:
     if record is None:
         return []
     end = record.unfinished[0] if record.unfinished else len(record.history)
-    recent = [record.history[position] for position in range(max(0, end - _RECENT_CALLS), end)]
+    recent = [record.history[position] for position in range(max(0, end - RECENT_CALLS), end)]
     counts = Counter(record.history.calls)
     return [
-        c.site for c in recent if c.site and counts[record.history.kinds.index(c)] * _RARE < end
+        c.site
+        for c in recent
+        if c.site and counts[record.history.kinds.index(c)] * RARE_CALL_ONE_IN < end
     ]

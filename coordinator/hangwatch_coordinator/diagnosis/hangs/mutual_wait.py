@@ -19,7 +19,12 @@ from hangwatch_coordinator.diagnosis.hangs.deadlock_sides import (
     dispute_over_calls,
     was_made_before,
 )
-from hangwatch_coordinator.diagnosis.hangs.wait_graph import Waiters, WaitGraph, build_wait_graph
+from hangwatch_coordinator.diagnosis.hangs.limits import (
+    MOST_DIFFERENT_STEPS,
+    NEW_ORDER_SHARE,
+    PROVEN_SHARE,
+)
+from hangwatch_coordinator.diagnosis.hangs.wait_graph import build_wait_graph
 from hangwatch_coordinator.diagnosis.ranks.culprits import culprit_of
 from hangwatch_coordinator.diagnosis.ranks.stack_groups import (
     are_alternatives,
@@ -43,20 +48,14 @@ from hangwatch_coordinator.model.records import Record
 from hangwatch_coordinator.model.stacks import Stack, user_frame_of
 from hangwatch_coordinator.model.terms import Activity, Cause, Confidence, Kind, Reason, Wait
 from hangwatch_coordinator.model.thresholds import Threshold, Thresholds
-
-_PROVEN_SHARE = 0.2
-"""Of the time to confirm a deadlock, if the records prove it."""
-_NEW_ORDER_SHARE = 0.35
-"""The same, if calls on two groups cross, and used not to."""
-_MOST_STEPS = 3
-"""With more different steps than this, the counter is not one that the ranks keep in step."""
+from hangwatch_coordinator.model.waits import Waiters, WaitGraph
 
 
 def find_recorded_deadlock(
     graph: WaitGraph,
     records: Mapping[int, Record],
     assessments: Sequence[Assessment],
-    limits: Thresholds,
+    thresholds: Thresholds,
 ) -> MutualWait | None:
     """Members that disagree on a call, or a cycle of recorded waits. No other rank undoes these."""
     if not records:
@@ -68,10 +67,10 @@ def find_recorded_deadlock(
     # Sizes that have differed before, or that a member has yet to come to, prove nothing.
     soft = [m for m in involved if not m.absent and were_sizes_equal(m, records) is not False]
     if hard := [each for each in involved if each.is_mismatched]:
-        dispute, share = dispute_over_calls(hard, records, recorded), _PROVEN_SHARE
+        dispute, share = dispute_over_calls(hard, records, recorded), PROVEN_SHARE
     elif cycle := graph.cycle(Edge.RECORDED):
         dispute = dispute_in_cycle(cycle, graph, records, by_number)
-        share = _share_of_cycle(cycle, dispute)
+        share = _share_of_cycle(cycle, dispute, by_number)
     elif soft:
         dispute, share = dispute_over_calls(soft, records, recorded), None
     elif queued := _dispute_over_order(graph, records, assessments, by_number):
@@ -91,10 +90,10 @@ def find_recorded_deadlock(
     cause = Cause.MISMATCHED_CALL if is_mismatch else Cause.DIVERGENT_CALL
     finding = _finding(Kind.DEADLOCK, cause, waiting, since, blame(dispute), dispute)
     # Calls that differ or cross stay so whatever the hosts do, so it is enough that no count moves.
-    is_in_the_calls = hard or share == _NEW_ORDER_SHARE
+    is_in_the_calls = hard or share == NEW_ORDER_SHARE
     counted_from = max(map(_calls_stand_since, members)) if is_in_the_calls else since
     lasted_s = min(member.until for member in members) - counted_from
-    is_due = lasted_s >= limits[threshold] * (share or 1)
+    is_due = lasted_s >= thresholds[threshold] * (share or 1)
     return replace(finding, is_due=is_due, threshold=threshold)
 
 
@@ -124,11 +123,13 @@ def _dispute_over_order(
     return dispute if (is_new or dispute.departure) and not is_explained else None
 
 
-def _share_of_cycle(cycle: Sequence[Waiters], dispute: Dispute) -> float:
+def _share_of_cycle(
+    cycle: Sequence[Waiters], dispute: Dispute, waiting: Mapping[int, Assessment]
+) -> float:
     """Return what share of the time to confirm a deadlock a recorded cycle must last."""
-    if any(_has_busy_thread(member) for node in cycle for member in node.members):
+    if any(_has_busy_thread(waiting[number]) for node in cycle for number in node.ranks):
         return 1.0  # That thread may yet make the missing call.
-    return _share_of_order(dispute) if dispute.transfers else _PROVEN_SHARE
+    return _share_of_order(dispute) if dispute.transfers else PROVEN_SHARE
 
 
 def _share_of_order(dispute: Dispute) -> float:
@@ -136,7 +137,7 @@ def _share_of_order(dispute: Dispute) -> float:
 
     The end of one of those may be noted a second late, and until then it seems to lack its match.
     """
-    return _NEW_ORDER_SHARE if dispute.departure else 1.0
+    return NEW_ORDER_SHARE if dispute.departure else 1.0
 
 
 def judge_mutual_wait(
@@ -178,7 +179,7 @@ def judge_mutual_wait(
         verdict, may_recover = _blame_for(conflict, records), True
     elif graph.may_complete():
         verdict = _plainly((), Confidence.LIKELY)
-    elif (alike := _cycle_on_one_line(graph)) and not deaf_peers:
+    elif (alike := _cycle_on_one_line(graph, waiting)) and not deaf_peers:
         verdict, is_clear = _plainly(alike, Confidence.LIKELY), True
         dispute = Dispute(
             [
@@ -278,9 +279,10 @@ def _has_no_counterpart(group: StackGroup) -> bool:
     )
 
 
-def _cycle_on_one_line(graph: WaitGraph) -> list[Assessment]:
-    """Ranks that each send, or each receive, on the same line, and so wait for one another."""
-    members = [member for node in graph.cycle(Edge.INFERRED) for member in node.members]
+def _cycle_on_one_line(graph: WaitGraph, waiting: Sequence[Assessment]) -> list[Assessment]:
+    """Return ranks that all send, or all receive, on one line, and so wait for one another."""
+    numbers = {number for node in graph.cycle(Edge.INFERRED) for number in node.ranks}
+    members = [each for each in waiting if each.rank.rank in numbers] if numbers else []
     is_one_line = len(group_by_stack(members)) == 1
     return members if is_one_line and is_transfer(members[0].stack) else []
 
@@ -350,4 +352,4 @@ def _out_of_step(waiting: Sequence[Assessment]) -> list[Assessment]:
         return []
     odd = [a for a in waiting if a.step and abs(a.step.value - step) > 1]
     steps = {a.step.value for a in waiting if a.step}
-    return odd if len(odd) * 2 < len(waiting) and len(steps) <= _MOST_STEPS else []
+    return odd if len(odd) * 2 < len(waiting) and len(steps) <= MOST_DIFFERENT_STEPS else []

@@ -1,25 +1,26 @@
 """How long a job may take to set up a process group or a communicator."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 
-from hangwatch_coordinator.model.assessment import Assessment, Detail
+from hangwatch_coordinator.diagnosis.hangs.limits import SMALL_JOB_RANKS
+from hangwatch_coordinator.diagnosis.hangs.stall import ByActivity
+from hangwatch_coordinator.model.assessment import Detail
 from hangwatch_coordinator.model.evidence import Job
+from hangwatch_coordinator.model.terms import Activity
 from hangwatch_coordinator.model.thresholds import Thresholds
 
-_SMALL_JOB_RANKS = 32
-"""A job of up to so many ranks gets no extra time. Four times the ranks get twice as long."""
 
-
-def allow_for_setup(job: Job, assessments: Sequence[Assessment], limits: Thresholds) -> Thresholds:
-    """Stretches the time to a stall while ranks set up, unless one is blocked, silent or gone."""
+def allow_for_setup(job: Job, ranks: ByActivity, thresholds: Thresholds) -> Thresholds:
+    """Return more time for a stall while ranks set up, unless one is blocked, silent or gone."""
     if (
-        job.world_size <= _SMALL_JOB_RANKS
-        or not any(each.detail is Detail.IN_SETUP for each in assessments)
-        or any(each.blocked_by or each.rank.exit for each in assessments)
+        job.world_size <= SMALL_JOB_RANKS
+        or ranks[Activity.BLOCKED]
+        or ranks[Activity.GONE]
+        or any(each.rank.silent for each in ranks[Activity.UNKNOWN])
+        or Detail.IN_SETUP not in [each.detail for each in ranks[Activity.WAITING]]
     ):
-        return limits
-    scaled_s = limits.stall_after_s * math.sqrt(job.world_size / _SMALL_JOB_RANKS)
-    allowed_s = max(limits.stall_after_s, min(scaled_s, limits.busy_after_s))
-    return replace(limits, stall_after_s=allowed_s)
+        return thresholds
+    scaled_s = thresholds.stall_after_s * math.sqrt(job.world_size / SMALL_JOB_RANKS)
+    allowed_s = max(thresholds.stall_after_s, min(scaled_s, thresholds.busy_after_s))
+    return replace(thresholds, stall_after_s=allowed_s)

@@ -8,32 +8,36 @@ from hangwatch_coordinator.catalog import stall_causes
 from hangwatch_coordinator.catalog.library import Mark
 from hangwatch_coordinator.catalog.meaning import has_mark
 from hangwatch_coordinator.catalog.stall_causes import STALL_CAUSES
-from hangwatch_coordinator.diagnosis.hangs.wait_graph import WaitGraph
+from hangwatch_coordinator.diagnosis.hangs.limits import ARRIVAL_SHARE, GATHERING_S, UNSEEN_ASLEEP_S
 from hangwatch_coordinator.diagnosis.ranks.culprits import culprit_of
-from hangwatch_coordinator.diagnosis.ranks.progress import span_without_progress
+from hangwatch_coordinator.diagnosis.ranks.progress import advanced_at, span_without_progress
 from hangwatch_coordinator.model.advice import StallCause
-from hangwatch_coordinator.model.assessment import Assessment, Detail
+from hangwatch_coordinator.model.assessment import Assessment, Detail, Span
 from hangwatch_coordinator.model.evidence import NEVER, Job
 from hangwatch_coordinator.model.findings import HeldUp
 from hangwatch_coordinator.model.terms import Activity, Cause, Confidence, Kind
 from hangwatch_coordinator.model.thresholds import Threshold, Thresholds
+from hangwatch_coordinator.model.waits import WaitGraph
 
 ByActivity = Mapping[Activity, Sequence[Assessment]]
 
-_GATHERING_S = 10.0
-"""After a coordinator starts, the agents of a job need a moment to reach it."""
-_UNREAD_ASLEEP_S = 4.0
+_WITHOUT_STACK = (Detail.UNREADABLE, Detail.OLD_STACK)
+
+
+def overlap_of(still: Sequence[Assessment], gone: Sequence[Assessment]) -> Span:
+    """Return when all these ranks were seen unmoved, so readings of any age cannot fake a hang."""
+    since = max([each.since for each in (*still, *gone)])
+    return Span(since, min([each.until for each in still]))
 
 
 def judge_blocked(
-    job: Job, graph: WaitGraph, ranks: ByActivity, limits: Thresholds, now: float
+    job: Job, graph: WaitGraph, ranks: ByActivity, thresholds: Thresholds, now: float
 ) -> HeldUp:
-    """For when no rank works. A blocked rank outranks any number of odd waiters."""
+    """Return the stall of a job in which no rank works. A blocked rank outranks any odd waiter."""
     unread = [each for each in ranks[Activity.UNKNOWN] if not each.rank.silent]
     silent = [each for each in ranks[Activity.UNKNOWN] if each.rank.silent]
     still = [*ranks[Activity.WAITING], *ranks[Activity.BLOCKED], *unread]
-    since = max(each.since for each in (*still, *ranks[Activity.GONE]))
-    lasted_s = min(each.until for each in still) - since
+    since, until = overlap_of(still, ranks[Activity.GONE])
     is_complete = len(job.ranks) == job.world_size and not job.has_duplicates
     candidates = [*ranks[Activity.BLOCKED], *silent]
     awaited = graph.awaited(candidates)
@@ -50,15 +54,15 @@ def judge_blocked(
     else:
         cause, suspects = stall_causes.UNKNOWN, _odd_ones_out(unread)
         confidence = Confidence.LIKELY if len(suspects) == 1 else Confidence.UNDECIDED
-    grace_s = min(_GATHERING_S, limits.stall_after_s)
+    grace_s = min(GATHERING_S, thresholds.stall_after_s)
     # With no stack at all, ranks that keep waking may be a healthy job that does very little.
     is_proven = any(
-        each.detail is not Detail.UNREADABLE
-        or each.until - each.thread.ran_at >= min(lasted_s, _UNREAD_ASLEEP_S)
+        each.detail not in _WITHOUT_STACK
+        or each.until - each.thread.ran_at >= min(until - since, UNSEEN_ASLEEP_S)
         for each in still
     )
     is_due = (
-        lasted_s >= limits.stall_after_s
+        until - since >= thresholds.stall_after_s
         and is_proven
         and (is_complete or now - job.known_since >= grace_s)
         and all(now - each.since >= grace_s for each in silent)
@@ -66,9 +70,11 @@ def judge_blocked(
     return replace(_finding(suspects, ranks, cause, since), confidence=confidence, is_due=is_due)
 
 
-def judge_partly_busy(graph: WaitGraph, ranks: ByActivity, limits: Thresholds) -> HeldUp:
-    """For when some ranks work and others do not. The blocked ones may be waiting for that work,
-    unless nothing that a rank can do would free them.
+def judge_partly_busy(graph: WaitGraph, ranks: ByActivity, thresholds: Thresholds) -> HeldUp:
+    """Return the stall of a job in which some ranks work and others do not.
+
+    The blocked ones may be waiting for that work, unless nothing that a rank does can free them.
+    Work that is seen to advance is no stall, however long the others wait for it.
     """
     waiting, blocked, working = (
         ranks[each] for each in (Activity.WAITING, Activity.BLOCKED, Activity.WORKING)
@@ -86,12 +92,18 @@ def judge_partly_busy(graph: WaitGraph, ranks: ByActivity, limits: Thresholds) -
         suspects = _prime_suspects(stuck)
     else:
         suspects = graph.awaited(working) or list(working)
-    finding = _finding(suspects, ranks, suspects[0].blocked_by or stall_causes.BUSY, since)
-    return replace(finding, threshold=threshold, is_due=until - since >= limits[threshold])
+    cause = suspects[0].blocked_by or stall_causes.BUSY
+    moved_at = max(advanced_at(each.rank.process, each.step) for each in suspects)
+    has_advanced = cause is stall_causes.BUSY and (
+        moved_at - since > ARRIVAL_SHARE * thresholds[threshold]
+    )
+    is_due = until - (moved_at if has_advanced else since) >= thresholds[threshold]
+    finding = _finding(suspects, ranks, cause, since)
+    return replace(finding, threshold=threshold, is_due=is_due, has_advanced=has_advanced)
 
 
-def judge_all_busy(ranks: ByActivity, limits: Thresholds) -> HeldUp | None:
-    """For when every rank works. Only a count that we have seen rise can stand still."""
+def judge_all_busy(ranks: ByActivity, thresholds: Thresholds) -> HeldUp | None:
+    """Return the stall of a job whose ranks all work, while a count that once rose stands still."""
     since, until = NEVER, -NEVER
     for each in ranks[Activity.WORKING]:
         if (span := span_without_progress(each)) is None:
@@ -99,12 +111,14 @@ def judge_all_busy(ranks: ByActivity, limits: Thresholds) -> HeldUp | None:
         since, until = max(since, span[0]), min(until, span[1])
         if has_mark(each.rank.process.main_thread.stack, Mark.WORKER):
             since = max(since, each.thread.frozen_since)  # Tasks need not make calls, or steps.
-        if until - since < min(limits.stall_after_s, limits.busy_after_s):
+        if until - since < min(thresholds.stall_after_s, thresholds.busy_after_s):
             return None
     if not ranks[Activity.WORKING]:
         return None
     finding = _finding(ranks[Activity.WORKING], ranks, stall_causes.BUSY, since)
-    return replace(finding, threshold=Threshold.BUSY, is_due=until - since >= limits.busy_after_s)
+    return replace(
+        finding, threshold=Threshold.BUSY, is_due=until - since >= thresholds.busy_after_s
+    )
 
 
 def _finding(
@@ -127,13 +141,14 @@ def _finding(
 
 
 def _prime_suspects(candidates: Sequence[Assessment]) -> list[Assessment]:
+    """Return those whose cause comes first in the table of causes."""
     present = {id(each.blocked_by) for each in candidates}
     first = next((entry for entry in STALL_CAUSES if id(entry) in present), None)
     return [each for each in candidates if each.blocked_by is first]
 
 
 def _odd_ones_out(unread: Sequence[Assessment]) -> list[Assessment]:
-    """With no stacks: a rank whose GPU is idle among spinning ones, or that sleeps elsewhere."""
+    """Return the ranks without stacks whose GPU or kernel wait differs from the majority's."""
     alike: dict[tuple[Detail | None, str], list[Assessment]] = defaultdict(list)
     for each in unread:
         alike[each.detail, each.thread.wait_channel].append(each)

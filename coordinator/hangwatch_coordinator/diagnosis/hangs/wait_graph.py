@@ -1,151 +1,130 @@
-"""Who waits for whom, and where those waits end.
+"""Builds the wait graph from records and stacks, and finds the waits that it proves."""
 
-Ranks that wait in the same collective share one node, so the graph grows with the job and not with
-its square.
-"""
-
-import graphlib
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 
 from hangwatch_coordinator.diagnosis.calls.collectives import match, match_collectives
 from hangwatch_coordinator.diagnosis.calls.group_setup import ranks_awaited_by_creator
-from hangwatch_coordinator.diagnosis.calls.present_calls import PresentCalls, present_calls
-from hangwatch_coordinator.diagnosis.calls.transfers import RankCalls, needs_of_transfers
+from hangwatch_coordinator.diagnosis.calls.present_calls import CallsOfRanks
+from hangwatch_coordinator.diagnosis.calls.transfers import needs_of_transfers, transfer_in
 from hangwatch_coordinator.diagnosis.ranks.stack_groups import are_alternatives
-from hangwatch_coordinator.model.assessment import Assessment
-from hangwatch_coordinator.model.collectives import Edge, MatchedCollective, UnmatchedTransfer
+from hangwatch_coordinator.model.assessment import LocatedRank, RankView, RecordProof
+from hangwatch_coordinator.model.collectives import Edge, MatchedCollective
 from hangwatch_coordinator.model.records import Call, Group, GroupKey, Record
+from hangwatch_coordinator.model.stacks import Stack
 from hangwatch_coordinator.model.terms import Activity
-
-_NO_CALLS = PresentCalls()
-
-
-@dataclass(eq=False)
-class Waiters:
-    """A node of the graph: the ranks that wait in one call, with an edge to each that they need."""
-
-    members: list[Assessment]
-    needs: Mapping[int, Edge] | None
-    """None if that is not known, and may be any rank. Empty if all that it needs have arrived."""
-    collective: MatchedCollective | None = None
-    transfers: Sequence[UnmatchedTransfer] = ()
-
-    @property
-    def ranks(self) -> list[int]:
-        return [member.rank.rank for member in self.members]
-
-
-@dataclass
-class WaitGraph:
-    """The waits of one job's ranks for one another."""
-
-    nodes: list[Waiters]
-    mismatches: list[MatchedCollective]
-    """Those whose calls differ, if only in size."""
-    calls: dict[int, Call]
-    """The call that each rank waits in, if its record tells."""
-
-    def awaited(self, candidates: Sequence[Assessment]) -> list[Assessment]:
-        """Those of them that some waiting rank needs, or may need."""
-        if any(node.needs is None for node in self.nodes):
-            return list(candidates)
-        needed = {number for node in self.nodes for number in node.needs or ()}
-        return [each for each in candidates if each.rank.rank in needed]
-
-    def may_complete(self) -> bool:
-        """Whether some call has all of its members, and lacks only a working link."""
-        return any(node.needs is not None and not node.needs for node in self.nodes)
-
-    def cycle(self, weakest: Edge) -> list[Waiters]:
-        """Nodes that wait for one another, cut down to the ranks that the others need.
-
-        The shortest cycles are taken: a longer one also runs through ranks that only wait behind.
-        """
-        needs = {
-            n: {r for r, edge in (n.needs or {}).items() if edge >= weakest} for n in self.nodes
-        }
-        node_of = {member.rank.rank: node for node in needs for member in node.members}
-        edges = {n: {node_of[r] for r in ranks if r in node_of} - {n} for n, ranks in needs.items()}
-        found = [n for n in edges if any(n in edges[other] for other in edges[n])]
-        if not found:
-            try:
-                graphlib.TopologicalSorter(edges).prepare()
-            except graphlib.CycleError as error:
-                found = error.args[1][1:]
-        needed = {number for node in found for number in needs[node]}
-        return [replace(n, members=[m for m in n.members if m.rank.rank in needed]) for n in found]
+from hangwatch_coordinator.model.waits import Waiters, WaitGraph
 
 
 def build_wait_graph(
-    assessments: Sequence[Assessment], records: Mapping[int, Record], *, posted_hold: bool = False
+    ranks: Sequence[LocatedRank], records: Mapping[int, Record], *, posted_hold: bool = False
 ) -> WaitGraph:
-    """`present_calls` explains `posted_hold`."""
-    matched = match_collectives(records)
-    graph = WaitGraph([], [each for each in matched.values() if each.has_unequal_sizes], {})
-    by_number = {each.rank.rank: each for each in assessments}
-    ranks = {n: _rank_calls(each, records.get(n), posted_hold) for n, each in by_number.items()}
-    shared: dict[tuple[GroupKey, int, bool], Waiters] = {}
-    creating: dict[tuple[Group, int], Waiters] = {}
-    not_creating = {number: record for number, record in records.items() if not record.joining}
-    unknown = Waiters([], None)
-    for number, (each, record, present) in ranks.items():
-        if each.activity is not Activity.WAITING:
-            continue
-        if record and record.joining:
-            if (new_group := (record.joining, record.creation_count)) not in creating:
-                awaited = ranks_awaited_by_creator(record, not_creating)
-                creating[new_group] = Waiters([], dict.fromkeys(awaited, Edge.RECORDED) or None)
-            creating[new_group].members.append(each)
-        elif record and present.awaited and not record.history[present.awaited[0]].is_p2p:
-            position = present.awaited[0]
-            call, sequence = record.history[position], record.history.sequences[position]
-            group, graph.calls[number] = record.groups[call.group], call
-            if (key := (group.key, sequence, present.is_sure)) not in shared:
-                collective = matched.get(key[:2]) or match(group, sequence, records)
-                shared[key] = _in_collective(collective, each, by_number, is_sure=present.is_sure)
-            shared[key].members.append(each)
-        elif transfers := needs_of_transfers(ranks[number], ranks):
-            graph.nodes.append(Waiters([each], transfers.needs, transfers=transfers.unmatched))
+    """Return who waits for whom.
+
+    With `posted_hold`, a posted send or recv is taken to hold up all later calls on its stream.
+    """
+    waiting = {each.rank.rank: each for each in ranks if each.is_waiting}
+    if not waiting:
+        return WaitGraph()
+    calls_of = CallsOfRanks(ranks, records, posted_hold=posted_hold)
+    in_collective: dict[tuple[GroupKey, int, bool], tuple[Group, list[int]]] = {}
+    creating: dict[tuple[Group, int], list[int]] = defaultdict(list)
+    nodes: list[Waiters] = []
+    calls: dict[int, Call] = {}
+    unknown: list[int] = []
+    for number, each in waiting.items():
+        record = records.get(number)
+        if record is None and transfer_in(each.stack) is None:
+            unknown.append(number)
+        elif record and record.joining:
+            creating[record.joining, record.creation_count].append(number)
+        elif record and (awaited := calls_of.awaited_collective(each, record)):
+            call, sequence, is_sure = awaited
+            group, calls[number] = record.groups[call.group], call
+            key = group.key, sequence, is_sure
+            (in_collective.get(key) or in_collective.setdefault(key, (group, [])))[1].append(number)
+        elif transfers := needs_of_transfers(calls_of[number], calls_of):
+            nodes.append(Waiters([number], transfers.needs, transfers=transfers.unmatched))
             if transfers.unmatched:
-                graph.calls[number] = transfers.unmatched[0].call
+                calls[number] = transfers.unmatched[0].call
         else:
-            unknown.members.append(each)
-    for node in shared.values():
-        _add_queued(node, graph.calls)
-    graph.nodes += [*shared.values(), *creating.values(), *([unknown] if unknown.members else [])]
-    return graph
+            unknown.append(number)
+    matched = match_collectives(records)
+    for (group_key, sequence, is_sure), (group, numbers) in in_collective.items():
+        collective = matched.get((group_key, sequence)) or match(group, sequence, records)
+        needs = _missing_members(collective, waiting[numbers[0]].stack, waiting, is_sure=is_sure)
+        if needs is not None and group.on_stream:
+            needs = _members_queued_elsewhere(collective, numbers, calls) | needs
+        nodes.append(Waiters(numbers, needs, collective))
+    nodes += _group_creators(list(creating.values()), records)
+    nodes += [Waiters(unknown, None)] if unknown else []
+    return WaitGraph(nodes, [each for each in matched.values() if each.has_unequal_sizes], calls)
 
 
-def _rank_calls(assessment: Assessment, record: Record | None, posted_hold: bool) -> RankCalls:
-    present = present_calls(assessment, record, posted_hold=posted_hold) if record else _NO_CALLS
-    return RankCalls(assessment, record, present)
+def prove_waits(graph: WaitGraph, views: Sequence[RankView]) -> RecordProof:
+    """Return which of the waits that only counts show are borne out by the records.
+
+    A mismatch or a cycle bears out all of them. Unequal sizes and calls queued in another order do
+    not, since both may run well once a kernel ends.
+    """
+    counted = {view.rank.rank for view in views if view.by_counts}
+    if not counted:
+        return RecordProof()
+    if any(each.is_mismatched for each in graph.mismatches) or graph.cycle(Edge.RECORDED):
+        return RecordProof(counted)
+    stuck = {view.rank.rank for view in views if _will_not_come(view)}
+    held_up: set[int] = set()
+    while stuck:
+        lacking = (node for node in graph.nodes if node.needs and not stuck.isdisjoint(node.needs))
+        stuck = {number for node in lacking for number in node.ranks} - held_up
+        held_up |= stuck
+    return RecordProof(held_up, graph.may_complete() and not graph.mismatches)
 
 
-def _in_collective(
+def _will_not_come(view: RankView) -> bool:
+    """Return whether it is gone or blocked. One that polls may await what its peers compute."""
+    seen = view.in_context or view.by_readings
+    is_blocked = seen.blocked_by is not None and not seen.blocked_by.may_await_a_rank
+    return seen.activity is Activity.GONE or (seen.activity is Activity.BLOCKED and is_blocked)
+
+
+def _missing_members(
     collective: MatchedCollective,
-    waiter: Assessment,
-    by_number: Mapping[int, Assessment],
+    place: Stack | None,
+    waiting: Mapping[int, LocatedRank],
     *,
     is_sure: bool,
-) -> Waiters:
-    """A member without a record is taken to have arrived if it waits at the same place."""
+) -> dict[int, Edge] | None:
+    """Return the members that have not come to a collective, or None if that is not known.
 
-    def has_arrived(other: Assessment | None) -> bool:
-        if other is None or other.activity is not Activity.WAITING:
+    A member without a record is taken to have arrived if it waits at the same place.
+    """
+
+    def has_arrived(other: LocatedRank | None) -> bool:
+        if other is None:
             return False
-        is_same = other.stack and waiter.stack and other.stack.place == waiter.stack.place
-        return bool(is_same) or are_alternatives(other.stack, waiter.stack)
+        is_same = other.stack and place and other.stack.place == place.place
+        return bool(is_same) or are_alternatives(other.stack, place)
 
-    needs = {n: Edge.INFERRED for n in collective.unrecorded if not has_arrived(by_number.get(n))}
+    needs = {n: Edge.INFERRED for n in collective.unrecorded if not has_arrived(waiting.get(n))}
     needs |= dict.fromkeys(collective.absent, Edge.RECORDED if is_sure else Edge.INFERRED)
-    is_known = bool(needs) or (is_sure and bool(collective.group.members))
-    return Waiters([], needs if is_known else None, collective)
+    return needs if needs or (is_sure and collective.group.members) else None
 
 
-def _add_queued(node: Waiters, awaited: Mapping[int, Call]) -> None:
-    collective, here = node.collective, {member.rank.rank for member in node.members}
-    if collective and collective.group.on_stream and node.needs is not None:
-        callers = {number for made in collective.calls for number in made.ranks}
-        behind = sorted(filter(awaited.__contains__, callers - here - collective.finished))
-        node.needs = {**dict.fromkeys(behind, Edge.QUEUED), **node.needs}
+def _members_queued_elsewhere(
+    collective: MatchedCollective, here: Sequence[int], awaited: Mapping[int, Call]
+) -> dict[int, Edge]:
+    """Return the members that have queued the collective behind another call that they wait in."""
+    callers = set().union(*(made.ranks for made in collective.calls))
+    behind = callers.difference(here, collective.finished)
+    return dict.fromkeys(sorted(filter(awaited.__contains__, behind)), Edge.QUEUED)
+
+
+def _group_creators(parties: Sequence[list[int]], records: Mapping[int, Record]) -> list[Waiters]:
+    """Return a node for each party of ranks that create the same process group."""
+    others = {n: record for n, record in records.items() if not record.joining} if parties else {}
+    awaited = (ranks_awaited_by_creator(records[party[0]], others) for party in parties)
+    return [
+        Waiters(party, dict.fromkeys(numbers, Edge.RECORDED) or None)
+        for party, numbers in zip(parties, awaited, strict=True)
+    ]

@@ -2,101 +2,113 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 
 from hangwatch_coordinator.catalog import stall_causes
 from hangwatch_coordinator.catalog.library import Mark
 from hangwatch_coordinator.catalog.meaning import has_mark, meaning_of
-from hangwatch_coordinator.diagnosis.ranks.assess import STILL_S
 from hangwatch_coordinator.diagnosis.ranks.dependencies import engine_of
+from hangwatch_coordinator.diagnosis.ranks.limits import STILL_S
 from hangwatch_coordinator.diagnosis.ranks.local_waits import follow, is_burning, wait_of
 from hangwatch_coordinator.diagnosis.ranks.progress import called_at
-from hangwatch_coordinator.model.assessment import Assessment, Role, WaitLink
+from hangwatch_coordinator.diagnosis.ranks.readings import is_fresh
+from hangwatch_coordinator.diagnosis.ranks.training_thread import unseen_thread_called_at
+from hangwatch_coordinator.model.assessment import Detail, Indication, RankView, Role, WaitLink
 from hangwatch_coordinator.model.evidence import NEVER, Process
-from hangwatch_coordinator.model.terms import Activity, Cause, Wait
+from hangwatch_coordinator.model.terms import Activity, Wait
 from hangwatch_coordinator.model.thresholds import Thresholds
 
-_NO_EXCUSE = (Cause.STOPPED, Cause.GPU, Cause.NODE_LOST)
-"""A rank that is held up like this could not take a task."""
-_PASSES_ON = re.compile("broadcast|recv|point_to_point")
+_CANNOT_TAKE_TASKS = (stall_causes.STOPPED, stall_causes.GPU)
+_RECEIVING_CALL = re.compile("broadcast|recv|point_to_point")
 
 
-def assess_idleness(assessments: Sequence[Assessment], limits: Thresholds) -> None:
-    """Overrules the assessments of the ranks that only wait for work."""
-    living = [each for each in assessments if each.activity is not Activity.GONE]
-    stacks = {each.rank.process.main_thread.stack for each in living}
+def read_as_workers(views: Sequence[RankView], thresholds: Thresholds) -> dict[int, Indication]:
+    """Return, by rank number, the indications for the ranks that wait for a task or a request."""
+    stacks = {view.rank.process.threads[0].stack for view in views if not view.rank.exit}
     if not any(has_mark(stack, Mark.WORKER) for stack in stacks):
-        return
-    for each in living:
-        if _is_between_tasks(each, limits):
-            _overrule(each, Activity.WORKING if _has_just_worked(each) else Activity.IDLE)
-    others = [each for each in living if each.activity is not Activity.IDLE]
-    has_sender = len(others) < len(living) or len(living) == len(assessments)
+        return {}
+    living = [view for view in views if not view.rank.exit]
+    found = {
+        view.rank.rank: _since_last_task(
+            view, Activity.WORKING if _has_just_worked(view) else Activity.IDLE
+        )
+        for view in living
+        if _is_between_tasks(view, thresholds)
+    }
+    idle = {number for number, each in found.items() if each.activity is Activity.IDLE}
+    others = [view for view in living if view.rank.rank not in idle]
+    has_sender = bool(idle) or len(living) == len(views)
     if not has_sender or not all(map(_awaits_requests_from_a_peer, others)):
-        return
-    for each in others:
-        _overrule(each, Activity.IDLE)
-    idle_since = max(each.since for each in living)
-    for each in living:
-        if (engine := engine_of(each.rank)) and not has_mark(engine.main_thread.stack, Mark.IDLE):
-            _assess_by_engine(each, engine, idle_since)
+        return found
+    found = {view.rank.rank: _since_last_task(view, Activity.IDLE) for view in living}
+    idle_since = max(each.since for each in found.values())
+    for view in living:
+        if (engine := engine_of(view.rank)) and (shown := _by_engine(view, engine, idle_since)):
+            found[view.rank.rank] = shown
+    return found
 
 
-def as_awaited(idle: Sequence[Assessment]) -> list[Assessment]:
-    """An idle rank holds a job up only if others wait for it."""
-    return [replace(a, activity=Activity.BLOCKED, blocked_by=stall_causes.NO_TASK) for a in idle]
-
-
-def _is_between_tasks(each: Assessment, limits: Thresholds) -> bool:
-    """A polling loop must be seen to turn, since a rank can also get stuck in it."""
-    marks, thread = meaning_of(each.stack).marks, each.thread
-    if each.cause in _NO_EXCUSE or thread.is_stopped or each.activity is Activity.UNKNOWN:
+def _is_between_tasks(view: RankView, thresholds: Thresholds) -> bool:
+    """Return whether it waits for work. A polling loop must be seen to turn, as it can hang too."""
+    rank, thread, own = view.rank, view.thread, view.by_readings
+    # An old stack will do here, since the kernel shows that no task has run since.
+    is_unknown = own.activity is Activity.UNKNOWN and own.detail is not Detail.OLD_STACK
+    if is_unknown or own.blocked_by in _CANNOT_TAKE_TASKS or thread.is_stopped:
         return False
-    if Mark.IDLE in marks:
+    if has_mark(view.stack, Mark.IDLE):
         return True
-    runs = thread.ran_at > each.rank.observed_at - STILL_S
-    turned_at = max(thread.frozen_since, called_at(each.rank))
-    turns = runs and thread.confirmed_at - turned_at < limits.stall_after_s
-    return Mark.POLLS_FOR_WORK in marks and each.activity is Activity.WORKING and turns
+    just_now = rank.observed_at - STILL_S
+    works = own.activity is Activity.WORKING or unseen_thread_called_at(rank, thread) > just_now
+    turned_at = max(thread.frozen_since, called_at(rank))
+    turns = thread.ran_at > just_now and thread.confirmed_at - turned_at < thresholds.stall_after_s
+    return works and turns and has_mark(view.stack, Mark.POLLS_FOR_WORK)
 
 
-def _has_just_worked(each: Assessment) -> bool:
-    """Tasks may come and go between two dumps."""
-    rank = each.rank
+def _has_just_worked(view: RankView) -> bool:
+    """Return whether it shows signs of a task that came and went between two dumps."""
+    rank = view.rank
     moments = [gpu.active_at for gpu in rank.gpus]
-    if not has_mark(each.stack, Mark.POLLS_FOR_WORK):
+    if not has_mark(view.stack, Mark.POLLS_FOR_WORK):
         moments += [called_at(rank), rank.process.busy_at]
     return max(moments, default=NEVER) > rank.observed_at - STILL_S
 
 
-def _awaits_requests_from_a_peer(each: Assessment) -> bool:
-    """SGLang's first rank receives them, and the rest wait for it to pass them on."""
-    meaning = meaning_of(each.stack)
-    is_in_call = wait_of(each.thread) is Wait.COLLECTIVE and not each.rank.silent
-    receives = each.rank.rank > 0 and bool(_PASSES_ON.search(meaning.call))
-    return is_in_call and receives and Mark.POLLS_FOR_WORK in meaning.marks
+def _awaits_requests_from_a_peer(view: RankView) -> bool:
+    """Return whether it waits for the first rank to pass a request on, as SGLang's ranks do."""
+    is_in_call = wait_of(view.thread) is Wait.COLLECTIVE and not view.rank.silent
+    receives = view.rank.rank > 0 and bool(_RECEIVING_CALL.search(meaning_of(view.stack).call))
+    return is_in_call and receives and has_mark(view.stack, Mark.POLLS_FOR_WORK)
 
 
-def _overrule(each: Assessment, activity: Activity) -> None:
-    rank, thread = each.rank, each.thread
+def _since_last_task(view: RankView, activity: Activity) -> Indication:
+    """Return that activity over the time since the rank's last sign of a task."""
+    rank, thread = view.rank, view.thread
     busy_at = NEVER if is_burning(rank, thread) else thread.busy_at
     gpus_at = (gpu.active_at for gpu in rank.gpus)
-    each.since = max(thread.frozen_since, busy_at, called_at(rank), *gpus_at)
-    each.activity, each.until = activity, thread.confirmed_at
-    each.blocked_by = each.detail = each.link = None
+    since = max(thread.frozen_since, busy_at, called_at(rank), *gpus_at)
+    cause = stall_causes.NO_TASK if activity is Activity.IDLE else None
+    return Indication(activity, since, thread.confirmed_at, cause)
 
 
-def _assess_by_engine(each: Assessment, engine: Process, idle_since: float) -> None:
-    """All workers are idle and their engine is not, so it works, starts up or is stuck."""
-    thread, each.activity = engine.main_thread, Activity.WORKING
+def _by_engine(view: RankView, engine: Process, idle_since: float) -> Indication | None:
+    """Return what the engine of idle workers indicates, unless it is idle too.
+
+    It may start up, work on a request or be stuck. With no stack of the present, only its use of
+    the CPU shows work.
+    """
+    rank, thread = view.rank, engine.main_thread
+    working = _since_last_task(view, Activity.WORKING)
+    if has_mark(thread.stack, Mark.IDLE):
+        return None
+    if thread.stack is None or not is_fresh(thread, rank.observed_at):
+        return working if thread.busy_at > rank.observed_at - STILL_S else None
     awaits_workers = has_mark(thread.stack, Mark.AWAITS_WORKERS)
     if not (awaits_workers or has_mark(thread.stack, Mark.WORKER)):
-        return
-    link = replace(follow(each.rank, engine, thread), role=Role.CHILD)
+        return working
+    end = follow(rank, engine, thread, Role.CHILD)
     # It may spin while it waits for the workers. Anywhere else, that is work.
-    since = max(idle_since, thread.frozen_since, NEVER if awaits_workers else link.since)
-    until = min(each.until, thread.confirmed_at)
-    if until - since >= STILL_S:
-        each.activity, each.blocked_by = Activity.BLOCKED, stall_causes.ENGINE
-        each.since, each.until = since, until
-        each.link = WaitLink(each.rank.process, each.thread, wait_of(each.thread), since, next=link)
+    since = max(idle_since, thread.frozen_since, NEVER if awaits_workers else end.since)
+    until = min(working.until, thread.confirmed_at)
+    if until - since < STILL_S:
+        return working
+    link = WaitLink(rank.process, view.thread, wait_of(view.thread), since, next=end)
+    return Indication(Activity.BLOCKED, since, until, stall_causes.ENGINE, link=link)

@@ -3,17 +3,12 @@
 from hangwatch_coordinator.catalog.kernel import SENDING_CALLS, kernel_wait
 from hangwatch_coordinator.catalog.meaning import meaning_of
 from hangwatch_coordinator.diagnosis.ranks.dependencies import dependencies_of, is_data_worker
+from hangwatch_coordinator.diagnosis.ranks.limits import BURNING_S, MAX_WAIT_DEPTH, POOL_THREADS
 from hangwatch_coordinator.diagnosis.ranks.progress import advanced_at, native_work_at
 from hangwatch_coordinator.model.assessment import Role, WaitLink
 from hangwatch_coordinator.model.evidence import NEVER, Process, Rank, Thread
 from hangwatch_coordinator.model.terms import WAITS_ON_PEERS, Wait
 
-_MAX_DEPTH = 5
-"""Of a chain of waits."""
-_CROWD = 16
-"""So many dependencies are a pool, whose members are not followed to one another."""
-BURNING_S = 2.5
-"""A thread that has used CPU without sleeping for this long is spinning."""
 _LOCAL_WAITS = (
     Wait.DATALOADER,
     Wait.STDIN,
@@ -64,8 +59,9 @@ def _may_await_gpu(rank: Rank, thread: Thread) -> bool:
     )
 
 
-def follow(rank: Rank, process: Process, thread: Thread) -> WaitLink:
-    link = _link(rank, process, thread, Role.THREAD)
+def follow(rank: Rank, process: Process, thread: Thread, role: Role = Role.THREAD) -> WaitLink:
+    """Return a thread's wait, linked to the threads and children that it leads to."""
+    link = _link(rank, process, thread, role)
     _extend(link, rank, frozenset(), 0, {})
     return link
 
@@ -94,11 +90,11 @@ def _extend(
     known: dict[tuple[int, int, Role], WaitLink],
 ) -> None:
     """The threads of a pool may all depend on one another, so the paths are too many to walk."""
-    if link.wait is Wait.STOPPED or depth >= _MAX_DEPTH:
+    if link.wait is Wait.STOPPED or depth >= MAX_WAIT_DEPTH:
         return
     seen |= {link.thread.id}
     dependencies = [each for each in dependencies_of(rank, link) if each.thread.id not in seen]
-    if len(dependencies) > _CROWD:
+    if len(dependencies) > POOL_THREADS:
         seen |= {each.thread.id for each in dependencies}
     awaited = []
     for process, thread, role, is_awaited in dependencies:

@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from hangwatch_coordinator.catalog.counter_names import SCRIPT, TRAINER, Merit, merit_of
+from hangwatch_coordinator.catalog.counter_names import TRAINER, Merit, merit_of
+from hangwatch_coordinator.diagnosis.ranks.limits import STEP_LAG_S
 from hangwatch_coordinator.model.assessment import Assessment, StepKey
 from hangwatch_coordinator.model.evidence import (
     NEVER,
@@ -15,18 +15,6 @@ from hangwatch_coordinator.model.evidence import (
     Rank,
     Thread,
 )
-
-_LAG_S = 10.0
-"""A counter that changed this long after the last sign of training does not count steps."""
-_READING_LAG_S = 1.0
-"""By how much a step and a call that are told together may differ in age."""
-
-
-class StepReading(NamedTuple):
-    """The value of a step counter, and when it was known to hold."""
-
-    value: int
-    at: float
 
 
 def progressed_at(rank: Rank, thread: Thread, step: LoopCounter | None) -> float:
@@ -96,7 +84,7 @@ def choose_step(ranks: Sequence[Rank]) -> StepKey | None:
         rose, merit = sum(counter.rose for counter in seen), merit_of(key[1])
         # Ranks that all poll in a `while` loop also count together, but they do not train.
         latest = max(counter.changed_at for counter in seen)
-        together = rose == len(seen) == len(counted) and last_trained_at > latest - _LAG_S
+        together = rose == len(seen) == len(counted) and last_trained_at > latest - STEP_LAG_S
         if len(seen) * 2 >= len(counted) and (
             together or merit > Merit.INDEX or all(c.loop_variable for c in seen)
         ):
@@ -117,36 +105,6 @@ def step_of(rank: Rank, key: StepKey | None) -> LoopCounter | None:
             if counter.name == name and counter.function == function:
                 return counter
     return None
-
-
-def present_steps(assessments: Sequence[Assessment]) -> dict[int, StepReading]:
-    """The best knowledge of each rank's step, by rank number, for showing.
-
-    Ranks are read at different moments, so those in lockstep would seem to differ. A rank takes the
-    job's newest reading if both it and that reading's rank have trained on since its own. One that
-    stands still keeps its own.
-    """
-    own = [
-        (each.rank, StepReading(each.step.value, _read_at(each.rank, each.step)))
-        for each in assessments
-        if each.step
-    ]
-    if not own:
-        return {}
-    source, newest = max(own, key=lambda pair: (pair[1].at, pair[1].value))
-    source_trained_at = trained_at(source)
-    return {
-        rank.rank: newest
-        if min(trained_at(rank), source_trained_at) > reading.at - _READING_LAG_S
-        else reading
-        for rank, reading in own
-    }
-
-
-def _read_at(rank: Rank, step: LoopCounter) -> float:
-    if step.function not in (TRAINER, SCRIPT):
-        return rank.process.main_thread.confirmed_at
-    return rank.call_counts.read_at if rank.call_counts else rank.observed_at
 
 
 def advanced_at(process: Process, step: LoopCounter | None = None) -> float:

@@ -1,0 +1,25 @@
+"""The numbers that decide whether one rank can still move. Names that end in _S are seconds."""
+
+STILL_S = 1.5
+"""A rank counts as working until it has been seen unmoved for this long: over one reading."""
+COUNTED_STILL_S = 0.6
+"""The same for a rank that waits for its peers, if the probe counts its calls: three readings."""
+THREAD_STILL_S = 0.25
+"""Counts that stand on an unfinished call show a wait once the thread has stood for this long.
+
+That is short, because it only has the record read, which costs a waiting rank nothing.
+"""
+FRESH_S = 15.0
+"""A stack that was last confirmed longer ago than this says nothing about the present."""
+BURNING_S = 2.5
+"""A thread that has used CPU for this long without sleeping is spinning: over two readings."""
+XID_BEFORE_S = 120.0
+"""A fatal Xid explains a pause that began up to this long after it, as queued work runs on."""
+LEFT_BEHIND_S = 5.0
+"""A main thread that stood still for this long while its rank made calls did not make them."""
+STEP_LAG_S = 10.0
+"""A counter that changed this long after the last sign of training does not count steps."""
+MAX_WAIT_DEPTH = 5
+"""A wait is followed through at most this many threads and children, to bound the work."""
+POOL_THREADS = 16
+"""More dependencies than this are a pool, whose members are not followed to one another."""

@@ -1,0 +1,247 @@
+"""What one rank's own readings indicate: its exit, its stack, the kernel's view and its GPU."""
+
+from functools import lru_cache
+
+from hangwatch_coordinator.catalog import stall_causes
+from hangwatch_coordinator.catalog.kernel import kernel_wait
+from hangwatch_coordinator.catalog.library import Mark
+from hangwatch_coordinator.catalog.meaning import ENTRY_FUNCTIONS, has_mark
+from hangwatch_coordinator.catalog.xids import is_fatal
+from hangwatch_coordinator.diagnosis.ranks.limits import (
+    BURNING_S,
+    COUNTED_STILL_S,
+    FRESH_S,
+    STILL_S,
+    XID_BEFORE_S,
+)
+from hangwatch_coordinator.diagnosis.ranks.local_waits import (
+    children_worked_at,
+    follow,
+    is_burning,
+    shares_barrier_with_children,
+    wait_of,
+    waits_locally,
+)
+from hangwatch_coordinator.diagnosis.ranks.progress import (
+    has_call_in_flight,
+    native_work_at,
+    progressed_at,
+    step_of,
+)
+from hangwatch_coordinator.diagnosis.ranks.training_thread import autograd_thread_of
+from hangwatch_coordinator.model.advice import StallCause
+from hangwatch_coordinator.model.assessment import Detail, Indication, RankView, StepKey, WaitLink
+from hangwatch_coordinator.model.evidence import NEVER, Gpu, GpuActivity, Job, Rank, Thread
+from hangwatch_coordinator.model.stacks import Stack
+from hangwatch_coordinator.model.terms import WAITS_ON_PEERS, Activity, Wait
+
+_PASSED_ON = (Wait.JOIN, Wait.FUTURE, Wait.QUEUE)
+"""The waits whose cause is whatever the awaited thread waits for."""
+
+
+class RankReader:
+    """Reads the ranks of one job, each by itself."""
+
+    def __init__(self, job: Job, step_key: StepKey | None) -> None:
+        self._step_key, self._resumed_at = step_key, job.resumed_at
+        # Dumps may be of a few ranks only, so even a single one is taken to have peers.
+        self._has_peers = job.world_size > 1 or job.is_snapshot
+        self._is_suspended = job.is_suspended
+        self._was_signalled = any(node.interrupted for node in job.nodes)
+
+    def read(self, rank: Rank, thread: Thread) -> RankView:
+        """Return a view with only `by_readings`. `thread` is the one that trains."""
+        seen_at, stack, step = rank.observed_at, thread.stack, step_of(rank, self._step_key)
+        since = max(self._resumed_at, progressed_at(rank, thread, step))
+        still_s = COUNTED_STILL_S if rank.call_counts else STILL_S
+        if rank.exit is not None:
+            shown = Indication(Activity.GONE, rank.exit.at, seen_at)
+        elif rank.silent:
+            shown = Indication(Activity.UNKNOWN, seen_at, seen_at, stall_causes.NODE_LOST)
+        elif self._is_suspended:  # Its pause does not count, and it does not work either.
+            shown = Indication(Activity.BLOCKED, seen_at, seen_at, stall_causes.STOPPED)
+        elif seen_at - since < still_s:
+            shown = Indication(Activity.WORKING, seen_at, seen_at)
+        elif stack is None or not is_fresh(thread, seen_at):
+            shown = _if_lasting(_without_stack(rank, thread, since), still_s)
+        else:
+            stack, shown = self._with_stack(rank, thread, stack, since)
+            shown = _if_lasting(shown, still_s)
+        return RankView(rank, thread, stack, step, shown)
+
+    def _with_stack(
+        self, rank: Rank, thread: Thread, stack: Stack, since: float
+    ) -> tuple[Stack, Indication]:
+        """Return the stack to show and the indication, for a rank without progress since then."""
+        wait, acting, until = wait_of(thread), thread, thread.confirmed_at
+        if wait is Wait.BARRIER and self._has_peers and not shares_barrier_with_children(rank):
+            wait, since = Wait.COLLECTIVE, max(since, children_worked_at(rank))
+        elif wait is Wait.BACKWARD and (hook := autograd_thread_of(rank)) and hook.stack:
+            stack, acting = _joined(hook.stack, stack), hook
+            wait, since = wait_of(hook), max(since, thread.frozen_since)
+        gpu, wire_at = _worst_gpu(rank), rank.process.traffic_at
+        if gpu and wait is not Wait.STOPPED:
+            # The ports are the node's. Their traffic is a rank's own only through its GPU.
+            if gpu.activity is not GpuActivity.IDLE:
+                wire_at = max(wire_at, rank.fabric_at)
+            frozen_since = max(since, acting.frozen_since, acting.io_at)
+            if by_gpu := self._by_gpu(rank, thread, gpu, frozen_since, wire_at):
+                return stack, by_gpu
+        if wait in WAITS_ON_PEERS and self._has_peers:
+            detail, moved_at = self._wait_on_peers(rank, acting, wait, wire_at)
+            return stack, Indication(Activity.WAITING, max(since, moved_at), until, None, detail)
+        if wait is not Wait.STOPPED and has_mark(acting.stack, Mark.AWAITS_REMOTE_WORK):
+            return stack, Indication(Activity.WORKING, rank.observed_at, until)
+        link = follow(rank, rank.process, acting)
+        return stack, self._by_local_wait(rank, link, max(since, link.since), until, wire_at)
+
+    def _by_gpu(
+        self, rank: Rank, thread: Thread, gpu: Gpu, frozen_since: float, wire_at: float
+    ) -> Indication | None:
+        """Return None unless the GPU has failed, or shows a wait that the stack leaves open."""
+        activity, until = gpu.activity, thread.confirmed_at
+        if activity is GpuActivity.LOST or (gpu.xids and _has_fatal_xid(gpu, frozen_since)):
+            return Indication(Activity.BLOCKED, frozen_since, until, stall_causes.GPU)
+        if waits_locally(rank, thread):
+            return None
+        if activity is GpuActivity.SPINNING:
+            since = max(frozen_since, gpu.activity_since, wire_at)
+            if self._has_peers:
+                return Indication(Activity.WAITING, since, until, None, Detail.GPU_SPINS)
+            return Indication(Activity.BLOCKED, since, until, stall_causes.GPU)
+        if _burns_on_unread_gpu(rank, gpu):
+            since = max(frozen_since, wire_at)
+            return Indication(Activity.UNKNOWN, since, until, None, Detail.GPU_UNREAD)
+        return None
+
+    def _wait_on_peers(
+        self, rank: Rank, thread: Thread, wait: Wait, wire_at: float
+    ) -> tuple[Detail | None, float]:
+        """Return the sort of wait that a communication call is, and when it last showed life."""
+        frozen_since = max(thread.frozen_since, thread.io_at)
+        if wait is Wait.SETUP:
+            # NCCL spins while it makes a communicator, so there the use of a core is no work.
+            unmoved_since = frozen_since if is_burning(rank, thread) else thread.place_since
+            return Detail.IN_SETUP, max(unmoved_since, wire_at)
+        if is_burning(rank, thread) and wait is not Wait.BACKWARD:
+            # MPI spins, and so does NCCL while it sets up a communicator with the GPU idle.
+            return Detail.IN_SETUP, max(frozen_since, thread.slept_at, wire_at)
+        if has_mark(thread.stack, Mark.POLLING_CALL):
+            return None, max(frozen_since, thread.busy_at)
+        if rank.gpus and kernel_wait(thread) in (Wait.SLEEP, Wait.IO):
+            return Detail.IN_SETUP, max(frozen_since, wire_at)
+        if rank.collective_at > NEVER and not (rank.gpus or has_call_in_flight(rank)):
+            wire_at = NEVER  # gloo's own traffic counts as native work; the rest is not its.
+        native_at = native_work_at(rank, rank.process)
+        if wait is Wait.BACKWARD:  # It runs on a native thread, which looks like NCCL's proxy.
+            native_at = rank.process.native_busy_at
+        return None, max(frozen_since, self._woke_at(rank, thread), wire_at, native_at)
+
+    def _woke_at(self, rank: Rank, thread: Thread) -> float:
+        """Return when a thread that sleeps in a call last woke because that call was over.
+
+        gloo does not wake its caller sooner, but a signal does. So a mere wake-up is no progress
+        once the job has been signalled, or while the record shows the collective unfinished.
+        """
+        if kernel_wait(thread) is Wait.SLEEP:
+            return NEVER
+        record = rank.record
+        is_in_call = record and any(not record.history[at].is_p2p for at in record.unfinished)
+        return thread.busy_at if self._was_signalled or is_in_call else thread.ran_at
+
+    def _by_local_wait(
+        self, rank: Rank, link: WaitLink, since: float, until: float, wire_at: float
+    ) -> Indication:
+        end = link.chain[-1]
+        leads_to_peers = link.next and end.wait in WAITS_ON_PEERS and self._has_peers
+        if leads_to_peers and link.wait is not Wait.DATALOADER:
+            # Only a join or a future is sure to wait for that thread and nothing else.
+            is_direct = end is link.next and end.process is rank.process
+            is_sure = (
+                is_direct and link.wait in (Wait.JOIN, Wait.FUTURE) and end.wait is Wait.COLLECTIVE
+            )
+            since = max(since, end.thread.ran_at, wire_at)
+            detail = None if is_sure else Detail.IN_SETUP
+            return Indication(Activity.WAITING, since, until, None, detail, link)
+        is_exiting = (
+            link.wait is not Wait.STOPPED
+            and link.thread is rank.process.main_thread
+            and rank.snapshot is None  # A pasted stack may just have lost its last line.
+            and (rank.uncaught or has_left_program(rank))
+        )
+        cause = stall_causes.EXITING if is_exiting else _cause_of(link)
+        return Indication(Activity.BLOCKED, since, until, cause, None, link)
+
+
+def is_fresh(thread: Thread, now: float) -> bool:
+    """Return whether its stack was confirmed recently enough to describe the present."""
+    return thread.confirmed_at > now - FRESH_S
+
+
+def has_left_program(rank: Rank) -> bool:
+    """Return whether its main thread runs an exit handler, which has no module beneath it."""
+    stack = rank.process.main_thread.stack
+    calls = stack.frames if stack else ()
+    return bool(calls) and not any(frame.function in ENTRY_FUNCTIONS for frame in reversed(calls))
+
+
+def _if_lasting(shown: Indication, waiting_s: float) -> Indication:
+    """Return the indication, or one of work if the rank has not stood still for long enough."""
+    if shown.until - shown.since >= (waiting_s if shown.activity is Activity.WAITING else STILL_S):
+        return shown
+    return Indication(Activity.WORKING, shown.since, shown.until, link=shown.link)
+
+
+def _without_stack(rank: Rank, thread: Thread, since: float) -> Indication:
+    """Return what the kernel and the GPU indicate, for a rank whose stack is missing or old."""
+    process, gpu, until = rank.process, _worst_gpu(rank), rank.observed_at
+    is_old = thread.stack is not None and not process.stack_error
+    if is_old:
+        since = max(since, thread.frozen_since)
+    if gpu and gpu.activity in (GpuActivity.LOST, GpuActivity.SPINNING):
+        since = max(since, gpu.activity_since, process.traffic_at, rank.fabric_at)
+        if gpu.activity is GpuActivity.LOST:
+            return Indication(Activity.BLOCKED, since, until, stall_causes.GPU)
+        return Indication(Activity.UNKNOWN, since, until, detail=Detail.GPU_SPINS)
+    if thread.is_stopped or thread.state == "D":
+        cause = stall_causes.STOPPED if thread.is_stopped else stall_causes.DISK
+        return Indication(Activity.BLOCKED, max(since, thread.ran_at), until, cause)
+    if not (is_old or process.stack_error):  # Its first dump is still to come.
+        return Indication(Activity.WORKING, until, until)
+    family = (process, *rank.children)
+    worked_at = max(max(p.busy_at, p.io_at, p.traffic_at, p.started_at) for p in family)
+    # A thread that sleeps on a futex and wakes has got what it waited for.
+    woke_at = thread.ran_at if kernel_wait(thread) in (Wait.FUTEX, Wait.NONE) else NEVER
+    since = max(since, worked_at, thread.busy_at, woke_at)
+    detail = Detail.OLD_STACK if is_old else Detail.UNREADABLE
+    return Indication(Activity.UNKNOWN, since, until, detail=detail)
+
+
+def _worst_gpu(rank: Rank) -> Gpu | None:
+    gpus = rank.gpus
+    if len(gpus) < 2:
+        return gpus[0] if gpus else None
+    return max(
+        gpus, key=lambda g: (g.activity is GpuActivity.LOST, g.activity is GpuActivity.SPINNING)
+    )
+
+
+def _burns_on_unread_gpu(rank: Rank, gpu: Gpu) -> bool:
+    is_unread = gpu.activity is GpuActivity.NO_READING
+    return is_unread and rank.process.busy_at > rank.observed_at - BURNING_S
+
+
+def _has_fatal_xid(gpu: Gpu, since: float) -> bool:
+    return any(is_fatal(xid.code) and xid.at > since - XID_BEFORE_S for xid in gpu.xids)
+
+
+def _cause_of(link: WaitLink) -> StallCause:
+    if link.next is None or link.wait not in _PASSED_ON:
+        return stall_causes.stall_cause_of(link.thread, link.wait)
+    return _cause_of(link.next) if link.next.process is link.process else stall_causes.CHILD
+
+
+@lru_cache(maxsize=256)
+def _joined(inner: Stack, outer: Stack) -> Stack:
+    """Return both stacks as one. Ranks get the same object, and so share what is cached on it."""
+    return Stack(inner.frames + outer.frames)

@@ -1,0 +1,76 @@
+"""What the ranks of one snapshot indicate. Saved files have no times and no GPU readings."""
+
+from collections.abc import Sequence
+
+from hangwatch_coordinator.catalog.library import Mark
+from hangwatch_coordinator.catalog.meaning import has_mark, meaning_of, waits_natively
+from hangwatch_coordinator.model.assessment import Detail, Indication, LocatedRank, RankView
+from hangwatch_coordinator.model.evidence import Snapshot
+from hangwatch_coordinator.model.terms import Activity, Wait
+
+_WAITS_FOR_DEVICE = (Wait.DEVICE, Wait.NONE)
+"""With no Python frame of a wait, only native frames can have shown one."""
+
+
+def read_as_snapshot(views: Sequence[RankView]) -> dict[int, Indication]:
+    """Return, by rank number, the indications for ranks that are known from saved files.
+
+    A rank that runs on a plain line either computes, or spins until NCCL is done. Only the places
+    of the other ranks can tell which.
+    """
+    shown: dict[int, Indication] = {}
+    running: list[RankView] = []
+    in_calls: list[RankView] = []
+    for view in views:
+        if view.rank.exit or (snapshot := view.rank.snapshot) is None:
+            continue
+        if (own := _by_itself(view, snapshot)) is None:
+            running.append(view)
+        else:
+            shown[view.rank.rank] = own
+            in_calls += [view] if own.activity is Activity.WAITING else []
+    # On a CPU backend a waiter sleeps inside its collective, so whoever runs is not waiting.
+    on_cpu = any(map(_sleeps_in_collective, in_calls))
+    none_is_blocked = all(each.activity is not Activity.BLOCKED for each in shown.values())
+    activity, is_sure = Activity.WAITING, False
+    if none_is_blocked and not on_cpu and any(has_mark(v.stack, Mark.PIPELINE) for v in views):
+        # Stages are on different lines by design, so their places show no more than a GPU would.
+        unsure = (view for view in in_calls if shown[view.rank.rank].detail is None)
+        shown |= {view.rank.rank: _as(view, activity, Detail.GPU_SPINS) for view in unsure}
+    elif none_is_blocked and (on_cpu or len(running) < len(in_calls)):
+        activity, is_sure = Activity.WORKING, True
+    elif none_is_blocked:  # Two places are a pattern; many are a job at work.
+        is_sure = len({view.stack.place if view.stack else "" for view in running + in_calls}) == 2
+    detail = None if is_sure else Detail.GPU_SPINS
+    return shown | {view.rank.rank: _as(view, activity, detail) for view in running}
+
+
+def is_on_plain_line(located: LocatedRank) -> bool:
+    """Return whether neither its frames nor its native frames show a wait."""
+    is_unknown = located.stack is not None and meaning_of(located.stack).wait is Wait.NONE
+    return is_unknown and not waits_natively(located.rank.native_stack)
+
+
+def _by_itself(view: RankView, snapshot: Snapshot) -> Indication | None:
+    """Return what the rank's own files indicate, or None if it runs on a plain line."""
+    own, is_plain = view.by_readings, is_on_plain_line(view)
+    awaits_device = view.stack is not None and meaning_of(view.stack).wait in _WAITS_FOR_DEVICE
+    if not snapshot.has_stack_dump:
+        return _as(view, Activity.WAITING if snapshot.is_in_call else Activity.UNKNOWN)
+    if snapshot.has_moved:
+        return _as(view, Activity.WORKING)
+    # Under NCCL, a rank with an unfinished call may have gone on to block on something else.
+    is_blocked = own.activity is Activity.BLOCKED and view.stack and not awaits_device
+    if (snapshot.is_in_call and not is_blocked) or (awaits_device and not is_plain):
+        return _as(view, Activity.WAITING)
+    return None if is_plain and snapshot.is_on_processor else own
+
+
+def _sleeps_in_collective(view: RankView) -> bool:
+    snapshot = view.rank.snapshot
+    sleeps = snapshot is not None and not snapshot.is_on_processor
+    return sleeps and meaning_of(view.stack).wait is Wait.COLLECTIVE
+
+
+def _as(view: RankView, activity: Activity, detail: Detail | None = None) -> Indication:
+    return Indication(activity, view.by_readings.since, view.by_readings.until, detail=detail)
