@@ -2,7 +2,8 @@
 
 docs/formats.md says what each field means, and a test holds it against these types. They are plain
 dictionaries at run time, so that the document of a huge job needs no conversion. A word such as a
-`kind` is declared as `str`, because that is what JSON gives back.
+`kind` is declared as `str`, because that is what JSON gives back. A pair that is declared as a
+tuple comes back as a list.
 """
 
 from typing import Any, TypedDict

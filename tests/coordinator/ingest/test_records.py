@@ -1,5 +1,7 @@
 """A record on its way from a heartbeat to an incident, and into its evidence file and back."""
 
+import json
+
 import pytest
 
 from hangwatch_coordinator.incidents.store import read_evidence
@@ -29,7 +31,7 @@ def test_a_record_is_sent_once_and_gives_the_origin_in_every_output_and_in_a_rep
     ]
     assert "Origin  training_step  model.py:47" in (folder / "report.txt").read_text()
     assert 'id="origin"' in (folder / "report.html").read_text()
-    assert replay_folder(folder)["origin"] == origin
+    assert json.dumps(replay_folder(folder)["origin"]) == json.dumps(origin)
 
 
 def test_ranks_that_did_the_same_share_one_history_also_on_disk(tmp_path):
