@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import math
 import os
 import select
 import socket
@@ -13,11 +14,14 @@ from collections.abc import Callable, Container
 from hangwatch_agent.base.frames import RawFrame
 from hangwatch_agent.probe import descriptors
 from hangwatch_agent.probe.crash_text import crashed_stack
-from hangwatch_agent.probe.facts import ProbeFacts
+from hangwatch_agent.probe.facts import Dump, ProbeFacts
 
 _MAX_LINE_BYTES = 4 << 20
 _MAX_EXIT_FILE_BYTES = 8 << 20
 _MAX_EXIT_LINES = 8
+_HEAD_BYTES = 4096
+"""The start of an exit file holds the latest steps. What the process writes as it dies follows."""
+_LONGEST_FAST_S = 60
 _FIRST_RETRY_S, _LAST_RETRY_S = 0.5, 60.0
 
 
@@ -25,10 +29,17 @@ class Question(enum.Enum):
     """What a probe can be asked. The answers show up in its link's `facts`."""
 
     FOLLOW = b"f"
-    """Tell of progress from now on: every second, and at once when a standstill begins or ends."""
+    """Tell of progress from now on: every 1 to 3 s, and at once as a standstill begins or ends."""
     PROGRESS = b"p"
+    """Tell the counts of calls and the steps now."""
     EXCEPTION = b"e"
+    """Tell which exception the main thread is handling."""
     RECORD = b"r"
+    """Give the rank's groups and its last calls."""
+    STACKS = b"t"
+    """Give a dump of all Python threads."""
+    SAMPLE_FAST = b"s"
+    """Take 40 samples a second, for as many seconds as this comes in a row."""
 
 
 class ProbeLink:
@@ -43,6 +54,7 @@ class ProbeLink:
         self._client = client
         self._socket: socket.socket | None = None
         self._received = bytearray()
+        self._arrival = threading.Condition()
         self._is_followed = False
         self._exit_file: _ExitFile | None = None
         self._retry_at, self._retry_s = 0.0, _FIRST_RETRY_S
@@ -56,11 +68,11 @@ class ProbeLink:
         return self._exit_file is not None
 
     def should_connect(self, now: float) -> bool:
-        """A process that has just started, or has called exec, has no probe for a moment."""
+        """Return whether to try again. A process that has just started has no probe yet."""
         return self._socket is None and now >= self._retry_at
 
     def connect(self) -> None:
-        """This reads /proc, so it needs a deadline."""
+        """Connect to the probe, if there is one. This reads /proc, so it needs a deadline."""
         self._retry_at = time.monotonic() + self._retry_s
         self._retry_s = min(2 * self._retry_s, _LAST_RETRY_S)
         link = descriptors.connect(self.pid)
@@ -77,9 +89,24 @@ class ProbeLink:
         self.ask(Question.FOLLOW)
 
     def ask(self, question: Question) -> None:
-        if link := self._socket:
-            with contextlib.suppress(OSError):  # Its queue is full, or it has just gone.
-                link.send(question.value, socket.MSG_NOSIGNAL)
+        if question in (Question.PROGRESS, Question.STACKS) and self.is_connected:
+            self.facts.expect_answer(time.monotonic())
+        self._send(question.value)
+
+    def sample_fast(self, duration_s: float) -> None:
+        """Have the probe sample eight times as often for a while, and tell of it each second."""
+        self._send(Question.SAMPLE_FAST.value * min(math.ceil(duration_s), _LONGEST_FAST_S))
+
+    def dump(self, timeout_s: float) -> Dump | None:
+        """Wait for a dump of all Python threads. None means that py-spy has to make it."""
+        before = self.facts.dump
+        self.ask(Question.STACKS)
+        with self._arrival:
+            self._arrival.wait_for(
+                lambda: self.facts.dump is not before or not self.is_connected, timeout_s
+            )
+        dump = self.facts.dump
+        return dump if dump and dump is not before and dump.threads else None
 
     def hang_up(self) -> None:
         self._is_followed, self.on_message = False, None
@@ -88,16 +115,18 @@ class ProbeLink:
                 link.shutdown(socket.SHUT_RDWR)
 
     def read_exit_file(self) -> None:
-        """Takes in an uncaught exception and the record after it, if the process wrote them."""
-        for line in self._exit_file.new_messages() if self._exit_file else ():
-            self.facts.take(line, time.monotonic())
+        """Take in an uncaught exception and its record, and a probe's last steps once it ends."""
+        if exit_file := self._exit_file:
+            head = [exit_file.head()] if self._has_hung_up() else []
+            for line in [*exit_file.new_messages(), *head]:
+                self.facts.take(line, time.monotonic())
 
     def crashed_stack(self) -> list[RawFrame]:
-        """What a process wrote as a signal killed it. Empty if it wrote nothing."""
+        """Return the stack that the process wrote as a signal killed it, if it wrote one."""
         return crashed_stack(self._exit_file.text()) if self._exit_file else []
 
     def receive(self, link: socket.socket) -> bool:
-        """Whether the link is still open."""
+        """Take in what has arrived, and return whether the link is still open."""
         try:
             data = link.recv(1 << 18)
         except OSError:
@@ -117,9 +146,24 @@ class ProbeLink:
             for line in lines:
                 self.facts.take(bytes(line), time.monotonic())
             self.has_answered.set()
+        with self._arrival:
+            self._arrival.notify_all()
         if on_message := self.on_message:
             on_message()
         return bool(data)
+
+    def _send(self, questions: bytes) -> None:
+        if link := self._socket:
+            with contextlib.suppress(OSError):  # Its queue is full, or it has just gone.
+                link.send(questions, socket.MSG_NOSIGNAL)
+
+    def _has_hung_up(self) -> bool:
+        """Ask the kernel, since an exit may be noticed before the client's thread sees the end."""
+        link = self._socket
+        try:
+            return link is None or bool(link.send(b"", socket.MSG_NOSIGNAL))
+        except OSError:
+            return True
 
 
 class _ExitFile:
@@ -128,7 +172,11 @@ class _ExitFile:
     def __init__(self, descriptor: int, earlier: "_ExitFile | None") -> None:
         weakref.finalize(self, os.close, descriptor)
         self._descriptor, self._inode = descriptor, os.fstat(descriptor).st_ino
-        self._offset: int = earlier._offset if earlier and earlier._inode == self._inode else 0
+        is_same_file = earlier is not None and earlier._inode == self._inode
+        self._offset: int = earlier._offset if earlier and is_same_file else _HEAD_BYTES
+
+    def head(self) -> bytes:
+        return os.pread(self._descriptor, _HEAD_BYTES, 0).partition(b"\n")[0]
 
     def new_messages(self) -> list[bytes]:
         data = self._read_from(self._offset)
@@ -137,7 +185,7 @@ class _ExitFile:
         return [line for line in whole.split(b"\n") if line.startswith(b"{")][:_MAX_EXIT_LINES]
 
     def text(self) -> str:
-        return self._read_from(0).decode(errors="replace")
+        return self._read_from(_HEAD_BYTES).decode(errors="replace")
 
     def _read_from(self, offset: int) -> bytes:
         size = min(os.fstat(self._descriptor).st_size, _MAX_EXIT_FILE_BYTES)

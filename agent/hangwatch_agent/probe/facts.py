@@ -2,19 +2,29 @@
 
 import contextlib
 import json
+import logging
+import math
 from collections import deque
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from hangwatch_agent.base.frames import Place, RawFrame
+from hangwatch_agent.base.frames import Place, RawFrame, RawThread, Sample
 from hangwatch_agent.probe import values
 from hangwatch_agent.probe.records import Record, TooLarge, decode_record
+from hangwatch_agent.probe.stack_messages import SampleDecoder, decode_dump
 from hangwatch_proto import limits
+
+log = logging.getLogger(__name__)
 
 _MAX_TEXT_CHARS = 2100
 _MAX_STEPS = 12
 _KEPT_PAUSES = 64
-_KEPT_PLACES = 256
+_KEPT_SAMPLES = 1024
+_MAX_FAILURES = 32
+_OVERDUE_S = 1.0
+"""A probe is silent once a message that it owes is this late."""
+_CLOCK_SLACK_S = 0.02
+"""The offset of a probe's clock is corrected only by more than this, so that moments stay put."""
 _START_UP_CHANGES = 10
 """A job's first few calls are those of its start-up, which says nothing of its steps."""
 
@@ -38,10 +48,12 @@ class Counts(NamedTuple):
     since: float
     """The first reading with these numbers."""
     read_at: float
+    timeout_s: float = 0.0
+    """After how long torch gives up on a call of the groups that were used last. 0 if unknown."""
 
     @property
     def changed_at(self) -> float:
-        """0 if they were never seen to change."""
+        """When they last changed, or 0 if they were never seen to."""
         return self.since if self.changes else 0.0
 
     @property
@@ -56,13 +68,34 @@ class Pause(NamedTuple):
     length_s: float
 
 
-class PlaceSample(NamedTuple):
-    """Where the training thread stood at one reading, and for how long a time that stands."""
+class Step(NamedTuple):
+    """An integer that may count a rank's steps, as the probe has read it.
 
-    seconds: float
-    place: Place
-    is_loading: bool
-    is_collecting: bool
+    It stays for some seconds after its function has returned, with its last `read_at`.
+    """
+
+    function: str
+    """For a global of the script "<module>", and for a trainer's own count "<trainer>"."""
+    name: str
+    value: int
+    changed_at: float
+    """The first reading with this value. 0 if it was never seen to change."""
+    read_at: float
+
+
+class LatestStack(NamedTuple):
+    """The stack of the sampled thread at its newest sample."""
+
+    stack: tuple[Place, ...]
+    at: float
+
+
+class Dump(NamedTuple):
+    """All of a process's Python threads at one moment, with the main one first."""
+
+    threads: list[RawThread]
+    """Empty if the probe could not read them, and py-spy has to."""
+    at: float
 
 
 class RecordAnswer(NamedTuple):
@@ -76,8 +109,9 @@ class RecordAnswer(NamedTuple):
 
 
 class ProbeFacts:
-    """The latest of each thing that a probe says. Each field is replaced whole, so that another
-    thread may read it.
+    """Holds the latest of each thing that a probe has said.
+
+    Each field is replaced whole, so that another thread may read it. Moments are on our clock.
     """
 
     def __init__(self) -> None:
@@ -88,18 +122,32 @@ class ProbeFacts:
         """Why some of the rank's calls are not recorded or not counted."""
         self.pauses: deque[Pause] = deque(maxlen=_KEPT_PAUSES)
         """For the reader to take away."""
-        self._places: deque[Any] = deque(maxlen=_KEPT_PLACES)
+        self.latest: LatestStack | None = None
         self.samples_main = True
-        """Whether its places are those of the main thread."""
-        self.steps: dict[str, int] = {}
+        """Whether the sampled thread is the main one."""
+        self.sampled_thread = 0
+        """If it is another, its id as the process sees it, where that is known."""
+        self.steps: tuple[Step, ...] = ()
+        self.dump: Dump | None = None
         self.uncaught: Raised | None = None
         self.handling: Raised | None = None
         self.answer: RecordAnswer | None = None
+        self.failures: dict[str, bool] = {}
+        """What the probe has failed to read, and whether that has lasted."""
+        self._samples: deque[Sample] = deque(maxlen=_KEPT_SAMPLES)
+        self._decoder = SampleDecoder()
+        self._promised_at = self._asked_at = self._clock_offset_s = math.inf
+        self._steps_told_ms = 0
 
     def take(self, line: bytes, now: float) -> None:
-        """Junk is ignored: everything works without the probe."""
+        """Take in one message. Junk is ignored, since everything works without the probe."""
         with contextlib.suppress(*values.JUNK):
             message = json.loads(line)
+            self._asked_at = math.inf
+            if "now" in message:
+                self._set_clock(message["now"], now)
+            if "next_s" in message:
+                self._promised_at = now + values.seconds(message["next_s"])
             if message.get("identity"):
                 rank, world_size = message["identity"]
                 world_size = values.number(world_size, limits.WORLD_SIZE + 1)
@@ -108,10 +156,14 @@ class ProbeFacts:
                 self._take_counts(message["counts"], now)
             if "calls_error" in message:
                 self.calls_error = values.name(message["calls_error"])
-            if message.get("places"):
-                self._take_places(message["places"])
             if "steps" in message:
-                self.steps = _steps(message["steps"] or {})
+                self._take_steps(message["steps"], message["now"], now)
+            if "failures" in message:
+                self._take_failures(message["failures"])
+            if "dump" in message:
+                self._take_dump(message["dump"], now)
+            if "samples" in message:
+                self._take_samples(message["samples"], now)
             if message.get("uncaught"):
                 self.uncaught = _raised(message["uncaught"], now, uncaught=True)
             if "handling" in message:
@@ -123,24 +175,25 @@ class ProbeFacts:
                 self._take_record(message["record"], now)
 
     @property
-    def has_places(self) -> bool:
-        return bool(self._places)
+    def has_samples(self) -> bool:
+        return bool(self._samples)
 
-    def take_places(self) -> list[PlaceSample]:
-        """Those since the last call. They are checked here, since many at once cost less."""
-        samples = []
-        for _ in range(len(self._places)):
-            with contextlib.suppress(*values.JUNK):
-                seconds, place, loads, collects = self._places.popleft()
-                sample = values.seconds(seconds), _place(*place), bool(loads), bool(collects)
-                samples.append(PlaceSample(*sample))
-        return samples
+    def take_samples(self) -> list[Sample]:
+        """Return the samples since the last call, in order. Those of start-up are left out."""
+        return [self._samples.popleft() for _ in range(len(self._samples))]
+
+    def expect_answer(self, now: float) -> None:
+        self._asked_at = min(self._asked_at, now)
+
+    def is_silent(self, now: float) -> bool:
+        """Return whether a message is overdue, as when the rank is stopped or holds the GIL."""
+        return now > min(self._promised_at, self._asked_at) + _OVERDUE_S
 
     def refuse_record(self, reason: str, now: float) -> None:
         self.answer = RecordAnswer(None, reason, now, self.counts)
 
     def _take_counts(self, fields: dict[str, Any], now: float) -> None:
-        """The probe tells lengths of time, since its clock may be offset from ours."""
+        """Keep a standstill's start, so that a message that is read late cannot lengthen it."""
         issued, changes = values.number(fields["issued"]), values.number(fields["changes"])
         finished = min(issued, max(0, int(fields["finished"])))
         still_s, paused_s = values.seconds(fields["still_s"]), values.seconds(fields["paused_s"])
@@ -149,12 +202,52 @@ class ProbeFacts:
         since = last.since if last and is_same else max(0.0, now - still_s)
         if last and not is_same and paused_s:
             self.pauses.append(Pause(since, paused_s))
-        self.counts = Counts(issued, finished, changes, since, min(now, since + still_s))
+        read_at, timeout_s = min(now, since + still_s), values.seconds(fields.get("timeout_s", 0))
+        self.counts = Counts(issued, finished, changes, since, read_at, timeout_s)
 
-    def _take_places(self, fields: dict[str, Any]) -> None:
+    def _set_clock(self, probes_ms: Any, now: float) -> None:
+        """Learn from the fastest message how far its clock is offset, as a container's may be."""
+        offset_s = now - values.number(probes_ms) / 1000
+        if offset_s < self._clock_offset_s - _CLOCK_SLACK_S:
+            self._clock_offset_s = offset_s
+
+    def _take_steps(self, rows: list[Any], told_ms: int, now: float) -> None:
+        """The last steps come by two ways, the socket and the exit file, and in either order."""
+
+        def moment(probes_ms: Any) -> float:
+            at = values.number(probes_ms) / 1000 + self._clock_offset_s
+            return min(now, max(0.0, at)) if probes_ms else 0.0
+
+        if told_ms >= self._steps_told_ms:
+            self._steps_told_ms = told_ms
+            self.steps = tuple(
+                Step(values.name(function), values.name(name), value, moment(changed), moment(read))
+                for function, name, value, changed, read in rows[:_MAX_STEPS]
+                if type(value) is int and abs(value) < 1 << 63
+            )
+
+    def _take_failures(self, failures: dict[str, Any]) -> None:
+        found = {values.name(text): bool(lasts) for text, lasts in failures.items()}
+        found = dict(list(found.items())[:_MAX_FAILURES])
+        for text, lasts in found.items() - self.failures.items():
+            _log_failure(text, lasts)
+        self.failures = found
+
+    def _take_dump(self, fields: Any, now: float) -> None:
+        threads: list[RawThread] = []
+        with contextlib.suppress(*values.JUNK):
+            threads = decode_dump(fields, self.dump.threads if self.dump else [])
+        self.dump = Dump(threads, now)
+
+    def _take_samples(self, fields: dict[str, Any], now: float) -> None:
+        samples = self._decoder.decode(fields)
         self.samples_main = bool(fields["is_main"])
-        if self.counts and self.counts.changes >= _START_UP_CHANGES:
-            self._places.extend(fields["samples"][:_KEPT_PLACES])
+        self.sampled_thread = values.number(fields["thread"], 1 << 32)
+        if samples:
+            self.latest = LatestStack(samples[-1].stack, now)
+        changes = self.counts.changes if self.counts else 0
+        if changes >= _START_UP_CHANGES or (not changes and any(s.changed_at for s in self.steps)):
+            self._samples.extend(samples)
 
     def _take_record(self, fields: Any, now: float) -> None:
         try:
@@ -165,20 +258,14 @@ class ProbeFacts:
             self.refuse_record("the record is damaged", now)
 
 
-@lru_cache(maxsize=256)
-def _place(*fields: Any) -> Place:
-    return Place(*values.frame(fields)[:3])
+@lru_cache(maxsize=_MAX_FAILURES)
+def _log_failure(text: str, lasts: bool) -> None:
+    """Say it once for all ranks."""
+    level = logging.WARNING if lasts else logging.DEBUG
+    log.log(level, "the probe in a rank cannot read %s", text)
 
 
 def _raised(fields: dict[str, Any], now: float, *, uncaught: bool) -> Raised:
     frames = [values.frame(place) for place in fields["frames"][: limits.FRAMES_PER_STACK]]
     text = f"{fields['type']}: {fields['text']}".removesuffix(": ")
     return Raised(text[:_MAX_TEXT_CHARS], frames, now, uncaught)
-
-
-def _steps(steps: dict[str, Any]) -> dict[str, int]:
-    return {
-        values.name(name): value
-        for name, value in list(steps.items())[:_MAX_STEPS]
-        if type(value) is int and abs(value) < 1 << 63
-    }

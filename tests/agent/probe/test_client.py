@@ -60,7 +60,10 @@ def test_only_globals_that_are_named_like_a_step_leave_the_process(python, start
     source = "step, i, pin, max_step, it, epoch = 7, -1, 1234, 9, 'x', True; " + WAITS
     link = link_to(start(source, python=python, env=probed()).pid)
     link.ask(Question.PROGRESS)
-    assert until(lambda: link.facts.steps) == {"step": 7, "i": -1}
+    assert {step.name: step.value for step in until(lambda: link.facts.steps)} == {
+        "step": 7,
+        "i": -1,
+    }
 
 
 def answers_agent(pid, *prefix):

@@ -118,6 +118,28 @@ def test_the_values_of_a_function_that_was_sampled_are_freed_without_a_collectio
     assert child.communicate("\n")[0] == "freed\n"
 
 
+DROPS_A_BATCH = """
+import weakref
+def train():
+    batch, step = set(), 7
+    alive, values = weakref.ref(batch), locals()
+    values.clear()
+    print("ready"); input()
+    del batch
+    print("freed" if alive() is None else "kept", len(values))
+train()
+"""
+
+
+def test_reading_a_functions_locals_neither_keeps_them_nor_shows_in_locals(python, start):
+    child = start(DROPS_A_BATCH, python=python, env=probed())
+    link = link_to(child.pid)
+    link.follow()
+    until(lambda: link.facts.steps)
+    assert "batch" in link.dump(20).threads[0].frames[0].hashes
+    assert child.communicate("\n")[0] == "freed 0\n"
+
+
 def test_a_closed_standard_stream_stays_closed(python):
     closing = ("sh", "-c", 'exec "$@" <&-', "sh")
     source = "import os; print(os.path.exists('/proc/self/fd/0'))"

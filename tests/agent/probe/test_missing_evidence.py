@@ -45,4 +45,25 @@ bindings._dump_fr_trace = bindings._dump_fr_trace_json = lambda *_: b"{}"
 def test_a_torch_that_gives_what_it_can_has_no_error(start, change):
     link = link_to_rank(start, change)
     until(lambda: link.facts.counts and link.facts.counts.still_s > 1)
-    assert link.facts.calls_error == ""
+    assert (link.facts.calls_error, link.facts.failures) == ("", {})
+
+
+BREAKS = {
+    "samples and steps (AttributeError)": "del probe.samples.StackSampler.sample",
+    "finished calls (TypeError)": "bindings._dump_nccl_trace_json = len; Group.sequence = 1",
+    "locals (UnknownLayout)": "probe.local_values._SEARCHED_BYTES = 0",
+    "anything, as its thread has ended (TypeError)": "probe.progress.Progress.message = None",
+}
+
+
+@pytest.mark.parametrize(("text", "change"), BREAKS.items(), ids=list(BREAKS))
+def test_a_part_of_the_probe_that_keeps_failing_is_warned_of(start, caplog, text, change):
+    link = link_to_rank(start, f"probe = sys.modules['hangwatch_probe']; {change}")
+    until(lambda: link.read_exit_file() or link.facts.failures.get(text))
+    assert f"the probe in a rank cannot read {text}" in caplog.messages
+
+
+def test_without_locals_the_probe_leaves_dumps_to_py_spy(start):
+    link = link_to_rank(start, "sys.modules['hangwatch_probe.local_values']._SEARCHED_BYTES = 0")
+    assert link.dump(20) is None
+    assert link.facts.dump.threads == []

@@ -41,6 +41,8 @@ def follow_and_keep_asking(child):
         while link.is_connected:
             link.ask(Question.RECORD)
             link.ask(Question.EXCEPTION)
+            link.ask(Question.STACKS)
+            link.sample_fast(1)
             threading.Event().wait(0.02)
 
     threading.Thread(target=keep_asking, daemon=True).start()

@@ -60,12 +60,13 @@ TRANSFORMERS = """
 
 def steps_of(child):
     link = link_to(child.pid)
-    return until(lambda: link.ask(Question.PROGRESS) or link.facts.steps)
+    steps = until(lambda: link.ask(Question.PROGRESS) or link.facts.steps)
+    return [(step.name, step.value) for step in steps if step.function == "<trainer>"]
 
 
 def test_lightnings_step_counts_across_epochs_and_its_trainer_is_not_kept_alive(start):
     child = start(LIGHTNING, env=probed(), stderr=subprocess.DEVNULL)
-    assert steps_of(child) == {"trainer.global_step": 5}
+    assert steps_of(child) == [("global_step", 5)]
     resume(child)
     resume(child)
     assert child.wait(30) == 0
@@ -77,4 +78,4 @@ def test_the_step_of_hugging_faces_trainer_counts_across_epochs(start, tmp_path)
     if not python.exists():
         pytest.skip("`tests/launchers/setup.sh frameworks` installs Transformers")
     child = start(TRANSFORMERS, str(tmp_path), python=python, env=probed())
-    assert steps_of(child) == {"trainer.global_step": 5}
+    assert steps_of(child) == [("global_step", 5)]

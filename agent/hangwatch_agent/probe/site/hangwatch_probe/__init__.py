@@ -10,7 +10,7 @@ import atexit
 import os
 import sys
 
-from . import buffer_size, collector
+from . import buffer_size, collector, failures
 from .crashes import CrashStacks
 from .exceptions import ExceptionReports, was_spawned
 from .files import ExitFile
@@ -61,12 +61,18 @@ class _Probe:
         if quietly(was_spawned):
             quietly(self._exceptions.hook_multiprocessing)
         self._exit_file.open()
-        quietly(self._crashes.start)
+        failures.noting("the stacks of a crash", self._crashes.start)
         self._serve()
 
     def _serve(self) -> None:
-        self._server = Server(self._thread, self._records, self._exceptions, self._crashes)
-        self._server.start()
+        try:
+            self._server = Server(
+                self._thread, self._records, self._exceptions, self._crashes, self._exit_file
+            )
+            self._server.start()
+        except Exception as error:
+            failures.note("anything, as it cannot start", error, is_final=True)
+            failures.write_to(self._exit_file)
 
     def _after_fork(self) -> None:
         if collector.is_postponed():
@@ -80,6 +86,7 @@ class _Probe:
         quietly(self._crashes.mute)
         self._exit_file.close()
         self._records.forget_parent()
+        failures.forget()
         self._exceptions.has_agent = False
         self._descends_from_rank |= c10d() is not None
         if not _forking_frame().f_code.co_filename.endswith(_FORKERS):
@@ -95,8 +102,8 @@ class _Probe:
             self._fork_warning.insert(_forking_frame())
 
     def _stop(self) -> None:
-        quietly(self._exceptions.report_uncaught)
-        quietly(self._exceptions.write_record)
+        failures.noting("exceptions", self._exceptions.report_uncaught)
+        failures.noting("the last record", self._exceptions.write_record)
         if self._server:
             self._server.stop()
 

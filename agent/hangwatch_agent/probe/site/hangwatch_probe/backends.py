@@ -45,6 +45,11 @@ class Backend:
         self._is_numbered = sequence is not None
         return sequence  # type: ignore[no-any-return]
 
+    def timeout_s(self, group: Any) -> float:
+        """Return after how long torch gives up on one of its calls, or 0 if it does not tell."""
+        implementation = self._implementation(group)
+        return quietly(lambda: float(implementation.options._timeout.total_seconds())) or 0.0
+
     def _implementation(self, group: Any) -> Any:
         """Return torch's object for it, or None if asking that could run the job's own code."""
         if not _is_torchs(group):

@@ -1,15 +1,12 @@
-"""Follows the numbers that show a rank's progress: its calls, and its steps."""
+"""Counts the calls that a rank makes to its peers."""
 
 from __future__ import annotations
 
-import sys
 from time import monotonic
 
-from . import flight_recorder
+from . import failures, flight_recorder
 from .backends import Backend
 from .groups import GroupTable, c10d
-from .support import fields, quietly
-from .trainer_step import TrainerStep
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,14 +14,6 @@ if TYPE_CHECKING:
 
 _ERROR_READINGS = 3
 """An error must last for so many readings, since one may meet a group that is only half made."""
-_STEP_ENDINGS = (
-    "_step", "_steps_done", "_iter", "_iteration", "_iter_num", "_it", "_epoch", "_batch_idx",
-    "_batch_index", "_idx", "_index", "_i",
-)  # fmt: skip
-_SETTING_BEGINNINGS = ("max_", "min_", "num_", "total_", "start_", "n_")
-_SETTING_WORDS = ("_per_", "every", "interval")
-_MAX_STEPS = 12
-_TRAINER_STEP = TrainerStep()
 
 
 class CallCounter:
@@ -49,7 +38,9 @@ class CallCounter:
         """The backends whose recorder is known to work."""
         self._error, self._error_readings = "", 0
         self._unnumbered = self._unfinished = 0
-        self._changed_at = self._read_at = self._paused_s = 0.0
+        self._changed_at = self._read_at = self._paused_s = self._timeout_s = 0.0
+        self._last_used: set[tuple[str, str]] = set()
+        """The groups and backends whose sequence numbers changed last."""
 
     def read(self) -> None:
         try:
@@ -76,6 +67,7 @@ class CallCounter:
             "changes": self.changes,
             "still_s": self._read_at - self._changed_at,
             "paused_s": self._paused_s,
+            "timeout_s": self._timeout_s,
         }
 
     def sequence(self, group: str, backend: str) -> int | None:
@@ -113,6 +105,10 @@ class CallCounter:
             self._changed_at, self.changes, self.equal_readings = now, self.changes + 1, 0
         else:
             self.equal_readings += 1
+        if sequences != self._sequences:
+            self._last_used = {key for key, _ in sequences.items() - self._sequences.items()}
+        elif self.equal_readings == 1:
+            self._timeout_s = self._read_timeout()
         self._note_status(status or {})
         self._sequences, self._status, self._read_at = sequences, status, now
 
@@ -138,11 +134,22 @@ class CallCounter:
         self._backends = in_use or self._backends
         return sequences
 
+    def _read_timeout(self) -> float:
+        """Return the longest timeout of the groups that were used last, or 0 if none is known."""
+        timeouts = [
+            backend.timeout_s(group)
+            for group, known in self._table.refresh()
+            for backend in known.backends
+            if (known.name, backend.name) in self._last_used
+        ]
+        return max(timeouts, default=0.0)
+
     def _read_status(self) -> dict[tuple[str, str], tuple[int, int]]:
         found = {}
         for name, backend in self._backends.items():
             if not flight_recorder.why_absent(name, backend.has_hook):
-                status = quietly(flight_recorder.status, name, backend.has_hook) or {}
+                read = flight_recorder.status
+                status = failures.noting("finished calls", read, name, backend.has_hook) or {}
                 found.update({(name, number): counts for number, counts in status.items()})
         return found
 
@@ -156,24 +163,3 @@ class CallCounter:
             self._unfinished += self._backends[key[0]].on_stream and enqueued != completed
             if self._status is not None and self._status.get(key, (-1, -1))[0] != enqueued:
                 self._unnumbered += 1
-
-
-def steps() -> dict[str, int]:
-    """What py-spy cannot see: a trainer's step, and the script's globals named like one."""
-    found = [
-        (name, value)
-        for name, value in fields(sys.modules["__main__"]).copy().items()
-        if type(value) is int and is_named_like_a_step(name)
-    ]
-    trainer_step = quietly(_TRAINER_STEP.read)
-    if trainer_step is not None:
-        found.insert(0, ("trainer.global_step", trainer_step))
-    return {name: value for name, value in found[:_MAX_STEPS] if abs(value) < 1 << 60}
-
-
-def is_named_like_a_step(name: str) -> bool:
-    return (
-        f"_{name}".endswith(_STEP_ENDINGS)
-        and not name.startswith(_SETTING_BEGINNINGS)
-        and not any(word in name for word in _SETTING_WORDS)
-    )

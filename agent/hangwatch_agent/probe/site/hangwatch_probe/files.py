@@ -14,7 +14,7 @@ import os
 # Bound now, before anything like eventlet replaces them.
 from _socket import socket
 from fcntl import F_DUPFD_CLOEXEC, fcntl
-from os import close, fstat, write
+from os import close, fstat, pwrite, write
 from resource import RLIMIT_NOFILE, getrlimit, setrlimit
 from time import monotonic_ns
 
@@ -31,6 +31,8 @@ SOCKET_NAME, EXIT_FILE_NAME = "hangwatch-probe-socket", "hangwatch-probe-exit"
 _O_PATH = getattr(os, "O_PATH", 0o10000000)
 """conda's builds of older Pythons lack the name."""
 _FOLDERS = ("/dev/shm", "/tmp")
+_HEAD_BYTES = 4096
+"""The start of the exit file is kept for one message that is written again and again."""
 
 
 class Descriptor:
@@ -96,6 +98,7 @@ class ExitFile:
         number = quietly(lambda: os.memfd_create(EXIT_FILE_NAME))
         if number is None:
             number = _unnamed(EXIT_FILE_NAME, _create_file)
+        os.lseek(number, _HEAD_BYTES, os.SEEK_SET)
         soft, hard = getrlimit(RLIMIT_NOFILE)
         # Beyond the job's limit if possible. The process has no other thread that could notice.
         quietly(setrlimit, RLIMIT_NOFILE, (max(soft, min(hard, _NUMBERS_END)), hard))
@@ -113,9 +116,15 @@ class ExitFile:
         if self.descriptor and self.is_open:
             write(self.descriptor.number, line)
 
+    def replace_head(self, message: dict[str, Any]) -> None:
+        """Keep a message ready for a death that leaves no time to write, such as by SIGKILL."""
+        line = json_line(message)
+        if self.descriptor and len(line) <= _HEAD_BYTES and self.is_open:
+            pwrite(self.descriptor.number, line, 0)
+
 
 def listen() -> tuple[Descriptor, Descriptor]:
-    """A listening socket, and the descriptor that stands in for its path."""
+    """Return a listening socket, and the descriptor that stands in for its path."""
     listener = socket(_socket.AF_UNIX)
 
     def bind(path: str) -> int:

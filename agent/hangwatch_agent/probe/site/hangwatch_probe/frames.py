@@ -16,14 +16,18 @@ from _thread import get_ident
 from sys import _current_frames
 
 from . import collector
-from .support import quietly
+from .support import fields, quietly
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import CodeType
-    from typing import Any, Callable, Iterator
+    from typing import Any, Callable, Iterator, Tuple
+
+    Place = Tuple[str, int, str]
+    """A file, a line and a function."""
 
 _OUR_FOLDER = os.path.dirname(__file__) + "/"
+_MAX_FRAMES, _OUTERMOST_FRAMES = 512, 32
 _CALL = methodcaller("__call__")
 _POSITION = attrgetter("f_code", "f_lineno", "f_lasti")
 _DEADLOCKS_IN_A_COLLECTION = (3, 11) <= sys.version_info < (3, 11, 8)
@@ -34,20 +38,28 @@ _INTERPRETERS: Any = sys.version_info >= (3, 12) and quietly(
 _list_interpreters = _INTERPRETERS.list_all if _INTERPRETERS else ["main"].copy
 
 
+class Returned(Exception):
+    """The function whose locals were wanted has returned."""
+
+
 class Frame:
     """A copy of where one frame stood, under the names that a real frame uses."""
 
-    __slots__ = ("_height", "_thread", "_values", "f_code", "f_lasti", "f_lineno")
+    __slots__ = ("_height", "_thread", "_values", "address", "f_code", "f_lasti", "place")
 
-    def __init__(self, thread: int, height: int, position: tuple[CodeType, int, int]) -> None:
+    def __init__(
+        self, thread: int, height: int, position: tuple[CodeType, int, int], address: int
+    ) -> None:
         """`height` counts from the thread's outermost frame, which has 1."""
-        self.f_code, self.f_lineno, self.f_lasti = position
+        code, line, self.f_lasti = position
+        self.f_code, self.address = code, address
+        self.place: Place = code.co_filename, line or 0, code.co_name
         self._thread, self._height = thread, height
         self._values: dict[str, Any] | None = None
 
     @property
     def f_locals(self) -> dict[str, Any]:
-        """Fetch the function's present values, or raise LookupError if it has returned.
+        """Fetch the function's present values, or raise Returned.
 
         Before Python 3.13 this keeps those values alive until the function returns. So callers
         use it only where the frame's code shows that it matters.
@@ -64,7 +76,7 @@ class Frame:
                 frames.clear,
             )
             if not found or found[0] is not self.f_code:
-                raise LookupError("the function has returned")
+                raise Returned
             self._values = found[1]
         return self._values
 
@@ -96,14 +108,16 @@ def stack(thread: int) -> list[Frame]:
     """Return a thread's frames, innermost first, less the probe's own."""
     frames: list[Any] = []
     positions: list[Any] = []
+    addresses: list[int] = []
     _run_uninterrupted(
         *_steps_to_fetch(thread, frames),
         partial(positions.extend, map(_POSITION, frames)),
+        partial(addresses.extend, map(id, frames)),
         frames.clear,
     )
     return [
-        Frame(thread, len(positions) - depth, position)
-        for depth, position in enumerate(positions)
+        Frame(thread, height, position, address)
+        for height, position, address in zip(range(len(positions), 0, -1), positions, addresses)
         if not position[0].co_filename.startswith(_OUR_FOLDER)
     ]
 
@@ -113,8 +127,31 @@ def stacks() -> dict[int, list[Frame]]:
     return {thread: stack(thread) for thread in innermost_files()}
 
 
-def place(frame: Frame) -> tuple[str, int, str]:
-    return frame.f_code.co_filename, frame.f_lineno or 0, frame.f_code.co_name
+def shortened(frames: list[Frame]) -> list[Frame]:
+    """Return a stack within the protocol's limit, by leaving out the middle of a deep recursion."""
+    if len(frames) <= _MAX_FRAMES:
+        return frames
+    return frames[: _MAX_FRAMES - _OUTERMOST_FRAMES] + frames[-_OUTERMOST_FRAMES:]
+
+
+def own_frame() -> Frame:
+    """Return the frame of the probe's function that calls this."""
+    frame = sys._getframe(1)
+    return Frame(get_ident(), 0, _POSITION(frame), id(frame))
+
+
+def thread_ids_and_names(main_thread: int) -> dict[int, tuple[int, str]]:
+    """Return the kernel's id and the name of each thread that `threading` knows.
+
+    The id is 0 where it is unknown: before Python 3.8, and for a thread that Python did not start.
+    """
+    found = {}
+    for ident, thread in fields(sys.modules.get("threading")).get("_active", {}).copy().items():
+        own = fields(thread)
+        is_foreign = type(thread).__name__ == "_DummyThread"  # Its entry may outlive it.
+        found[ident] = 0 if is_foreign else own.get("_native_id") or 0, own.get("_name") or ""
+    found[main_thread] = os.getpid(), found.get(main_thread, (0, "MainThread"))[1]
+    return found
 
 
 def _current_frames_when_due() -> Iterator[Any]:

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import sys
 from _thread import allocate_lock, get_ident
 
-from . import flight_recorder, frameworks, present_calls
+from . import failures, flight_recorder, frameworks, present_calls
 from .counters import CallCounter
-from .frames import place, stacks
+from .frames import stacks, thread_ids_and_names
 from .groups import Group, GroupTable, creation_count, joining, runs
-from .places import PlaceSampler
-from .support import fields, quietly
+from .samples import StackSampler
+from .support import quietly
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Iterable
 
-    from .frames import Frame
+    from .frames import Frame, Place
 
 _MAX_ENTRIES = 2000
 _OTHER_READER_S = 1.0
@@ -27,11 +26,11 @@ class _Sites:
     """Numbers call sites and their frames, so that a record holds each only once."""
 
     def __init__(self) -> None:
-        self.frames: dict[tuple[str, int, str], int] = {}
+        self.frames: dict[Place, int] = {}
         self.stacks: dict[tuple[int, ...], int] = {}
         self._by_identity: dict[tuple[int, ...], int] = {}
 
-    def number(self, places: Iterable[tuple[str, int, str]]) -> int:
+    def number(self, places: Iterable[Place]) -> int:
         stack = tuple(self.frames.setdefault(frame, len(self.frames)) for frame in places)
         return self.stacks.setdefault(stack, len(self.stacks))
 
@@ -57,14 +56,14 @@ class RecordReader:
 
     def restart_counting(self) -> None:
         self.counter = CallCounter(self._table)
-        self.places = PlaceSampler(self.main_thread)
+        self.sampler = StackSampler(self.main_thread)
 
     @property
     def has_had_groups(self) -> bool:
         return bool(self._table.refresh() or self._table.groups)
 
     def read(self) -> dict[str, Any]:
-        """A message with the record, or with the reason why there is none."""
+        """Return a message with the record, or with the reason why there is none."""
         if not self._reading.acquire(True, _OTHER_READER_S):  # A failing rank reads it too.
             return {}
         try:
@@ -73,7 +72,7 @@ class RecordReader:
             self._reading.release()
 
     def _read(self) -> dict[str, Any]:
-        quietly(self.counter.read)
+        self.counter.read()
         message: dict[str, Any] = {"counts": self.counter.message()}
         try:
             message["record"] = self._record()
@@ -92,7 +91,7 @@ class RecordReader:
             for name, backend in sorted(backends.items())
             if not self.counter.why_unrecorded(backend)
         }
-        joined = filter(None, (quietly(joining, frames) for frames in threads.values()))
+        joined = (failures.noting("new groups", joining, frames) for frames in threads.values())
         return {
             "groups": [self._describe(group) for group in groups],
             "recorders": {
@@ -102,7 +101,7 @@ class RecordReader:
             },
             "present": self._present_calls(threads, sites) if groups else [],
             "training": self._training_thread(threads, sites),
-            "joining": next(joined, None),
+            "joining": next(filter(None, joined), None),
             "creation_count": quietly(creation_count) or 0,
             "synced": frameworks.synced_values(list(threads.values())),
             "frames": list(sites.frames),
@@ -151,33 +150,36 @@ class RecordReader:
     def _present_calls(self, threads: dict[int, list[Frame]], sites: _Sites) -> list[Any]:
         calls, names = [], self._thread_names()
         for thread, frames in threads.items():
-            call = quietly(present_calls.present_call, frames)
+            call = failures.noting("present calls", present_calls.present_call, frames)
             if call:
-                site = sites.number(map(place, frames))
+                site = sites.number(frame.place for frame in frames)
                 calls.append({**call, "site": site, "thread": names.get(str(thread), "unnamed")})
         return calls
 
     def _training_thread(self, threads: dict[int, list[Frame]], sites: _Sites) -> Any:
-        """The name and the stack of the thread for which autograd's threads make their calls."""
+        """Return the name and stack of the thread for which autograd's threads make their calls."""
         in_backward = (
             thread
             for thread, frames in threads.items()
             if frames and _AUTOGRAD_FOLDER in frames[0].f_code.co_filename
         )
-        thread = next(in_backward, self.places.thread)
+        thread = next(in_backward, self.sampler.thread)
         return {
             "thread": self._thread_names().get(str(thread), "unnamed"),
-            "site": sites.number(map(place, threads.get(thread, []))),
+            "site": sites.number(frame.place for frame in threads.get(thread, [])),
         }
 
     def _thread_names(self) -> dict[str, str]:
-        active = fields(sys.modules.get("threading")).get("_active", {}).copy()
-        names = {str(number): fields(thread).get("_name") for number, thread in active.items()}
-        return {**{n: name for n, name in names.items() if name}, str(self.main_thread): ""}
+        known = thread_ids_and_names(self.main_thread)
+        names = {str(thread): name for thread, (_, name) in known.items() if name}
+        return {**names, str(self.main_thread): ""}
 
 
 def _thread_of(entry: dict[str, Any], names: dict[str, str]) -> str:
-    """Empty for the main thread. Older releases do not record the thread."""
+    """Return the name of the thread that made a call, which is empty for the main thread.
+
+    Older releases of torch do not record the thread.
+    """
     name, own_name = names.get(entry.get("thread_id", "")), entry.get("thread_name", "")
     is_torchs = own_name.startswith("pt_autograd") or (
         own_name.startswith("pt_") and not entry.get("frames")
@@ -191,7 +193,7 @@ def _thread_of(entry: dict[str, Any], names: dict[str, str]) -> str:
 
 
 def _contents(entry: dict[str, Any]) -> tuple[int, str]:
-    """The number and type of its input's elements. The hook gives a recv only an output."""
+    """Return the number and type of a call's input elements. A recv may have only an output."""
     side = "output" if entry.get("is_p2p") and not entry["input_sizes"] else "input"
     return sum(map(_elements, entry[f"{side}_sizes"])), (entry.get(f"{side}_dtypes") or [""])[0]
 

@@ -10,12 +10,13 @@ import _socket
 # Bound now, before anything like eventlet replaces them.
 from _thread import allocate_lock
 from select import POLLIN, POLLOUT, poll
-from time import monotonic, thread_time
+from time import monotonic
 
-from . import collector, counters, files, groups
+from . import collector, failures, files, groups
 from .crashes import CrashStacks
 from .exceptions import ExceptionReports
-from .files import Descriptor
+from .files import Descriptor, ExitFile
+from .progress import READING_S, Progress
 from .record import RecordReader
 from .support import json_line, quietly
 from .thread import ProbeThread
@@ -24,19 +25,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-FOLLOW, PROGRESS, EXCEPTION, RECORD = b"f", b"p", b"e", b"r"
-"""The questions. After FOLLOW, progress is told without being asked for."""
+FOLLOW, PROGRESS, EXCEPTION, RECORD, STACKS, SAMPLE_FAST = b"f", b"p", b"e", b"r", b"t", b"s"
+"""The questions, which `Question` in the agent's client.py explains."""
 
-_READING_S = 0.2
-_WHILE_MOVING, _WHILE_STANDING = (0.5, 1.4), (1.0, 1.2)
-"""The range of the gaps between readings, as multiples of that. At a fixed rate they could keep
-meeting the same part of a step.
-"""
-_MAX_CPU_SHARE = 0.01
-"""With thousands of groups or members, readings are spaced out to cost no more than this."""
-_TELL_EVERY = 5
-_TELL_AFTER_EQUAL = 2
-"""The start of a standstill is told at once, after this many equal readings."""
 _LOOKING_S = 0.05
 """The gap between looks for questions. A launcher ends a failing job's ranks within twice that."""
 _MAX_AGENTS = 8
@@ -61,26 +52,27 @@ class Server:
         records: RecordReader,
         exceptions: ExceptionReports,
         crashes: CrashStacks,
+        exit_file: ExitFile,
     ) -> None:
         self._thread, self._records = thread, records
         self._exceptions, self._crashes = exceptions, crashes
+        self._exit_file, self._progress = exit_file, Progress(records, exit_file)
         self._listener, self._path = files.listen()
         self._agents: list[_Agent] = []
         self._until_stopped = allocate_lock()
         """It is held until `stop`, so that waiting for it is a sleep that `stop` ends."""
         self._until_stopped.acquire()
         self._is_stopping = False
-        self._next_reading_at = self._reading_cost_s = 0.0
-        self._untold_readings = 0
 
     def start(self) -> None:
         try:
             self._thread.start(self._run)
         except RuntimeError:
             self.close()
+            raise
 
     def stop(self) -> None:
-        """A thread that wakes while Python shuts down is killed, which can abort the process."""
+        """End the thread. If it woke while Python shuts down, the process could abort."""
         if self._is_stopping:
             return
         self._is_stopping = True
@@ -89,16 +81,22 @@ class Server:
             self._listener.as_socket(lambda listener: listener.shutdown(_socket.SHUT_RDWR))
         if self._listener.is_ours or self._agents:
             self._thread.join(_PARTING_S)
+        if not self._thread.is_running and any(agent.follows for agent in self._agents):
+            self._progress.read_last_steps()
 
     def close(self) -> None:
         for descriptor in [self._listener, self._path, *(agent.link for agent in self._agents)]:
             descriptor.close()
+        self._progress.close()
 
     def _run(self) -> None:
         try:
             while self._serve_once():
                 pass
+        except Exception as error:
+            failures.note("anything, as its thread has ended", error, is_final=True)
         finally:
+            quietly(failures.write_to, self._exit_file)
             quietly(self._crashes.check_file)
             quietly(self.close)
 
@@ -108,20 +106,21 @@ class Server:
             waiting.register(descriptor.number, POLLIN)
         is_followed = any(agent.follows for agent in self._agents)
         if self._agents:
-            self._wait(waiting, self._next_reading_at if is_followed else monotonic() + _READING_S)
+            self._wait(waiting, self._progress.due_at if is_followed else monotonic() + READING_S)
         else:
             collector.resume_during(waiting.poll)
         if self._is_stopping or not self._listener.is_ours:
             return False
         ready = dict(waiting.poll(0))
-        quietly(self._exceptions.report_uncaught)
+        failures.noting("exceptions", self._exceptions.report_uncaught)
         for agent in [agent for agent in self._agents if agent.link.number in ready]:
             self._answer(agent)
         if self._listener.number in ready:
             self._accept()
-        if is_followed and monotonic() >= self._next_reading_at:
+        if is_followed and monotonic() >= self._progress.due_at:
             quietly(self._crashes.check_file)
-            self._take_reading()
+            if self._progress.read_if_due():
+                self._tell_followers()
         return True
 
     def _wait(self, waiting: Any, deadline: float) -> None:
@@ -143,12 +142,13 @@ class Server:
         accepted = quietly(self._listener.as_socket, lambda listener: listener._accept()[0])
         link = None if accepted is None else quietly(Descriptor, accepted)
         if link is None:  # Out of descriptors. The agent is still queued, so we must not spin.
-            self._sleep(_READING_S)
+            self._sleep(READING_S)
         elif len(self._agents) >= _MAX_AGENTS:
             link.close()
         else:
             agent = _Agent(link)
             self._set_agents([*self._agents, agent])
+            self._progress.open()
             self._send(agent, {"identity": quietly(groups.identity)})
 
     def _set_agents(self, agents: list[_Agent]) -> None:
@@ -163,47 +163,36 @@ class Server:
         if not questions:
             self._drop(agent)
             return
-        if FOLLOW in questions and not any(other.follows for other in self._agents):
-            self._records.restart_counting()  # When the counts last changed is no longer known.
-        agent.follows |= FOLLOW in questions
+        if FOLLOW in questions:
+            if not any(other.follows for other in self._agents):
+                self._records.restart_counting()  # When the counts last changed is unknown now.
+            self._records.sampler.restart_numbering()
+            agent.follows = True
+        if SAMPLE_FAST in questions:
+            self._progress.sample_fast(questions.count(SAMPLE_FAST))
         if EXCEPTION in questions:
-            self._send(agent, {"handling": quietly(self._exceptions.in_hand)})
+            self._send(agent, {"handling": failures.noting("exceptions", self._exceptions.in_hand)})
         if RECORD in questions:
-            self._send(agent, self._records.read())
+            self._send(agent, {**self._records.read(), **failures.message()})
         if PROGRESS in questions:
-            self._take_reading(asker=agent)
+            self._progress.read_for_question()
+            if agent.follows:
+                self._tell_followers()
+            else:
+                self._send(agent, self._progress.message())
+        if STACKS in questions:
+            self._send(agent, {"dump": self._progress.dump(), **failures.message()})
 
-    def _take_reading(self, asker: _Agent | None = None) -> None:
-        counter, began = self._records.counter, thread_time()
-        had_stood = counter.equal_readings >= _TELL_AFTER_EQUAL
-        if asker is None and counter.changes:
-            quietly(self._records.places.sample, monotonic() - self._next_reading_at)
-        quietly(counter.read)
-        cost_s, self._reading_cost_s = self._reading_cost_s, thread_time() - began
-        cost_s = min(cost_s, self._reading_cost_s)  # One slow reading shows no lasting cost.
-        least, most = _WHILE_STANDING if counter.equal_readings else _WHILE_MOVING
-        factor = least + (most - least) * (began * 1e6 % 1)  # Nanoseconds are random enough.
-        self._next_reading_at = monotonic() + factor * max(_READING_S, cost_s / _MAX_CPU_SHARE)
-        self._untold_readings += 1
-        is_news = counter.equal_readings == _TELL_AFTER_EQUAL or (
-            had_stood and not counter.equal_readings
-        )
-        if not (asker or is_news or self._untold_readings >= _TELL_EVERY):
-            return
-        self._untold_readings = 0
-        message = {
-            "identity": quietly(groups.identity),
-            "counts": counter.message(),
-            "calls_error": counter.error,
-            "places": self._records.places.message(),
-            "steps": quietly(counters.steps),
-        }
-        for agent in [agent for agent in self._agents if agent.follows or agent is asker]:
+    def _tell_followers(self) -> None:
+        message = {**self._progress.message(), **self._progress.samples_message()}
+        for agent in [agent for agent in self._agents if agent.follows]:
             self._send(agent, message)
 
     def _send(self, agent: _Agent, message: dict[str, Any]) -> None:
-        """An agent that does not read is dropped. It can connect again."""
-        data, deadline = quietly(json_line, message), monotonic() + _SENDING_S
+        """Send a message, with the probe's clock. An agent that does not read is dropped."""
+        now = monotonic()
+        data = failures.noting("messages", json_line, {**message, "now": int(1000 * now)})
+        deadline = now + _SENDING_S
         while data and agent.link.is_ours and not self._is_stopping and monotonic() < deadline:
             try:
                 data = data[agent.link.send(data) :]

@@ -10,7 +10,10 @@ if TYPE_CHECKING:
 
 
 def quietly(action: Callable[..., Any], *arguments: Any) -> Any:
-    """The action's result, or None if it fails."""
+    """Return the action's result, or None if it fails.
+
+    This is for failures that are expected. One that costs evidence goes through `failures.noting`.
+    """
     try:
         return action(*arguments)
     except Exception:
@@ -25,7 +28,7 @@ def named_like(original: Any, function: Callable[..., Any]) -> Any:
 
 
 def json_line(message: dict[str, Any]) -> bytes:
-    """Importing json would add some 10 ms to the start of every Python process in the job."""
+    """Encode a message without `json`, whose import would add 10 ms to every Python's start."""
     make_encoder: Any = _json.make_encoder
     encode = make_encoder(
         None, lambda _: None, _json.encode_basestring_ascii, None, ":", ",", False, True, True
@@ -34,13 +37,13 @@ def json_line(message: dict[str, Any]) -> bytes:
 
 
 def stat_fields(process: int | str) -> list[bytes]:
-    """Those after the process's name."""
+    """Return the fields of /proc/PID/stat that come after the process's name."""
     with open(f"/proc/{process}/stat", "rb") as stat:
         return stat.read().rpartition(b")")[2].split()
 
 
 def fields(value: object) -> dict[str, Any]:
-    """An object's own attributes, without going through its properties or `__getattr__`."""
+    """Return an object's own attributes, without running its properties or `__getattr__`."""
     return quietly(object.__getattribute__, value, "__dict__") or {}
 
 

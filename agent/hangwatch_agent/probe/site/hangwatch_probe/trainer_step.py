@@ -6,9 +6,9 @@ import sys
 from _weakref import ref
 from time import monotonic
 
+from .failures import noting
 from .frames import stacks
 from .frameworks import lightning, transformers
-from .support import quietly
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -44,7 +44,9 @@ class TrainerStep:
 
     def _known_step(self) -> int | None:
         trainer = self._trainer()
-        step = None if trainer is None else quietly(self._framework.global_step, trainer)
+        if trainer is None:
+            return None
+        step = noting("a trainer's step", self._framework.global_step, trainer)
         return step if type(step) is int else None
 
     def _search(self) -> None:
@@ -56,7 +58,7 @@ class TrainerStep:
         self._next_search_at = now + min(_LONGEST_GAP_S, _GAP_SHARE * (now - self._missing_since))
         for stack in stacks().values():
             for framework in loaded:
-                trainer = quietly(framework.find_trainer, stack)
+                trainer = noting("trainers", framework.find_trainer, stack)
                 if trainer is not None:
                     self._framework, self._trainer = framework, ref(trainer)
                     return

@@ -6,7 +6,7 @@ the job's code has named them. `trainer_step.py` lists those that have a step.
 
 from __future__ import annotations
 
-from ..support import quietly
+from ..failures import noting
 from . import lightning, torchmetrics
 
 TYPE_CHECKING = False
@@ -19,4 +19,5 @@ _FRAMEWORKS = (lightning, torchmetrics)
 
 
 def synced_values(stacks: list[list[Frame]]) -> list[dict[str, Any]]:
-    return [value for one in _FRAMEWORKS for value in quietly(one.synced_values, stacks) or ()]
+    found = (noting("synced values", one.synced_values, stacks) for one in _FRAMEWORKS)
+    return [value for values in found for value in values or ()]

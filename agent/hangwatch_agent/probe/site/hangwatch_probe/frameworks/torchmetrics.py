@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from ..frames import place
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -32,5 +30,5 @@ def _describe(frames: list[Frame]) -> dict[str, Any]:
         if any(package in file for package in _DEFERRING):
             break
         if not any(package in file for package in _GO_BETWEENS):
-            return {**value, "hook": frame.f_code.co_name, "site": place(frame)}
+            return {**value, "hook": frame.f_code.co_name, "site": frame.place}
     return value

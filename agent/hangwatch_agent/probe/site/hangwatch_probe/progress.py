@@ -1,0 +1,155 @@
+"""Takes the routine readings of a rank, and decides when they are told."""
+
+from __future__ import annotations
+
+from time import monotonic, thread_time
+
+from . import failures, groups
+from .dump import ThreadDumper
+from .files import ExitFile
+from .frames import stack, thread_ids_and_names
+from .local_values import LocalsReader
+from .record import RecordReader
+from .steps import StepReader
+from .support import quietly
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .frames import Frame
+
+READING_S = 0.2
+_WHILE_MOVING, _WHILE_STANDING = (0.5, 1.4), (1.0, 1.2)
+"""The range of the gaps between readings, as multiples of that. At a fixed rate they could keep
+meeting the same part of a step.
+"""
+_MAX_CPU_SHARE = 0.01
+"""With thousands of groups or members, readings are spaced out to cost no more than this."""
+_TELLING_S, _STEADY_TELLING_S = 1, 3
+"""Messages go at multiples of this on the node's clock, so that all ranks tell of one moment."""
+_STEADY_CHANGES = 25
+"""After this many changes of its counts, a rank that is in no standstill tells less often."""
+_TELL_AFTER_EQUAL = 2
+"""The start of a standstill is told at once, after this many equal readings."""
+_FAST_SAMPLE_S = 0.025
+_EARLY_SAMPLE_S, _EARLY_SHARE = 0.05, 0.014
+"""The steps after a run's last sample go uncounted. So samples are at most this share of the time
+since the first step apart, but no closer than this many seconds.
+"""
+
+
+class Progress:
+    """Reads the counts of calls, the sampled stack and the steps, and makes messages of them."""
+
+    def __init__(self, records: RecordReader, exit_file: ExitFile) -> None:
+        self._records, self._exit_file = records, exit_file
+        self._steps = StepReader()
+        self._locals: LocalsReader | None = None
+        self._dumper: ThreadDumper | None = None
+        self._reading_at = self._sample_at = self._telling_at = 0.0
+        self._fast_until = self._reading_cost_s = 0.0
+
+    @property
+    def due_at(self) -> float:
+        return min(self._reading_at, self._sample_at)
+
+    def open(self) -> None:
+        """Get ready to read locals. A process that no agent visits never opens its memory."""
+        if self._locals is None:
+            try:
+                self._locals = LocalsReader()
+                self._dumper = ThreadDumper(self._locals)
+            except Exception as error:
+                failures.note("locals", error, is_final=True)
+
+    def close(self) -> None:
+        if self._locals:
+            self._locals.close()
+
+    def sample_fast(self, seconds: int) -> None:
+        self._sample_at = monotonic()
+        self._fast_until = max(self._fast_until, self._sample_at + seconds)
+        self._telling_at = min(self._telling_at, self._sample_at + _TELLING_S)
+
+    def read_if_due(self) -> bool:
+        """Take the sample and the reading that are due, and return whether to tell of them."""
+        now, began = monotonic(), thread_time()
+        jitter = began * 1e6 % 1  # Nanoseconds are random enough.
+        if now >= self._sample_at:
+            failures.noting("samples and steps", self._sample, now - self._sample_at)
+        is_news = now >= self._reading_at and self._read_counts(jitter)
+        if now >= self._sample_at:
+            gap_s = self._sample_gap_s(now)
+            is_with_reading = gap_s >= READING_S
+            self._sample_at = self._reading_at if is_with_reading else now + gap_s * (0.5 + jitter)
+        return is_news or now >= self._telling_at
+
+    def read_for_question(self) -> None:
+        """Read all but a sample, which would lean towards the moments at which agents ask."""
+        failures.noting("steps", self._read_steps, stack(self._records.sampler.thread))
+        self._read_counts(0.5)
+
+    def read_last_steps(self) -> None:
+        """Read the script's globals once more as the process exits. Its functions have returned."""
+        failures.noting("steps", self._read_steps, [])
+
+    def message(self) -> dict[str, Any]:
+        """Return all that has been read, but for the samples."""
+        counter = self._records.counter
+        return {
+            "identity": quietly(groups.identity),
+            "counts": counter.message(),
+            "calls_error": counter.error,
+            "steps": self._steps.message(),
+            **failures.message(),
+        }
+
+    def samples_message(self) -> dict[str, Any]:
+        """Return what only followers get: the samples, and how soon the next message comes."""
+        now, counter, sampler = monotonic(), self._records.counter, self._records.sampler
+        is_steady = counter.changes >= _STEADY_CHANGES and now >= self._fast_until
+        is_steady &= counter.equal_readings < _TELL_AFTER_EQUAL
+        gap_s = _STEADY_TELLING_S if is_steady else _TELLING_S
+        self._telling_at = (now // gap_s + 1) * gap_s
+        main = self._records.main_thread
+        is_main = sampler.thread == main
+        known = {} if is_main else thread_ids_and_names(main)
+        samples = {**sampler.message(), "is_main": is_main}
+        samples["thread"] = known.get(sampler.thread, (0, ""))[0]
+        next_s = max(self._telling_at, self._reading_at) - now
+        return {"samples": samples, "next_s": round(next_s, 2)}
+
+    def dump(self) -> dict[str, Any] | None:
+        """Return all threads with their locals, or None if they cannot be read."""
+        threads = self._records.main_thread, self._records.sampler.thread
+        return failures.noting("dumps", self._dumper.dump, *threads) if self._dumper else None
+
+    def _sample(self, late_s: float) -> None:
+        self._read_steps(self._records.sampler.sample(late_s))
+
+    def _read_steps(self, frames: list[Frame]) -> None:
+        if self._steps.read(self._locals, self._records.sampler.thread, frames):
+            message = {"steps": self._steps.message(), "now": int(1000 * monotonic())}
+            self._exit_file.replace_head(message)
+
+    def _sample_gap_s(self, now: float) -> float:
+        if now < self._fast_until:
+            return _FAST_SAMPLE_S
+        if self._steps.first_rose_at and not self._records.counter.equal_readings:
+            return max(_EARLY_SAMPLE_S, _EARLY_SHARE * (now - self._steps.first_rose_at))
+        return READING_S
+
+    def _read_counts(self, jitter: float) -> bool:
+        """Return whether a standstill has just begun or ended."""
+        counter, began = self._records.counter, thread_time()
+        had_stood = counter.equal_readings >= _TELL_AFTER_EQUAL
+        counter.read()
+        cost_s, self._reading_cost_s = self._reading_cost_s, thread_time() - began
+        cost_s = min(cost_s, self._reading_cost_s)  # One slow reading shows no lasting cost.
+        least, most = _WHILE_STANDING if counter.equal_readings else _WHILE_MOVING
+        gap_s = (least + (most - least) * jitter) * max(READING_S, cost_s / _MAX_CPU_SHARE)
+        self._reading_at = monotonic() + gap_s
+        return counter.equal_readings == _TELL_AFTER_EQUAL or (
+            had_stood and not counter.equal_readings
+        )

@@ -1,0 +1,108 @@
+"""The probe reads a loop's step by itself, wherever the loop keeps it."""
+
+import os
+import textwrap
+
+import pytest
+
+from hangwatch_agent.probe import descriptors
+from hangwatch_agent.probe.client import Question
+from support.probes import link_to, probed, resume
+from support.programs import until
+
+WAITS = 'print("ready"); input()'
+LOOPS = {
+    ("train", "step"): f"""
+        def train():
+            for step in range(1000, 9000): {WAITS}
+        train()
+    """,
+    ("<module>", "step"): f"for step in range(1000, 9000): {WAITS}",
+    ("with_closure", "iteration"): f"""
+        def with_closure(iteration):
+            log = lambda: iteration
+            while True: {WAITS}; iteration += 1
+        with_closure(1000)
+    """,
+    ("batches", "i"): """
+        def batches():
+            for i in range(1000, 9000): yield input(print("ready") or "")
+        list(batches())
+    """,
+}
+
+
+def follow(child):
+    link = link_to(child.pid)
+    link.follow()
+    return link
+
+
+def values_of(link):
+    return {(step.function, step.name): step.value for step in link.facts.steps}
+
+
+@pytest.mark.parametrize(("key", "source"), LOOPS.items(), ids=[key[0] for key in LOOPS])
+def test_a_step_is_told_unasked_with_the_moment_of_its_change(python, start, key, source):
+    child = start("pass\n" + textwrap.dedent(source), python=python, env=probed())
+    link = follow(child)
+    until(lambda: values_of(link) == {key: 1000})
+    (first,) = link.facts.steps
+    resume(child)
+    until(lambda: values_of(link) == {key: 1001})
+    (second,) = link.facts.steps
+    assert first.changed_at == 0 < first.read_at <= second.changed_at <= second.read_at
+
+
+def test_a_local_of_any_name_is_told_once_it_has_risen_and_no_other(python, start):
+    source = """
+        import time
+        def train(pin=1234, max_step=9000):
+            print("ready")
+            for n in range(max_step): time.sleep(0.01)
+        train()
+    """
+    link = follow(start(source, python=python, env=probed()))
+    assert list(until(lambda: values_of(link))) == [("train", "n")]
+
+
+def test_the_step_of_a_fast_loop_is_never_a_torn_value(python, start):
+    source = """
+        pass
+        def train():
+            print("ready")
+            for step in range(10**6, 10**12):
+                other = -step, -step - 1, step * 10**6
+        train()
+    """
+    link, seen = follow(start(source, python=python, env=probed())), []
+    link.sample_fast(20)
+    until(
+        lambda: link.ask(Question.PROGRESS) or seen.extend(link.facts.steps) or len(set(seen)) > 50
+    )
+    values = [step.value for step in seen]
+    assert values == sorted(values)
+
+
+def test_the_last_step_of_a_script_is_known_after_its_exit(python, start):
+    child = start(f"step = 0; {WAITS}; step = 500", python=python, env=probed())
+    link = follow(child)
+    until(lambda: link.facts.steps)
+    child.communicate("\n")
+    link.read_exit_file()
+    assert values_of(link) == {("<module>", "step"): 500}
+
+
+def test_a_killed_rank_leaves_the_step_of_its_last_sample_though_no_message_has_told_it(start):
+    child = start("pass\n" + textwrap.dedent(LOOPS["train", "step"]), env=probed())
+    link = link_to(child.pid)
+    with descriptors.connect(child.pid) as other_agent:
+        other_agent.send(Question.FOLLOW.value)
+        exit_file = descriptors.open_exit_file(child.pid)
+        until(lambda: resume(child) or b"step" in os.pread(exit_file, 100, 0))
+        os.close(exit_file)
+        child.kill()
+        child.wait()
+    assert not link.facts.steps
+    link.read_exit_file()
+    assert values_of(link)["train", "step"] > 1000
