@@ -2,13 +2,7 @@
 
 from typing import NamedTuple
 
-
-class Place(NamedTuple):
-    """One call on a sampled stack."""
-
-    file: str
-    line: int
-    function: str
+from hangwatch_proto.formats.values import Place as Place
 
 
 class RawFrame(NamedTuple):

@@ -13,6 +13,7 @@ from hangwatch_agent.probe import values
 from hangwatch_agent.probe.records import Record, TooLarge, decode_record
 from hangwatch_agent.probe.stack_messages import SampleDecoder, decode_dump
 from hangwatch_proto import limits
+from hangwatch_proto.formats.values import JUNK
 
 log = logging.getLogger(__name__)
 
@@ -141,7 +142,7 @@ class ProbeFacts:
 
     def take(self, line: bytes, now: float) -> None:
         """Take in one message. Junk is ignored, since everything works without the probe."""
-        with contextlib.suppress(*values.JUNK):
+        with contextlib.suppress(*JUNK):
             message = json.loads(line)
             self._asked_at = math.inf
             if "now" in message:
@@ -235,7 +236,7 @@ class ProbeFacts:
 
     def _take_dump(self, fields: Any, now: float) -> None:
         threads: list[RawThread] = []
-        with contextlib.suppress(*values.JUNK):
+        with contextlib.suppress(*JUNK):
             threads = decode_dump(fields, self.dump.threads if self.dump else [])
         self.dump = Dump(threads, now)
 
@@ -254,7 +255,7 @@ class ProbeFacts:
             self.answer = RecordAnswer(decode_record(fields), "", now, self.counts)
         except TooLarge as error:
             self.refuse_record(str(error), now)
-        except values.JUNK:
+        except JUNK:
             self.refuse_record("the record is damaged", now)
 
 

@@ -3,15 +3,18 @@
 from functools import lru_cache
 from typing import Any
 
-from hangwatch_agent.base.frames import Place, RawFrame, RawThread, Sample
+from hangwatch_agent.base.frames import RawFrame, RawThread, Sample
 from hangwatch_agent.probe import values
 from hangwatch_proto import limits
+from hangwatch_proto.formats.values import Place, place_of
 
 _MAX_STACKS, _MAX_PLACES = 2048, 1 << 14
 """A probe starts its numbering anew well before these."""
 _MAX_SAMPLES = 512
 _NONE_HASH = hash("None")
 """What py-spy's text for None hashes to."""
+_place = lru_cache(maxsize=2048)(place_of)
+"""A node's ranks run the same lines, and so share these."""
 
 
 class SampleDecoder:
@@ -22,7 +25,7 @@ class SampleDecoder:
         self._stacks: list[tuple[Place, ...]] = []
 
     def decode(self, fields: dict[str, Any]) -> list[Sample]:
-        """Raises one of `values.JUNK` for a damaged message, and for those that build on one."""
+        """Raises one of `JUNK` for a damaged message, and for those that build on one."""
         if fields["known"] == [0, 0]:
             self._places, self._stacks = [], []
         places, stacks = self._places, self._stacks
@@ -50,11 +53,6 @@ def decode_dump(fields: dict[str, Any], earlier: list[RawThread]) -> list[RawThr
         )
         threads.append(before[handle] if before.get(handle) == thread else thread)
     return threads
-
-
-@lru_cache(maxsize=2048)
-def _place(*fields: Any) -> Place:
-    return Place(*values.frame(fields)[:3])
 
 
 def _frame(place: list[Any], *described: list[Any]) -> RawFrame:

@@ -4,10 +4,7 @@ import math
 from typing import Any
 
 from hangwatch_agent.base.frames import RawFrame
-from hangwatch_agent.base.text import clean
-
-JUNK = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
-"""What reading a message of the wrong shape can raise."""
+from hangwatch_proto.formats.values import clean, place_of
 
 _NAME_CHARS = 200
 
@@ -29,5 +26,4 @@ def name(value: Any) -> str:
 
 
 def frame(place: Any) -> RawFrame:
-    file, line, function = place
-    return RawFrame(clean(file), max(0, int(line)) % (1 << 32), clean(function), {}, {}, {})
+    return RawFrame(*place_of(*place), {}, {}, {})

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from hangwatch_agent.probe.records import decode_record
-from hangwatch_proto.recorder_entries import operation_name
+from hangwatch_proto.formats.flight_recorder import operation_name
 from support.probes import TORCH_TABLES, answer, link_to, probed, resume
 from support.programs import until
 

@@ -67,6 +67,13 @@ class Progress:
         if self._locals:
             self._locals.close()
 
+    def add_follower(self, *, is_first: bool) -> None:
+        """The first message waits a moment, since one reading cannot show unfinished calls."""
+        if is_first:
+            self._records.restart_counting()  # When the counts last changed is unknown by now.
+        self._records.sampler.restart_numbering()
+        self._telling_at = monotonic() + 2 * READING_S
+
     def sample_fast(self, seconds: int) -> None:
         self._sample_at = monotonic()
         self._fast_until = max(self._fast_until, self._sample_at + seconds)

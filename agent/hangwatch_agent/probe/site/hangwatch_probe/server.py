@@ -164,9 +164,7 @@ class Server:
             self._drop(agent)
             return
         if FOLLOW in questions:
-            if not any(other.follows for other in self._agents):
-                self._records.restart_counting()  # When the counts last changed is unknown now.
-            self._records.sampler.restart_numbering()
+            self._progress.add_follower(is_first=not any(other.follows for other in self._agents))
             agent.follows = True
         if SAMPLE_FAST in questions:
             self._progress.sample_fast(questions.count(SAMPLE_FAST))
