@@ -251,6 +251,15 @@ def status_numbers(pid: int, field: str, tid: int | None = None) -> list[int]:
     return []
 
 
+def may_trace(pid: int) -> bool:
+    """Tell whether we may read the process's memory, which takes the same permission as ptrace."""
+    try:
+        os.close(os.open(f"/proc/{pid}/mem", os.O_RDONLY | os.O_CLOEXEC))
+    except PermissionError:
+        return False
+    return True
+
+
 def peek(pid: int, address: int, size: int) -> bytes:
     """Read another process's memory, which does not pause it."""
     descriptor = os.open(f"/proc/{pid}/mem", os.O_RDONLY | os.O_CLOEXEC)

@@ -148,7 +148,7 @@ class _JobWriter:
             sent = message.call_counts
             sent.issued, sent.finished = counts.issued, counts.finished
             sent.read_at, sent.changed_at = counts.read_at, counts.changed_at
-            sent.usual_pause_s = rank.progress.usual_pause_s
+            sent.usual_pause_s, sent.timeout_s = rank.progress.usual_pause_s, counts.timeout_s
         if failure := rank.failure():
             message.failure.text, message.failure.at = failure.text, failure.at
             message.failure.uncaught = failure.uncaught
@@ -169,6 +169,7 @@ class _JobWriter:
                 name=counter.name,
                 value=counter.value,
                 changed_at=counter.changed_at,
+                read_at=counter.read_at,
                 rose=counter.rose,
                 loop_variable=counter.loop_variable,
             )

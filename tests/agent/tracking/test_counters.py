@@ -1,6 +1,7 @@
 """What the locals of successive samples say about progress."""
 
 from hangwatch_agent.base.frames import RawFrame
+from hangwatch_agent.probe.facts import Step
 from hangwatch_agent.stacks.source import Frame
 from hangwatch_agent.tracking.processes.counters import Counters
 
@@ -46,6 +47,23 @@ def test_a_trainers_step_is_sent_first_even_before_it_has_risen():
     counters = Counters()
     for value in (1, 2):
         counters.update(sample({f"n{n}": value for n in range(20)}), STACK, at=100 + value)
-    counters.update_globals({"trainer.global_step": 0}, STACK, at=103)
+    counters.take_steps([Step("<trainer>", "global_step", 0, 0, 103)], STACK)
     first = counters.worth_sending()[0]
     assert (first.function, first.name) == ("<trainer>", "global_step")
+
+
+def test_a_step_that_both_sources_read_is_one_counter_with_the_newest_reading():
+    counters = Counters()
+    counters.update(sample({"step": 7}), STACK, at=100)
+    assert counters.take_steps([Step("train", "step", 9, 101.5, 102)], STACK) == 101.5
+    counters.update(sample({"step": 8}), STACK, at=101)
+    counters.backdate(ran_at=100)
+    (step,) = counters.worth_sending()
+    assert (step.value, step.changed_at, step.read_at, step.rose) == (9, 101.5, 102, True)
+
+
+def test_a_step_that_stands_keeps_its_change_and_shows_that_it_was_read_again():
+    counters = Counters()
+    for value, changed_at, read_at in [(7, 0, 100), (8, 101, 102), (8, 101, 110)]:
+        counters.take_steps([Step("train", "step", value, changed_at, read_at)], STACK)
+    assert [(c.changed_at, c.read_at) for c in counters.worth_sending()] == [(101, 110)]

@@ -10,7 +10,10 @@ class Rank:
     """A rank whose counts move and pause as told."""
 
     def __init__(self):
-        self.progress, self.now, self.changes = Progress(100.0), 100.0, 0
+        self.progress, self.now, self.changes = Progress(100.0, self.is_silent), 100.0, 0
+
+    def is_silent(self, now):
+        return now > self.now + 4
 
     def pause(self, *lengths_s):
         for length_s in lengths_s:
@@ -65,7 +68,7 @@ def test_time_under_sigstop_is_no_standstill():
 
 def read_each_second(seconds):
     """W is for work, . for sleep, and p for polling."""
-    progress = Progress(0)
+    progress = Progress(0, lambda now: False)
     for now, kind in enumerate(seconds, 1):
         progress.take_reading(now, works=kind == "W", is_quiet=kind == ".")
     return progress, len(seconds)

@@ -167,7 +167,7 @@ class LocalJob:
         readers.try_read(self.memory, read_memory)
         for rank in living:
             rank.connect_probes(now)
-            rank.take_steps(now)
+            rank.take_steps()
         if (has_tree_changed or self._is_reading_due(now)) and self._can_afford_reading(now):
             self._read_at, started_cpu_s = now, time.thread_time() + readers.cpu_s
             self._read_ranks(refresh(living), now)
@@ -221,7 +221,7 @@ class LocalJob:
                 rank.death = ExitRecord(rank.process, ending, self._ask_about_memory(ending))
                 rank.death = self._with_exact_stack(rank.death, rank, rank.probe.link)
                 rank.probe.read_exit_file()
-                rank.take_steps(ending.at)
+                rank.take_steps()
                 self._forget_dumps(rank)
                 return True
             if child := rank.children.trackers.get(ending.pid):

@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from hangwatch_agent.linux import procfs, signals
+from hangwatch_agent.stacks import pyspy
 from hangwatch_agent.tracking.collectors import Collectors
 from hangwatch_agent.tracking.jobs.descendants import descendants
 from hangwatch_agent.tracking.ranks.rank import RankTracker
@@ -101,6 +102,10 @@ class KillGuard:
                 return Refusal(f"{name} has not been read lately", is_stale=True)
             if is_traced:
                 return Refusal(f"{name} is under a tracer")
+            # A probe gives stacks without ptrace, but not its children's, nor a read of a terminal.
+            may_trace = partial(procfs.may_trace, rank.pid)
+            if not (pyspy.executable() and self._collectors.readers.try_read(key, may_trace)):
+                return Refusal(f"{name} cannot be read from outside, as with ptrace denied")
         return None
 
     def _refuse(self, refusal: Refusal) -> None:
@@ -127,7 +132,7 @@ class KillGuard:
 
 
 def _objection(ranks: Sequence[RankTracker], still_for_s: float, now: float) -> Refusal | None:
-    """What speaks against a kill in the readings that we already have."""
+    """Return what speaks against a kill in the readings that we already have."""
     if ranks and all(rank.process.is_stopped for rank in ranks):
         return Refusal("all its ranks on this node are stopped, so it may be suspended")
     for rank in ranks:

@@ -8,12 +8,12 @@ from functools import partial
 from statistics import fmean, pstdev
 from typing import NamedTuple
 
-from hangwatch_agent.base.frames import Place, Sample
 from hangwatch_agent.linux import procfs
 from hangwatch_agent.stacks.pyspy import StackError
 from hangwatch_agent.tracking import schedule
 from hangwatch_agent.tracking.collectors import Collectors
 from hangwatch_agent.tracking.ranks.rank import RankTracker
+from hangwatch_agent.tracking.sampling.dump import has_answering_probe
 from hangwatch_agent.tracking.sampling.series import Series, SeriesPlan, affordable_rate
 from hangwatch_agent.tracking.schedule import Priority
 
@@ -72,7 +72,7 @@ class SeriesTurns:
 
 
 class _RunningSeries(NamedTuple):
-    """A series that py-spy is taking."""
+    """A series that is being taken."""
 
     rank: RankTracker
     is_requested: bool
@@ -101,7 +101,7 @@ class JobSeries:
             self._start_in_turn(ranks, now)
 
     def take_finished(self, now: float) -> bool:
-        """Take in the series that py-spy has finished, and tell if a request is now answered."""
+        """Take in the finished series, and tell if a request is now answered."""
         finished = [each for each in self._running if each.result.done()]
         for each in finished:
             self._running.remove(each)
@@ -121,13 +121,15 @@ class JobSeries:
         if self._is_serving_request or not self._collectors.budget.allows(Priority.URGENT):
             return
         self._turns.watch_closely(now)
+        self._collect_from_probes(ranks, now)
         seconds = math.ceil(max(1, min(duration_s, _LONGEST_REQUEST_S)))
         for rank in (each for each in ranks if each.role.rank in numbers):
             use = rank.timing.time_use(now)
             is_loading = use is None or use.loading >= _LOADING_SHARE
             rate = _rate(rank, schedule.REQUESTED_SERIES_SAMPLES / seconds)
             worker_pid = _busiest_worker(rank) if is_loading else 0
-            self._start(rank, SeriesPlan(rank.pid, seconds, rate, True, worker_pid))
+            probe = rank.probe.link if _is_sampled_by_probe(rank, now) else None
+            self._start(rank, SeriesPlan(rank.pid, seconds, rate, True, worker_pid, probe))
 
     @property
     def _is_serving_request(self) -> bool:
@@ -152,7 +154,8 @@ class JobSeries:
         self._running.append(_RunningSeries(rank, plan.is_requested, result))
 
     def _collect_from_probes(self, ranks: Sequence[RankTracker], now: float) -> None:
-        probed = [rank for rank in ranks if rank.probe.link.facts.has_places]
+        busy = {each.rank for each in self._running}
+        probed = [rank for rank in ranks if rank.probe.link.facts.has_samples and rank not in busy]
         if not probed:
             return
         # On a GPU, how long the thread sleeps says nothing: it spins while it waits.
@@ -160,19 +163,18 @@ class JobSeries:
         read = partial(_read_clocks, pids)
         clocks = (self._collectors.readers.try_read(self, read) if pids else None) or {}
         for rank in probed:
-            facts, loader = rank.probe.link.facts, Place("/torch/utils/data/dataloader.py", 0, "")
-            samples = [
-                Sample(
-                    s.seconds, (s.place, loader) if s.is_loading else (s.place,), s.is_collecting
-                )
-                for s in facts.take_places()
-            ]
+            facts = rank.probe.link.facts
+            samples = facts.take_samples()
             series = Series(now - sum(each.seconds for each in samples), now, samples, True)
             if facts.samples_main and rank.pid in clocks and rank.pid in self._clocks:
                 then, before = self._clocks[rank.pid]
                 series = series._replace(began_at=then).with_clock(before, clocks[rank.pid])
             self._take(rank, series)
         self._clocks = {pid: (now, clock) for pid, clock in clocks.items()}
+
+
+def _is_sampled_by_probe(rank: RankTracker, now: float) -> bool:
+    return bool(rank.progress.counted_at) and has_answering_probe(rank.process, now)
 
 
 def _busiest_worker(rank: RankTracker) -> int:

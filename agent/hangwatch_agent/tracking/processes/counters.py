@@ -2,14 +2,14 @@
 
 import re
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hangwatch_agent.base.frames import RawFrame
+from hangwatch_agent.probe.facts import Step
 from hangwatch_agent.stacks.source import Stack
 from hangwatch_agent.tracking.processes.thread import postponed
 
-_MODULE = "<module>"
 _TRAINER = "<trainer>"
 """Stands for the function of a counter that a framework's trainer holds."""
 _MAX_SENT = 12
@@ -29,29 +29,33 @@ class Counter:
     function: str
     name: str
     value: int
+    read_at: float
     changed_at: float = 0.0
     rose: bool = False
     loop_variable: bool = False
 
-    def take(self, value: int, at: float) -> bool:
-        """Tells whether it has changed."""
+    def take(self, value: int, read_at: float, changed_at: float) -> bool:
+        """Take in a reading unless a newer one is known, and tell whether the value has changed."""
+        if read_at < self.read_at:
+            return False
+        self.read_at = read_at
         if value == self.value:
             return False
         self.rose |= value > self.value
-        self.value, self.changed_at = value, at
+        self.value, self.changed_at = value, changed_at
         return True
 
 
 class Counters:
-    """The integer locals on a main thread's stack, and the steps that the probe tells.
+    """Follows the integer locals on a main thread's stack, and the steps that its probe reads.
 
-    Those are the script's step-like globals and its trainer's step. All show whether loops advance.
+    Both show whether loops advance. A variable that both sources read is one counter.
     """
 
     def __init__(self) -> None:
         self._known: dict[tuple[str, str], Counter] = {}
-        self._current: dict[tuple[str, str], Counter] = {}
-        self._globals: dict[str, Counter] = {}
+        self._dumped: dict[tuple[str, str], Counter] = {}
+        self._told: dict[tuple[str, str], Counter] = {}
         self._items: deque[int] = deque(maxlen=256)
 
     @property
@@ -64,30 +68,31 @@ class Counters:
         return max((c.changed_at for c in self._all() if c.loop_variable), default=0.0)
 
     def update(self, frames: Sequence[RawFrame], stack: Stack, at: float) -> bool:
-        """Take in a sample, and tell whether any integer changed."""
+        """Take in a dump, and tell whether any integer changed."""
         if len(self._known) > _MAX_REMEMBERED:
-            self._known = self._current
-        self._current, changed = {}, False
-        for raw, frame in zip(reversed(frames), reversed(stack), strict=True):
+            self._known = self._dumped | self._told
+        self._dumped, changed = {}, False
+        for raw in reversed(frames):
             for name, value in raw.integers.items():
-                key = raw.function, name
-                if key in self._current:
-                    continue
-                counter = self._current[key] = self._known.setdefault(key, Counter(*key, value))
-                counter.loop_variable = name in frame.loop_variables
-                changed |= counter.take(value, at)
-        self._mark_global_loop_variables(stack)
+                if (key := (raw.function, name)) not in self._dumped:
+                    self._dumped[key] = self._known.setdefault(key, Counter(*key, value, at))
+                    changed |= self._dumped[key].take(value, at, at)
+        self._mark_loop_variables(stack)
         return changed
 
-    def update_globals(self, values: Mapping[str, int], stack: Stack, at: float) -> bool:
-        """Take in what the probe says, and tell whether any integer changed."""
-        self._globals = {
-            name: self._globals.get(name) or _global_counter(name, value)
-            for name, value in values.items()
-            if _is_step_like(name)
-        }
-        self._mark_global_loop_variables(stack)
-        return sum(counter.take(values[name], at) for name, counter in self._globals.items()) > 0
+    def take_steps(self, steps: Sequence[Step], stack: Stack) -> float:
+        """Take in the probe's steps, and return when the last change among them was, or 0."""
+        self._told, latest = {}, 0.0
+        for function, name, value, changed_at, read_at in steps:
+            if _is_step_like(name):
+                first = Counter(function, name, value, read_at, changed_at)
+                counter = self._told[function, name] = self._known.setdefault(
+                    (function, name), first
+                )
+                if counter.take(value, read_at, changed_at or read_at):
+                    latest = max(latest, counter.changed_at)
+        self._mark_loop_variables(stack)
+        return latest
 
     def meets_new_item(self, frames: Sequence[RawFrame], stack: Stack) -> bool:
         """Whether a `for` loop over other things than integers has come to one not seen before."""
@@ -101,16 +106,16 @@ class Counters:
         return bool(new)
 
     def backdate(self, ran_at: float) -> None:
-        """A change is seen late, but cannot have happened after the thread last ran."""
-        for counter in self._all():
-            counter.changed_at = min(counter.changed_at, ran_at)
+        """Date the changes that dumps have found to when the thread last ran, at the latest."""
+        for key in self._dumped.keys() - self._told.keys():
+            self._dumped[key].changed_at = min(self._dumped[key].changed_at, ran_at)
 
     def discount(self, gap_s: float, until: float) -> None:
-        for counter in [*self._known.values(), *self._globals.values()]:
+        for counter in self._known.values():
             counter.changed_at = postponed(counter.changed_at, gap_s, until)
 
     def worth_sending(self) -> list[Counter]:
-        """An integer that never changed may be a secret, so only its name can earn it a place."""
+        """Return those to send. One that never changed may be a secret, so its name decides."""
         chosen = [
             counter
             for counter in self._all()
@@ -120,18 +125,14 @@ class Counters:
         return chosen[:_MAX_SENT]
 
     def _all(self) -> list[Counter]:
-        return [*self._globals.values(), *self._current.values()]
+        return list((self._told | self._dumped).values())
 
-    def _mark_global_loop_variables(self, stack: Stack) -> None:
-        script = next((frame for frame in reversed(stack) if frame.function == _MODULE), None)
-        for name, counter in self._globals.items():
-            counter.loop_variable = script is not None and name in script.loop_variables
-
-
-def _global_counter(name: str, value: int) -> Counter:
-    """The probe puts `trainer.` before the name of a trainer's step."""
-    owner, _, attribute = name.rpartition(".")
-    return Counter(_TRAINER if owner else _MODULE, attribute, value)
+    def _mark_loop_variables(self, stack: Stack) -> None:
+        """Where a function is on the stack more than once, its outermost call counts."""
+        variables = {frame.function: frame.loop_variables for frame in stack}
+        for counter in self._all():
+            if counter.function in variables:
+                counter.loop_variable = counter.name in variables[counter.function]
 
 
 def _is_step_like(name: str) -> bool:

@@ -1,7 +1,7 @@
 """Everything known about one process: a rank, or one of its descendants."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from hangwatch_agent.base.frames import RawThread
@@ -9,6 +9,8 @@ from hangwatch_agent.base.text import clean
 from hangwatch_agent.linux import procfs
 from hangwatch_agent.linux.readings import ProcessReading, Scope, read_process
 from hangwatch_agent.linux.sockets import Connection
+from hangwatch_agent.probe.client import ProbeLink
+from hangwatch_agent.probe.facts import Step
 from hangwatch_agent.stacks import pyspy
 from hangwatch_agent.stacks.peers import peer_of
 from hangwatch_agent.stacks.source import SourceReader, Stack
@@ -83,12 +85,15 @@ class ProcessTracker:
         self.denied = self.has_remote_peers = False
         self.needs_exit_poll = False
         """It has no pidfd, and its exit has not been noticed yet."""
+        self.probe: ProbeLink | None = None
+        """The link to its probe, if it is a rank. The link need not be connected."""
         self.probe_thread = 0
         """The id of the probe's thread, whose work is not the job's. 0 if there is none."""
         self.background_threads: frozenset[int] = frozenset()
         """Those that serve the store or watch over NCCL, and run whether or not the job does."""
         self.sources = sources
-        self._failures = 0
+        self._failures, self._was_from_probe = 0, False
+        self._steps: Sequence[Step] = ()
         self._last: ProcessReading | None = None
         self._last_detailed: ProcessReading | None = None
         self._viewed = frozenset([pid])
@@ -101,7 +106,7 @@ class ProcessTracker:
 
     @property
     def is_stopped(self) -> bool:
-        """By a signal, a tracer or a freezer."""
+        """Whether a signal, a tracer or a freezer holds it."""
         return self.state in "Tt"
 
     @property
@@ -109,7 +114,7 @@ class ProcessTracker:
         return self._failures > 0 and not self.stack_error
 
     def read(self, *, detailed: bool, followed: Collection[int] = ()) -> ProcessReading:
-        """This runs on a reader thread and changes nothing."""
+        """Read it in /proc. This runs on a reader thread, and changes nothing."""
         scope = Scope(detailed, frozenset(followed), self._viewed | {self.probe_thread})
         reading = read_process(self.pid, scope, self._last_detailed if detailed else self._last)
         if reading.stat.start_ticks != self.stat.start_ticks:
@@ -140,12 +145,13 @@ class ProcessTracker:
             self._socket_bytes, self.retransmitting_to = {}, ""
         return stopped_s
 
-    def take_steps(self, steps: Mapping[str, int], at: float) -> None:
-        """The script's step-like globals, from the probe."""
-        if self.counters.update_globals(steps, self.main.stack or (), at):
+    def take_steps(self, steps: Sequence[Step]) -> None:
+        """Take in the step counters that the probe has read, unless it has told nothing new."""
+        if steps is not self._steps:
+            self._steps, main = steps, self.main
             self.revision += 1
-            if self.main.stack:
-                self.main.frozen_since = at
+            if (changed_at := self.counters.take_steps(steps, main.stack or ())) and main.stack:
+                main.frozen_since = max(main.frozen_since, changed_at)
 
     def discount(self, gap_s: float, until: float) -> None:
         """Take a suspension out of how long it has stood still."""
@@ -158,13 +164,16 @@ class ProcessTracker:
         for thread in self.threads.values():
             thread.discount(gap_s, until)
 
-    def take(self, sample: list[SampledThread], at: float) -> None:
+    def take(self, sample: list[SampledThread], at: float, *, from_probe: bool) -> None:
+        """Take in a dump, whose first thread is the main one."""
         self._failures, self.stack_error, self.denied = 0, "", False
         self.revision += 1
         main = sample[0]
         changed = self.counters.update(main.raw.frames, main.stack, at)
-        if self.counters.meets_new_item(main.raw.frames, main.stack):
+        is_new_item = self.counters.meets_new_item(main.raw.frames, main.stack)
+        if is_new_item and from_probe == self._was_from_probe:  # Each source hashes in its own way.
             self.main.forget_places()
+        self._was_from_probe = from_probe
         if main.stack and (main.stack[-1].function in _ENTRIES or not self.last_in_program[0]):
             self.last_in_program = main.stack, at
         if any(map(_DEBUGGERS.search, {f.file for each in sample for f in each.raw.frames})):
@@ -185,7 +194,7 @@ class ProcessTracker:
         self._viewed = frozenset(thread.id for thread in self.python_threads)
 
     def fail(self, error: pyspy.StackError) -> None:
-        """About one dump in fifty of a running process is torn, so one failure means nothing."""
+        """Note a failed dump. One in fifty of a running process is torn, so one means nothing."""
         self._failures += 1
         self.revision += 1
         self.denied = isinstance(error, pyspy.Denied)
@@ -203,7 +212,7 @@ class ProcessTracker:
         return stopped_s
 
     def _probe_work(self, reading: ProcessReading, last: ProcessReading | None) -> _Work:
-        """Reading a record takes CPU time, and may page in parts of torch."""
+        """Return what the probe's thread has done, such as paging in torch to read a record."""
         new, old = (each and each.threads.get(self.probe_thread) for each in (reading, last))
         if not (new and old):
             return _Work(0.0, 0)
@@ -258,7 +267,7 @@ class ProcessTracker:
 
 
 def _awaited_objects(waiter: SampledThread) -> set[int]:
-    """The addresses of the queue, event, lock or thread that it waits on."""
+    """Return the addresses of the queue, event, lock or thread that it waits on."""
     awaited: set[int] = set()
     for frame in waiter.raw.frames:
         if not _WAITING_MODULES.search(frame.file) or frame.function == "run":
@@ -268,7 +277,7 @@ def _awaited_objects(waiter: SampledThread) -> set[int]:
 
 
 def _holders_of_objects(sample: list[SampledThread]) -> dict[int, set[int]]:
-    """For each object's address, the threads that have it in a local."""
+    """Return, for each object's address, the threads that have it in a local."""
     holders: dict[int, set[int]] = {}
     for thread in sample:
         for frame in thread.raw.frames:

@@ -33,14 +33,14 @@ class RankProbe:
     def __init__(
         self,
         process: ProcessTracker,
-        progress: Progress,
         sources: SourceReader,
         collectors: Collectors,
         source_pid: Callable[[], int],
+        now: float,
     ) -> None:
         """`source_pid` gives a living process through whose root the source can be read."""
-        self.progress = progress
-        self.link = collectors.probes.link(process.pid, process.stat.start_ticks)
+        self.link = process.probe = collectors.probes.link(process.pid, process.stat.start_ticks)
+        self.progress = Progress(now, self.link.facts.is_silent)
         self.link.on_message = self._wake_if_news
         self.link.follow()
         self.wants_every_message = False
@@ -83,7 +83,7 @@ class RankProbe:
         return True
 
     def ask_for_record(self, now: float) -> None:
-        """Unless the rank has moved on since the request was made, or has answered it already."""
+        """Ask for its record, unless it has moved on since the request or has answered it."""
         counts = self.link.facts.counts
         is_moving = counts and self.progress.counts_advance(now) and counts.still_s < _MOVING_S
         is_wanted = not (is_moving or self._record_asked_at or self._holds())
@@ -92,7 +92,7 @@ class RankProbe:
             self.link.ask(Question.RECORD)
 
     def ask_for_last_record(self) -> None:
-        """Its launcher is about to end it. Any thread may call this."""
+        """Ask for its record before its launcher ends it. Any thread may call this."""
         if not self._job_is_failing:
             self._job_is_failing = True
             if self.link.facts.counts:
@@ -150,7 +150,7 @@ class RankProbe:
         return is_same and (self._job_is_failing or not has_left)
 
     def _wake_if_news(self) -> None:
-        """On the client's thread. The messages of a healthy rank wait for the next round."""
+        """Wake the loop, from the client's thread. A healthy rank's messages wait for a round."""
         facts = self.link.facts
         has_turned = self.progress.is_standstill(facts.counts) != self.progress.counts_stand
         if has_turned or self.wants_every_message or facts.answer is not self._answer:

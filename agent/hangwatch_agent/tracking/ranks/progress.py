@@ -1,6 +1,6 @@
 """Tells from cheap signals whether a rank is getting anywhere, or its progress is in doubt."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from hangwatch_agent.probe.facts import Counts, Pause
 from hangwatch_agent.tracking.processes.thread import postponed
@@ -14,8 +14,6 @@ _READ_PAUSE_MARGIN_S = 1.5
 """A pause that only readings measure may outlast the usual one by this much: a round, and slack."""
 _MAX_TRUSTED_S = 10.0
 """A pause longer than this is in doubt, however usual it is."""
-_SILENT_S = 2.5
-"""A probe that has said nothing for this long cannot get the GIL, and its counts tell nothing."""
 _UNBROKEN_S = 4.5
 """After readings have shown no pause for this long, earlier pauses were not the job's rhythm."""
 _SPARSE_S = 1.8
@@ -28,7 +26,9 @@ class Progress:
     That is learned from the counts once they have moved, and until then from the readings.
     """
 
-    def __init__(self, now: float) -> None:
+    def __init__(self, now: float, is_silent: Callable[[float], bool]) -> None:
+        """`is_silent` tells whether the probe owes a message, so that its counts tell nothing."""
+        self._is_silent = is_silent
         self.counts: Counts | None = None
         self.works = True
         """Whether the last reading showed work."""
@@ -56,9 +56,7 @@ class Progress:
 
     def counts_advance(self, now: float) -> bool:
         """Tell whether the counts are fresh, and move or are in a usual pause."""
-        counts = self.counts
-        is_fresh = counts is not None and counts.changes > 0 and now - counts.read_at < _SILENT_S
-        return is_fresh and not self.counts_stand
+        return bool(self.counted_at) and not (self._is_silent(now) or self.counts_stand)
 
     def idle_s(self, now: float) -> float:
         """Return for how long it has shown no work."""

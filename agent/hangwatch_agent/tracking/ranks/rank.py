@@ -21,7 +21,6 @@ from hangwatch_agent.tracking.ranks.children import Children
 from hangwatch_agent.tracking.ranks.confirmation import Confirmation
 from hangwatch_agent.tracking.ranks.gpus import RankGpus
 from hangwatch_agent.tracking.ranks.probe import Failure, RankProbe
-from hangwatch_agent.tracking.ranks.progress import Progress
 from hangwatch_agent.tracking.ranks.timing import RankTiming
 from hangwatch_agent.tracking.schedule import State
 
@@ -67,10 +66,8 @@ class RankTracker:
         self.process = ProcessTracker(self.pid, role.entry.stat, sources, now)
         self.children = Children(self.process, sources, collectors)
         self.gpus = RankGpus(role, collectors)
-        self.progress = Progress(now)
-        self.probe = RankProbe(
-            self.process, self.progress, sources, collectors, lambda: self.source_pid
-        )
+        self.probe = RankProbe(self.process, sources, collectors, lambda: self.source_pid, now)
+        self.progress = self.probe.progress
         self.confirmation = Confirmation(self.process, self.probe, collectors.sampler)
         self.state, self.state_s = State.STARTING, 0.0
         """Its row of the schedule, and for how long it has shown no work or made no call."""
@@ -161,10 +158,12 @@ class RankTracker:
         readers, read = self._collectors.readers, partial(self._read, children_s)
         if any(process.needs_exit_poll for process in self.processes):
             readers.try_read(("exits", self.pid), self._poll_exits)
-        if self.is_paused_by_us or not (readings := readers.try_read(self, read)):
+        # What a probe reads for a dump cannot be told from the job's I/O until it is done.
+        is_disturbed = self.is_paused_by_us or self._collectors.sampler.is_asking(self.process)
+        if is_disturbed or not (readings := readers.try_read(self, read)):
             return
         self.growing_pids, last_at = set(), self.process.observed_at
-        self.take_steps(readings[0][1].at)
+        self.take_steps()
         for process, reading in readings:
             if reading.anonymous_bytes > process.anonymous_bytes + _GROWING_BYTES:
                 self.growing_pids.add(process.pid)
@@ -183,8 +182,8 @@ class RankTracker:
             self.probe.ask_for_exception(now, self.frozen_since)
         return confirmation.advance(now, read)
 
-    def take_steps(self, at: float) -> None:
-        self.process.take_steps(self.probe.link.facts.steps, at)
+    def take_steps(self) -> None:
+        self.process.take_steps(self.probe.link.facts.steps)
 
     def discount(self, gap_s: float, until: float) -> None:
         """Take a suspension of the agent out of how long it has stood still."""

@@ -6,10 +6,13 @@ from typing import NamedTuple
 from hangwatch_agent.base.frames import RawThread
 from hangwatch_agent.linux import threads
 from hangwatch_agent.stacks import pyspy
+from hangwatch_agent.stacks.source import Stack
 from hangwatch_agent.tracking.processes.process import UNMATCHED_IDS, ProcessTracker, SampledThread
 from hangwatch_proto import limits
 
 _PROBE_FOLDER = "hangwatch_agent/probe/site/"
+_PROBE_ANSWER_S = 0.5
+"""A probe that takes longer than this most likely waits for the GIL."""
 
 
 class Dump(NamedTuple):
@@ -19,8 +22,23 @@ class Dump(NamedTuple):
     threads: list[SampledThread]
 
 
+def has_answering_probe(process: ProcessTracker, now: float) -> bool:
+    """Tell whether the process has a probe that is likely to get the GIL."""
+    link = process.probe
+    if link is None or process.is_stopped:
+        return False
+    return link.has_answered.is_set() and not link.facts.is_silent(now)
+
+
+def dump_with_probe(process: ProcessTracker) -> Dump | None:
+    """Return the probe's dump, or None if py-spy has to take it. This runs on a reader thread."""
+    at = time.monotonic()
+    answer = process.probe and process.probe.dump(_PROBE_ANSWER_S)
+    return Dump(at, _identified(process, answer.threads)) if answer else None
+
+
 def dump_with_py_spy(process: ProcessTracker, *, native: bool = False) -> Dump:
-    """Raises StackError. This runs on a reader thread, and changes nothing."""
+    """Return py-spy's dump, or raise StackError. This runs on a reader thread."""
     at = time.monotonic()
     dumped = [
         RawThread(*thread)
@@ -39,11 +57,13 @@ def _identified(process: ProcessTracker, dumped: list[RawThread]) -> list[Sample
     # A fork keeps its parent's thread id in some Python versions.
     main = main or next((raw for raw in dumped if raw.name == "MainThread"), dumped[0])
     others = [(tid, raw) for tid, raw in found if raw is not main]
-    annotate = process.sources.annotate
-    return [
-        SampledThread(tid, raw, annotate(process.pid, process.started_at, raw.frames))
-        for tid, raw in [(process.pid, main), *others][: limits.THREADS_PER_PROCESS]
-    ]
+    sampled, stacks = [], dict[tuple[object, ...], Stack]()
+    for tid, raw in [(process.pid, main), *others][: limits.THREADS_PER_PROCESS]:
+        # The threads of a pool all stand in one place.
+        if (places := tuple(frame[:3] for frame in raw.frames)) not in stacks:
+            stacks[places] = process.sources.annotate(process.pid, process.started_at, raw.frames)
+        sampled.append(SampledThread(tid, raw, stacks[places]))
+    return sampled
 
 
 def _thread_ids(pid: int, dumped: list[RawThread]) -> list[int]:

@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -14,14 +14,19 @@ from hangwatch_agent.base.errors import ErrorBoundary
 from hangwatch_agent.stacks.pyspy import StackError
 from hangwatch_agent.tracking.budget import LONGEST_GAP_S, Budget
 from hangwatch_agent.tracking.processes.process import ProcessTracker
-from hangwatch_agent.tracking.sampling.dump import Dump, dump_with_py_spy
+from hangwatch_agent.tracking.sampling.dump import (
+    Dump,
+    dump_with_probe,
+    dump_with_py_spy,
+    has_answering_probe,
+)
 from hangwatch_agent.tracking.sampling.series import Series, SeriesPlan, record_series
 from hangwatch_agent.tracking.schedule import Priority
 
 log = logging.getLogger(__name__)
 
-_AT_ONCE = 2
-"""How many py-spy dumps run together."""
+_PY_SPIES_AT_ONCE, _PROBES_AT_ONCE = 2, 8
+"""How many dumps run together. One by a probe is mostly a wait for its answer."""
 _STUCK_S = 2.0
 """A dump that has run for this long no longer keeps others waiting."""
 _PROMOTE_S = 60.0
@@ -37,6 +42,8 @@ class _Request:
     since: float
     is_scheduled: bool
     """It is dropped if the schedule no longer calls for it."""
+    needs_py_spy: bool = False
+    """The probe has just failed to give it."""
 
 
 class _RunningDump(NamedTuple):
@@ -44,13 +51,15 @@ class _RunningDump(NamedTuple):
 
     request: _Request
     started_at: float
-    result: Future[Dump]
+    from_probe: bool
+    result: Future[Dump | None]
 
 
 class Sampler:
     """Takes the node's dumps and series of samples. Only the agent's loop may call it.
 
-    Dumps queue, and the most important come first.
+    There are two sources. A rank's probe is cheap and exact. py-spy serves a rank without one or
+    with its GIL held, and the children. Dumps queue, and the most important come first.
     """
 
     def __init__(
@@ -98,6 +107,11 @@ class Sampler:
         """Tell whether a dump of it is queued or running."""
         return process in self._queued or process in self._running
 
+    def is_asking(self, process: ProcessTracker) -> bool:
+        """Tell whether its probe is busy with a dump."""
+        running = self._running.get(process)
+        return running is not None and running.from_probe and not running.result.done()
+
     def awaited_since(self, process: ProcessTracker) -> float | None:
         """Return when the dump that has not come in yet was first wanted."""
         running = self._running.get(process)
@@ -105,7 +119,7 @@ class Sampler:
         return request.since if request else None
 
     def start_series(self, plan: SeriesPlan) -> Future[Series]:
-        """Have py-spy take a series. A requested one is not charged to the budget.
+        """Begin a series. The py-spy of a requested one is not charged to the budget.
 
         A verdict takes several in a row, which on a slow processor cost more than the savings.
         The coordinator spaces its requests out.
@@ -126,9 +140,9 @@ class Sampler:
                     self._take(process, self._running.pop(process))
             now = time.monotonic()
             self._budget.settle(now, is_free=is_free)
-            while len(self._under_way(now)) < _AT_ONCE and (following := self._next(now)):
-                self._start(following, now)
-            if now >= deadline or not (results := self._under_way(now)):
+            if self._queued:
+                self._start_next(now)
+            if now >= deadline or not (results := [each.result for each in self._under_way(now)]):
                 return
             concurrent.futures.wait(results, deadline - now, concurrent.futures.FIRST_COMPLETED)
 
@@ -137,25 +151,37 @@ class Sampler:
             return None
         return self._queued.setdefault(process, _Request(priority, 1.0, time.monotonic(), True))
 
-    def _under_way(self, now: float) -> list[Future[Dump]]:
-        return [dump.result for dump in self._running.values() if now - dump.started_at < _STUCK_S]
+    def _under_way(self, now: float) -> list[_RunningDump]:
+        return [dump for dump in self._running.values() if now - dump.started_at < _STUCK_S]
 
-    def _next(self, now: float) -> ProcessTracker | None:
+    def _start_next(self, now: float) -> None:
+        """Start the most important dumps for which their source has room and the budget allows."""
+
         def order(process: ProcessTracker) -> tuple[Priority, float]:
             request = self._queued[process]
             waited_s = now - request.since
             least = Priority.NEEDED if waited_s > _PROMOTE_S else Priority.ROUTINE
             return max(request.priority, least), (1 + waited_s) * request.weight
 
-        first = max(self._queued, key=order, default=None)
-        if first is None or now - self._started_at > LONGEST_GAP_S:
-            return first
-        return first if self._budget.allows(order(first)[0]) else None
+        room = {True: _PROBES_AT_ONCE, False: _PY_SPIES_AT_ONCE}
+        for dump in self._under_way(now):
+            room[dump.from_probe] -= 1
+        for process in sorted(self._queued, key=order, reverse=True):
+            if not (
+                self._budget.allows(order(process)[0]) or now - self._started_at > LONGEST_GAP_S
+            ):
+                return
+            request = self._queued[process]
+            from_probe = not request.needs_py_spy and has_answering_probe(process, now)
+            if room[from_probe] > 0:
+                room[from_probe] -= 1
+                self._start(process, now, from_probe=from_probe)
 
-    def _start(self, process: ProcessTracker, now: float) -> None:
+    def _start(self, process: ProcessTracker, now: float, *, from_probe: bool) -> None:
         self._started_at = process.attempted_at = now
-        result = self._readers.start(partial(dump_with_py_spy, process))
-        self._running[process] = _RunningDump(self._queued.pop(process), now, result)
+        source = dump_with_probe if from_probe else dump_with_py_spy
+        result = self._readers.start(partial(source, process))
+        self._running[process] = _RunningDump(self._queued.pop(process), now, from_probe, result)
         result.add_done_callback(lambda _: self._wake())
 
     def _take(self, process: ProcessTracker, running: _RunningDump) -> None:
@@ -170,4 +196,9 @@ class Sampler:
                 self._warned.add(process.stack_error)
                 log.warning("cannot read the stacks of pid %d: %s", process.pid, error)
         else:
-            process.take(dump.threads, dump.at)
+            if dump:
+                process.take(dump.threads, dump.at, from_probe=running.from_probe)
+            else:
+                self._queued[process] = replace(
+                    running.request, needs_py_spy=True, is_scheduled=False
+                )

@@ -10,6 +10,7 @@ from hangwatch_agent.base.deadline import ReaderPool
 from hangwatch_agent.base.frames import Sample
 from hangwatch_agent.linux import kernel_view, procfs
 from hangwatch_agent.linux.kernel_view import KernelView
+from hangwatch_agent.probe.client import ProbeLink, Question
 from hangwatch_agent.stacks.pyspy import StackError
 from hangwatch_agent.stacks.recording import RecordedThread, Recorder
 from hangwatch_proto import limits
@@ -21,6 +22,8 @@ _MAIN_THREAD = ("MainThread", "")
 _CHEAP_THREADS = 10
 """py-spy reads every thread for each sample, so a process with more gets fewer samples."""
 _LEAST_RATE_SHARE = 1 / 4
+_TELLING_S = 0.1
+"""How long a probe takes to tell its last samples."""
 
 
 class Series(NamedTuple):
@@ -54,14 +57,17 @@ class Series(NamedTuple):
 
 
 class SeriesPlan(NamedTuple):
-    """Which process py-spy is to sample, for how long and how often."""
+    """Which process to sample, for how long and how often."""
 
     pid: int
     duration_s: int
     rate: int
+    """Samples a second, for py-spy."""
     is_requested: bool = False
     worker_pid: int = 0
     """One of its DataLoader workers, to be sampled along with it."""
+    probe: ProbeLink | None = None
+    """The probe that is to sample it in place of py-spy."""
 
 
 def affordable_rate(wanted: float, threads: int) -> int:
@@ -72,7 +78,7 @@ def affordable_rate(wanted: float, threads: int) -> int:
 def record_series(
     plan: SeriesPlan, readers: ReaderPool, on_cost: Callable[[float], None]
 ) -> Series:
-    """Take a series with py-spy. This runs on a reader thread, and raises StackError or OSError.
+    """Take a series. This runs on a reader thread, and raises StackError or OSError.
 
     `on_cost` gets the CPU time of each py-spy.
     """
@@ -84,35 +90,54 @@ def record_series(
         finally:
             on_cost(recorder.cpu_s)
 
-    recording = readers.start(lambda: record(plan.pid))
-    worker = readers.start(lambda: record(plan.worker_pid)) if plan.worker_pid else None
+    def sample_rank() -> tuple[list[Sample], bool]:
+        if plan.probe:
+            return _sample_with_probe(plan.probe, plan.duration_s), plan.probe.facts.samples_main
+        thread = _training_thread(record(plan.pid))
+        seconds = (time.monotonic() - began_at) / len(thread.samples)
+        return [Sample(seconds, stack) for stack in thread.samples], thread.name in _MAIN_THREAD
+
     began_at, before = time.monotonic(), procfs.schedule(plan.pid, plan.pid)
+    sampling = readers.start(sample_rank)
+    worker = readers.start(lambda: record(plan.worker_pid)) if plan.worker_pid else None
     views: Counter[KernelView] = Counter()
-    while plan.is_requested and not recording.done():
+    while plan.is_requested and not sampling.done():
         views[kernel_view.look(plan.pid, plan.pid)] += 1
         time.sleep(plan.duration_s / _KERNEL_LOOKS)
-    thread = _training_thread(recording.result())
+    samples, is_main = sampling.result()
     ended_at, after = time.monotonic(), procfs.schedule(plan.pid, plan.pid)
-    seconds = (ended_at - began_at) / len(thread.samples)
     of_worker = worker.result() if worker and worker.exception() is None else []
     series = Series(
         began_at,
         ended_at,
-        [Sample(seconds, stack) for stack in thread.samples],
-        from_probe=False,
+        samples,
+        from_probe=plan.probe is not None,
         is_requested=plan.is_requested,
         worker_pid=plan.worker_pid,
         worker_samples=[
-            Sample(seconds, stack)
+            Sample(1 / plan.rate, stack)
             for each in of_worker
             for stack in each.samples
             if any(place.function == "_worker_loop" for place in stack)
         ],
     )
-    if thread.name not in _MAIN_THREAD:
+    if not is_main:
         return series
     shares = [(view, n / views.total()) for view, n in views.most_common(limits.SAMPLED_STACKS)]
     return series.with_clock(before, after)._replace(kernel_views=shares)
+
+
+def _sample_with_probe(link: ProbeLink, duration_s: int) -> list[Sample]:
+    link.sample_fast(duration_s)
+    samples: list[Sample] = []
+    for _ in range(duration_s):  # The link keeps only so many.
+        time.sleep(1)
+        samples += link.facts.take_samples()
+    link.ask(Question.PROGRESS)
+    time.sleep(_TELLING_S)
+    if not (samples := samples + link.facts.take_samples()):
+        raise StackError("the probe took no sample")
+    return samples
 
 
 def _training_thread(threads: Sequence[RecordedThread]) -> RecordedThread:
