@@ -61,8 +61,8 @@ class LocalSource:
                     found.source,
                     package_path=found.package_path,
                     installed=found.installed,
-                    loop_exits=found.loop_exits,
-                    is_one_sided=found.is_one_sided,
+                    exit_source=found.exit_source,
+                    facts=found.facts,
                 )
         return make_frame(*place)
 

@@ -1,3 +1,4 @@
+from hangwatch_proto import stacks_pb2 as _stacks_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
@@ -96,20 +97,22 @@ class NodeSamples(_message.Message):
     def __init__(self, frames: _Optional[_Iterable[_Union[SampledFrame, _Mapping]]] = ..., call_parents: _Optional[_Iterable[int]] = ..., call_frames: _Optional[_Iterable[int]] = ..., recordings: _Optional[_Iterable[_Union[Recording, _Mapping]]] = ..., errors: _Optional[_Mapping[int, str]] = ...) -> None: ...
 
 class SampledFrame(_message.Message):
-    __slots__ = ("file", "line", "function", "text", "package_path", "installed")
+    __slots__ = ("file", "line", "function", "text", "package_path", "installed", "facts")
     FILE_FIELD_NUMBER: _ClassVar[int]
     LINE_FIELD_NUMBER: _ClassVar[int]
     FUNCTION_FIELD_NUMBER: _ClassVar[int]
     TEXT_FIELD_NUMBER: _ClassVar[int]
     PACKAGE_PATH_FIELD_NUMBER: _ClassVar[int]
     INSTALLED_FIELD_NUMBER: _ClassVar[int]
+    FACTS_FIELD_NUMBER: _ClassVar[int]
     file: str
     line: int
     function: str
     text: str
     package_path: str
     installed: bool
-    def __init__(self, file: _Optional[str] = ..., line: _Optional[int] = ..., function: _Optional[str] = ..., text: _Optional[str] = ..., package_path: _Optional[str] = ..., installed: bool = ...) -> None: ...
+    facts: _stacks_pb2.SourceFacts
+    def __init__(self, file: _Optional[str] = ..., line: _Optional[int] = ..., function: _Optional[str] = ..., text: _Optional[str] = ..., package_path: _Optional[str] = ..., installed: bool = ..., facts: _Optional[_Union[_stacks_pb2.SourceFacts, _Mapping]] = ...) -> None: ...
 
 class Recording(_message.Message):
     __slots__ = ("rank", "child_pid", "round", "rate", "threads")

@@ -10,6 +10,7 @@ lies anywhere in this folder.
 
 import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -38,6 +39,17 @@ def policy_of(flags):
     return command.main(list(flags), standalone_mode=False).policy()
 
 
+def without_source(data):
+    """A heartbeat as an agent sends it under `--no-source`."""
+    heartbeat = pb.Heartbeat.FromString(data)
+    for frame in (frame for stack in heartbeat.stacks for frame in stack.frames):
+        del frame.source[:], frame.exit_source[:]
+    for rank in (rank for part in heartbeat.parts for rank in part.ranks):
+        if rank.HasField("failure"):
+            rank.failure.text = rank.failure.text.partition(":")[0]
+    return heartbeat.SerializeToString()
+
+
 def gpus_read(recorded):
     parts = (
         part for event in recorded.events for part in pb.Heartbeat.FromString(event.data).parts
@@ -57,6 +69,24 @@ def test_a_recording_gets_its_verdict_in_time_and_no_other(path, tmp_path, caplo
     else:
         check_scenario(Scenario.read(SCENARIOS / f"{path.stem}.py"), recorded, tmp_path)
     assert not caplog.records
+
+
+@pytest.mark.parametrize("path", RECORDINGS, ids=lambda path: str(path.relative_to(HERE))[:-3])
+def test_a_recording_gets_the_same_verdicts_at_the_same_times_without_source(path, tmp_path):
+    recorded = load(path)
+    if recorded.expectation:
+        policy = recorded.expectation.policy()
+    else:
+        policy = policy_of(Scenario.read(SCENARIOS / f"{path.stem}.py").flags)
+
+    def verdicts(recording, folder):
+        return [
+            (at, change, verdict(document), document["confidence"], document["next"])
+            for at, change, document in replay(recording, policy, tmp_path / folder)[0]
+        ]
+
+    stripped = [event._replace(data=without_source(event.data)) for event in recorded.events]
+    assert verdicts(replace(recorded, events=stripped), "without") == verdicts(recorded, "with")
 
 
 @pytest.mark.parametrize("version", NCCL_VERSIONS)

@@ -20,15 +20,24 @@ from hangwatch_coordinator.model.evidence import (
 )
 from hangwatch_coordinator.model.stacks import Stack
 from hangwatch_coordinator.model.thresholds import Thresholds
+from hangwatch_proto.frames.facts import object_id
+from hangwatch_proto.frames.statements import read_lines
 
 NOW = 10_000.0
 MIB, GIB = 1 << 20, 1 << 30
 
 
-def own(line, text, *headers, function="train", **fields):
+def own(line, text, *headers, function="train", hands_to=(), **facts):
+    """A frame of the user's, with the facts that its text shows and any others that are given."""
     source = [(line - len(headers) + n, header) for n, header in enumerate(headers)]
     source.append((line, "    " * len(headers) + text))
-    return make_frame("/home/user/train.py", line, function, tuple(source), **fields)
+    return own_at(source, function, hands_to=tuple(map(object_id, hands_to)), **facts)
+
+
+def own_at(source, function="train", **facts):
+    """The same, given its numbered lines."""
+    facts = read_lines(tuple(source))._replace(knows_function=True, **facts)
+    return make_frame("/home/user/train.py", source[-1][0], function, source, facts=facts)
 
 
 def installed(path, function):

@@ -13,6 +13,8 @@ from hangwatch_coordinator.tracking.engine import Engine
 from hangwatch_coordinator.tracking.policy import Policy
 from hangwatch_proto import stacks_pb2, timing_pb2
 from hangwatch_proto import watch_pb2 as pb
+from hangwatch_proto.facts_message import facts_message
+from hangwatch_proto.frames.statements import read_lines
 
 RANKS_PER_NODE = 8
 DEPTH = 60
@@ -29,38 +31,47 @@ _CALLS, _SIZES = 2000, 12
 _SITE = "/opt/venv/lib/python3.11/site-packages"
 
 
-def _frame(file, line, function, *source):
-    lines = [stacks_pb2.SourceLine(line=line - n, text=text) for n, text in enumerate(source[::-1])]
-    return stacks_pb2.Frame(file=file, line=line, function=function, source=lines[::-1])
+def frame_message(file, line, function, *source):
+    """A frame as an agent sends it. `source` is the headers around its line, and then that line."""
+    lines = tuple(enumerate(source, line + 1 - len(source)))
+    return stacks_pb2.Frame(
+        file=file,
+        line=line,
+        function=function,
+        source=[stacks_pb2.SourceLine(line=number, text=text) for number, text in lines],
+        facts=facts_message(read_lines(lines)._replace(knows_function=bool(lines))),
+    )
 
 
 @cache
 def _stack(number):
     if number == _BARRIER:
         inner = [
-            _frame(f"{_SITE}/torch/distributed/distributed_c10d.py", 5356, "barrier"),
-            _frame(*FAULT, "training_step", "if loss > self.worst:", "    dist.barrier()"),
+            frame_message(f"{_SITE}/torch/distributed/distributed_c10d.py", 5356, "barrier"),
+            frame_message(*FAULT, "training_step", "if loss > self.worst:", "    dist.barrier()"),
         ]
     elif number == _BACKWARD:
-        inner = [_frame(f"{_SITE}/torch/autograd/graph.py", 865, "_engine_run_backward")]
+        inner = [frame_message(f"{_SITE}/torch/autograd/graph.py", 865, "_engine_run_backward")]
     elif number == _IDLE_THREAD:
         names = ("wait", "run", "_bootstrap_inner", "_bootstrap")
         threading = "/usr/lib/python3.11/threading.py"
-        return stacks_pb2.Stack(id=number, frames=[_frame(threading, 327, name) for name in names])
+        return stacks_pb2.Stack(
+            id=number, frames=[frame_message(threading, 327, name) for name in names]
+        )
     elif number == _WORKER:
         inner = [
-            _frame("/usr/lib/python3.11/multiprocessing/queues.py", 113, "get"),
-            _frame(f"{_SITE}/torch/utils/data/_utils/worker.py", 315, "_worker_loop"),
-            _frame("/usr/lib/python3.11/multiprocessing/process.py", 314, "_bootstrap"),
+            frame_message("/usr/lib/python3.11/multiprocessing/queues.py", 113, "get"),
+            frame_message(f"{_SITE}/torch/utils/data/_utils/worker.py", 315, "_worker_loop"),
+            frame_message("/usr/lib/python3.11/multiprocessing/process.py", 314, "_bootstrap"),
         ]
     else:
-        inner = [_frame("/srv/llm/layers.py", number, "forward", "x = self.attention(x)")]
+        inner = [frame_message("/srv/llm/layers.py", number, "forward", "x = self.attention(x)")]
     outer = [
-        _frame("/srv/llm/train.py", 61, "fit", "trainer.fit(model, loader)"),
-        _frame("/srv/llm/train.py", 88, "<module>", "fit()"),
+        frame_message("/srv/llm/train.py", 61, "fit", "trainer.fit(model, loader)"),
+        frame_message("/srv/llm/train.py", 88, "<module>", "fit()"),
     ]
     between = [
-        _frame(f"{_SITE}/lightning/pytorch/loops/loop_{n}.py", 100 + n, f"advance_{n}")
+        frame_message(f"{_SITE}/lightning/pytorch/loops/loop_{n}.py", 100 + n, f"advance_{n}")
         for n in range(DEPTH - len(inner) - len(outer))
     ]
     return stacks_pb2.Stack(id=number, frames=[*inner, *between, *outer])

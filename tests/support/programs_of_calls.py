@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from hangwatch_coordinator.model import records
-from support.evidence import ITEM, NOW, exited, job, library, own, rank, stack
+from support.evidence import ITEM, NOW, exited, job, library, own, own_at, rank, stack
 
 _RING = 2000
 
@@ -39,7 +39,7 @@ def _site(operation, line, headers, is_subgroup):
     text = f"dist.{operation}(x{', group=part' * is_subgroup})"
     frame = own(line, text, *headers)
     if headers and headers[0].startswith("for"):  # One loop, whichever of its lines this is.
-        frame = frame._replace(source=((5, headers[0]), *frame.source[1:]))
+        frame = own_at([(5, headers[0]), *frame.source[1:]])
     return stack(library("torch/distributed/distributed_c10d.py", operation), frame)
 
 

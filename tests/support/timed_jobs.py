@@ -8,7 +8,7 @@ from typing import NamedTuple
 from hangwatch_agent.stacks.time_use import Use, add_up
 from hangwatch_agent.tracking.ranks.timing import RankTiming
 from hangwatch_proto import stacks_pb2, timing_pb2
-from support.heartbeats import DrivenCoordinator, SimulatedJob
+from support.heartbeats import DrivenCoordinator, SimulatedJob, frame_message
 
 START = 1000.0
 _FIRST_STACK = 4001
@@ -28,13 +28,7 @@ class Loop(NamedTuple):
         """Where a rank works, and where it waits."""
 
         def frame(line, text):
-            lines = [
-                stacks_pb2.SourceLine(line=5, text=self.header),
-                stacks_pb2.SourceLine(line=line, text=text),
-            ]
-            return stacks_pb2.Frame(
-                file="/srv/train.py", line=line, function=self.function, source=lines
-            )
+            return frame_message("/srv/train.py", line, self.function, self.header, text)
 
         c10d = "/venv/lib/python3.11/site-packages/torch/distributed/distributed_c10d.py"
         call = stacks_pb2.Frame(file=c10d, line=1, function=self.waits_in)

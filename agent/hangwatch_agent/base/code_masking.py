@@ -1,6 +1,6 @@
 """Takes the comments out of source code, and hides each literal that is not known to be harmless.
 
-All code stays as it is, also that in the fields of an f-string, since verdicts are read from it.
+All code stays as it is, also that in the fields of an f-string, since facts are read from it.
 """
 
 import keyword
@@ -20,8 +20,7 @@ from hangwatch_agent.base.code_tokens import (
     text_between,
 )
 from hangwatch_agent.base.literals import Treatment, treatments
-
-HIDDEN = "…"
+from hangwatch_proto.frames.syntax import HIDDEN
 
 _KEYWORDS = {*keyword.kwlist, "match", "case", "type", "lazy"}
 _VALUES = (tokenize.NAME, tokenize.NUMBER, tokenize.STRING)

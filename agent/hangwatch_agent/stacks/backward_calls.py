@@ -5,10 +5,10 @@ thread that called `backward()` has mostly run on by the time the job hangs.
 """
 
 import ast
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from hangwatch_agent.base.frames import RawFrame
+from hangwatch_agent.stacks.parsing import ParsedFile, walk_with_function
 from hangwatch_agent.stacks.source import is_library_file
 from hangwatch_proto.formats.flight_recorder import BACKWARD_FRAME
 
@@ -77,22 +77,16 @@ def _function_of(frame: RawFrame) -> _Function:
 
 
 def _calls_in(file: str, lines: Sequence[str]) -> list[RawFrame]:
-    """Return no calls for a file that does not parse, as one for a newer Python may not."""
-    if any("backward" in line for line in lines):
-        with contextlib.suppress(SyntaxError, ValueError, RecursionError, MemoryError):
-            calls = _calls_under(ast.parse("\n".join(lines)), "<module>")
-            return [RawFrame(file, line, function, {}, {}, {}) for line, function in calls]
-    return []
-
-
-def _calls_under(node: ast.AST, function: str) -> Iterator[tuple[int, str]]:
-    for child in ast.iter_child_nodes(node):
-        match child:
-            case ast.FunctionDef(name=name) | ast.AsyncFunctionDef(name=name):
-                yield from _calls_under(child, name)
-            case ast.Call(func=ast.Attribute(attr=method, end_lineno=int(line))) if (
-                method in _METHODS
-            ):
-                yield line, function
-            case _:
-                yield from _calls_under(child, function)
+    """Return no calls for a file that does not all parse, since the rest may hold the right one."""
+    found = []
+    for tree in ParsedFile(lines).trees() if any("backward" in line for line in lines) else ():
+        if tree is None or not tree.is_whole:
+            return []
+        for node, function in walk_with_function(tree):
+            match node:
+                case ast.Call(func=ast.Attribute(attr=method, end_lineno=int(line))) if (
+                    method in _METHODS
+                ):
+                    name = function.name if function else "<module>"
+                    found.append(RawFrame(file, line, name, {}, {}, {}))
+    return found

@@ -1,16 +1,17 @@
 """Finds the line of a job's source that logs a key with Lightning's `log` or `log_dict`."""
 
+import ast
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-_STRING = re.compile(r"""(?<![\w"'])([a-zA-Z]{0,2})(["'])((?:(?!\2).){1,200})\2""")
+from hangwatch_agent.stacks.parsing import ParsedFile, Tree, walk_with_function
+
 _FIELD = re.compile(r"\{[^{}]*\}|%[sd]")
-_LOG_CALL = re.compile(r"\.log(?:_dict)?\(")
-_FUNCTION = re.compile(r"( *)(?:async )?def (\w+)")
-_LINE_CHARS = 400
-_CALL_LINES = 12
+"""A place in a string that `format` or `%` fills in."""
+_KEY_CHARS = 200
 _SHORTEST_FRAGMENT = 3
+"""A string with fewer fixed characters than this could make almost any key."""
 
 
 class KeyLine(NamedTuple):
@@ -29,102 +30,96 @@ class KeyLine(NamedTuple):
         return self.is_in_call, self.is_in_hook, self.matched_chars, self.syncs
 
 
+class _Function(NamedTuple):
+    line: int = 0
+    name: str = "<module>"
+
+
+class _LogCall(NamedTuple):
+    line: int
+    syncs: bool
+    function: _Function
+
+
 class _Literal(NamedTuple):
     """A string in the source, with what surrounds it."""
 
     pieces: list[str]
-    """Its text between the fields of an f-string or a format."""
-    is_joined: bool
-    """It is added to another string."""
-    at: int
-    call: int | None
-    """Where the call that logs it starts."""
-    function: int | None
+    """Its text between the parts that are filled in or added at run time."""
+    line: int
+    call: _LogCall | None
+    function: _Function
 
 
 class LoggedKeys:
     """The strings of one source file that could be logged keys."""
 
     def __init__(self, lines: Sequence[str]) -> None:
-        self._lines = [line[:_LINE_CHARS] for line in lines]
-        self._literals = list(self._find_literals())
+        self._functions: set[_Function] = set()
+        self._calls: list[_LogCall] = []
+        self._literals: list[_Literal] = []
+        for tree in filter(None, ParsedFile(lines).trees()):
+            self._collect(tree)
 
     def find(self, key: str, hook_line: int) -> KeyLine | None:
-        """The likeliest line, given the one where the hook's definition starts."""
-        starts = range(max(0, hook_line - 1), len(self._lines))
-        hook = next((at for at in starts if _FUNCTION.match(self._lines[at])), None)
+        """Return the likeliest line, given the one where the hook's definition starts."""
+        hook = min((each for each in self._functions if each.line >= hook_line), default=None)
         found = []
-        for literal in self._literals:
-            is_in_hook, call = literal.function == hook, literal.call
-            if (call is not None or is_in_hook) and (matched := _matched_chars(literal, key)):
-                start = literal.at if call is None else call
-                syncs = call is not None and "sync_dist" in self._call_text(call)
-                name = self._function_name(literal.function)
-                found.append(KeyLine(call is not None, is_in_hook, matched, syncs, start + 1, name))
-        best = max(found, key=lambda one: one.likelihood, default=None)
-        return best or self._only_call_in(hook)
+        for pieces, line, call, function in self._literals:
+            if (call or function == hook) and (matched := _matched_chars(pieces, key)):
+                at, syncs = (call.line, call.syncs) if call else (line, False)
+                found.append(
+                    KeyLine(bool(call), function == hook, matched, syncs, at, function.name)
+                )
+        return max(found, key=lambda one: one.likelihood, default=None) or self._only_call_in(hook)
 
-    def _only_call_in(self, hook: int | None) -> KeyLine | None:
-        """Where keys are made elsewhere, as for `self.log_dict(metrics, sync_dist=True)`."""
-        calls = [
-            at
-            for at, function in self._functions_by_line()
-            if function == hook and _LOG_CALL.search(self._lines[at])
-        ]
+    def _only_call_in(self, hook: _Function | None) -> KeyLine | None:
+        """Return the hook's one call that names no key, such as `self.log_dict(metrics)`."""
         named = {literal.call for literal in self._literals}
-        calls = [at for at in calls if at not in named]
-        if hook is None or len(calls) != 1:
+        calls = [call for call in self._calls if call.function == hook and call not in named]
+        if len(calls) != 1:
             return None
-        return KeyLine(False, True, 0, False, calls[0] + 1, self._function_name(hook))
+        return KeyLine(False, True, 0, False, calls[0].line, calls[0].function.name)
 
-    def _find_literals(self) -> Iterator[_Literal]:
-        call, call_end = None, -1
-        for at, function in self._functions_by_line():
-            line = self._lines[at]
-            if _LOG_CALL.search(line):
-                call, call_end = at, at + self._call_text(at).count("\n")
-            for string in _STRING.finditer(line):
-                before, after = line[: string.start()].rstrip(), line[string.end() :].lstrip()
-                is_joined = before.endswith("+") or after.startswith("+")
-                if not before.endswith(("reduce_fx=", "[")) or after.startswith("] ="):
-                    inside = call if at <= call_end else None
-                    yield _Literal(_FIELD.split(string[3]), is_joined, at, inside, function)
-
-    def _functions_by_line(self) -> Iterator[tuple[int, int | None]]:
-        """Each line of code, with the line of the innermost `def` around it."""
-        around: list[tuple[int, int]] = []
-        for at, line in enumerate(self._lines):
-            text = line.lstrip()
-            if text[:1] in ("", "#"):
-                continue
-            while around and len(line) - len(text) <= around[-1][0] and text[0] != ")":
-                around.pop()
-            if header := _FUNCTION.match(line):
-                around.append((len(header[1]), at))
-            yield at, around[-1][1] if around else None
-
-    def _call_text(self, start: int) -> str:
-        text = ""
-        for line in self._lines[start : start + _CALL_LINES]:
-            text += line
-            if text.count("(") <= text.count(")"):
-                break
-            text += "\n"
-        return text
-
-    def _function_name(self, at: int | None) -> str:
-        header = None if at is None else _FUNCTION.match(self._lines[at])
-        return header[2] if header else "<module>"
+    def _collect(self, tree: Tree) -> None:
+        """A node comes before those inside it, so it can leave notes on them."""
+        call_around: dict[ast.AST, _LogCall] = {}
+        joined: set[ast.AST] = set()
+        no_keys: set[ast.AST] = set()
+        for node, around in walk_with_function(tree):
+            function = _Function(around.lineno, around.name) if around else _Function()
+            self._functions.add(function)
+            call = call_around.get(node)
+            match node:
+                case ast.Call(func=ast.Attribute(attr="log" | "log_dict", end_lineno=int(line))):
+                    syncs = any(each.arg == "sync_dist" for each in node.keywords)
+                    self._calls.append(call := _LogCall(line, syncs, function))
+                case ast.BinOp(op=ast.Add()):
+                    joined |= {node.left, node.right}
+                case ast.Subscript(slice=part, ctx=ast.Load()):
+                    no_keys.add(part)
+                case ast.keyword(arg="reduce_fx", value=part):
+                    no_keys.add(part)
+                case ast.JoinedStr() | ast.Constant(value=str()) if node not in no_keys:
+                    pieces = _FIELD.split(_as_format(node)[:_KEY_CHARS])
+                    pieces = ["", *pieces, ""] if node in joined else pieces
+                    self._literals.append(_Literal(pieces, node.lineno, call, function))
+            if isinstance(node, ast.JoinedStr):
+                no_keys.update(node.values)
+            if call:
+                call_around |= dict.fromkeys(ast.iter_child_nodes(node), call)
 
 
-def _matched_chars(literal: _Literal, key: str) -> int:
-    """How much of the key the literal spells out. 0 if it cannot make that key."""
-    pieces = literal.pieces
-    if pieces == [key]:
-        return len(key) + 1
-    if literal.is_joined:
-        pieces = ["", *pieces, ""]
+def _as_format(string: ast.JoinedStr | ast.Constant) -> str:
+    parts = string.values if isinstance(string, ast.JoinedStr) else [string]
+    return "".join(str(part.value) if isinstance(part, ast.Constant) else "{}" for part in parts)
+
+
+def _matched_chars(pieces: Sequence[str], key: str) -> int:
+    """Return how much of the key a literal spells out, or 0 if it cannot make that key."""
     fixed = sum(map(len, pieces))
+    if "".join(pieces) == key and key in pieces:
+        return len(key) + 1
     if len(pieces) == 1 or fixed < _SHORTEST_FRAGMENT or not key.startswith(pieces[0]):
         return 0
     at = len(pieces[0])

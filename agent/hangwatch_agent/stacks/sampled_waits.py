@@ -10,6 +10,7 @@ from hangwatch_agent.base.frames import Place
 from hangwatch_agent.stacks.packages import PackageFinder
 from hangwatch_proto.frames.locations import Location, locate
 from hangwatch_proto.frames.statements import read_lines
+from hangwatch_proto.frames.syntax import LINE_CHARS
 from hangwatch_proto.frames.waits import Wait, wait_in_frames
 
 _MAX_CACHED_LINES = 8192
@@ -52,7 +53,7 @@ class SampledWaits:
         if len(self._lines) > _MAX_CACHED_LINES:
             self._lines = {}
         line = b"".join(data.splitlines()[place.line - 1 : place.line])
-        wait = read_lines([(place.line, line.decode("utf-8-sig", "replace"))]).wait
+        wait = read_lines(((place.line, line[:LINE_CHARS].decode("utf-8-sig", "replace")),)).wait
         self._lines[place] = wait
         return wait
 

@@ -1,10 +1,11 @@
-"""Adds source lines to frames."""
+"""Adds to each frame what its source says, and the lines that are shown with it."""
 
 import os
-import re
 import time
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import compress
 from typing import NamedTuple
 
 from hangwatch_agent.base.code_masking import MaskedCode
@@ -12,88 +13,73 @@ from hangwatch_agent.base.deadline import Overdue, ReaderPool
 from hangwatch_agent.base.frames import Place, RawFrame
 from hangwatch_agent.base.masking import Masker
 from hangwatch_agent.linux.job_files import read_as_job
-from hangwatch_agent.stacks.blocks import block_at, enclosing_blocks
-from hangwatch_agent.stacks.branches import is_one_sided
-from hangwatch_agent.stacks.loop_exits import loop_exits
-from hangwatch_agent.stacks.masked_files import masked_file, source_lines
+from hangwatch_agent.stacks.masked_files import MASKED_BYTES, masked_file, source_lines
 from hangwatch_agent.stacks.packages import PackageFinder
+from hangwatch_agent.stacks.parsing import ParsedFile, Tree
 from hangwatch_agent.stacks.sampled_waits import SampledWaits
+from hangwatch_agent.stacks.source_facts import read_line
+from hangwatch_proto.frames.facts import NO_FACTS, SourceFacts
 from hangwatch_proto.frames.waits import Wait
 
 _MAX_HEADERS = 4
 """How many enclosing blocks are shown with a line."""
 _LINE_CHARS = 160
 _CACHED_FRAMES = 4000
-_LIBRARY = re.compile(r"-packages/|/lib/python\d")
-_HANDS_TO = re.compile(
-    r"\b(\w+)\.(?:put|put_nowait|set|set_result|notify|notify_all|release|acquire|task_done)\("
-    r"|\b(\w+)\.get\((?:\)|timeout|block|True)"  # A queue's `get`, and not a dict's.
-    r"|\bwith (?:\w+\.)*(\w+):"
-)
-"""A use of a queue, event or lock that may end another thread's wait."""
-_POLLS = re.compile(r"\.(?:poll|is_alive|done|ready|is_set|empty|qsize)\(|returncode|exitcode")
-"""A question whether a thread or a process has finished."""
-_COUNTS = re.compile(r"\bin (?:itertools\.)?(?:range|count|cycle)\(")
-_LEAVES = re.compile(r"\b(?:break|return)\b")
-_BIDES = re.compile(r"\bexcept\b|sleep\(|\.wait\(")
-"""With the two above: a counted loop that leaves on success, and else waits, is a retry loop."""
+_PARSING_CPU_S = 1.0
+"""The CPU time that the facts of one stack may take. Of later frames, only the line is read."""
 
 
 class Frame(NamedTuple):
-    """One call on a stack, with what its source says. watch.proto explains the fields."""
+    """One call on a stack, with what its source says. stacks.proto explains the fields."""
 
     file: str
     line: int
     function: str
     source: tuple[tuple[int, str], ...] = ()
-    hands_to: tuple[str, ...] = ()
-    polls: bool = False
+    exit_source: tuple[tuple[int, str], ...] = ()
+    facts: SourceFacts = NO_FACTS
     edited: bool = False
-    loop_variables: frozenset[str] = frozenset()
     package_path: str = ""
     installed: bool = False
-    loop_exits: tuple[tuple[int, str], ...] = ()
-    is_one_sided: bool = False
+    loop_variables: frozenset[str] = frozenset()
+    """Those whose change at this line shows progress. They stay on the node."""
 
 
 Stack = tuple[Frame, ...]
 
 
 def is_library_file(file: str) -> bool:
-    return bool(_LIBRARY.search(file))
+    return "-packages/" in file or "/lib/python3" in file
 
 
 class SourceReader:
-    """Adds source lines and packages to the frames of one job, and caches them."""
+    """Adds facts, source lines and packages to the frames of one job, and caches them."""
 
     def __init__(self, readers: ReaderPool, masker: Masker, *, send_text: bool) -> None:
         self.masker = masker
         self._readers, self._send_text = readers, send_text
         self._packages = PackageFinder(readers)
         self._waits = SampledWaits(self._read_bytes, self._packages)
-        self._cache: dict[tuple[str, int, str], Frame] = {}
+        self._cache: dict[Place, Frame] = {}
 
     def annotate(
         self, pid: int, started_at: float, frames: Sequence[RawFrame], *, libraries: bool = False
     ) -> Stack:
-        """Library frames get source only where they are innermost, or with `libraries`."""
+        """Return a stack with its source. A library's is read only innermost, or if asked for."""
         if len(self._cache) > _CACHED_FRAMES:
             self._cache.clear()
-        files: dict[str, tuple[MaskedCode, bool] | None] = {}
+        places = [Place(raw.file, raw.line, raw.function) for raw in frames]
+        has_source = [
+            depth == 0 or libraries or not is_library_file(place.file)
+            for depth, place in enumerate(places)
+        ]
+        if new := {place for place in compress(places, has_source) if place not in self._cache}:
+            self._read_places(pid, started_at, new)
         stack = []
-        for depth, raw in enumerate(frames):
-            key = raw.file, raw.line, raw.function
-            is_library = is_library_file(raw.file)
-            frame = Frame(self.masker.path(raw.file), raw.line, raw.function)
-            if depth == 0 or libraries or not is_library:
-                if cached := self._cache.get(key):
-                    frame = cached
-                else:
-                    if raw.file not in files:
-                        files[raw.file] = self._read_masked(pid, started_at, raw.file)
-                    if file := files[raw.file]:
-                        frame = self._cache[key] = self._describe(frame, *file)
-            if not is_library and (package := self._packages.find(pid, raw.file)).path:
+        for place, is_read in zip(places, has_source, strict=True):
+            frame = (is_read and self._cache.get(place)) or self._bare(place)
+            is_own = not is_library_file(place.file)
+            if is_own and (package := self._packages.find(pid, place.file)).path:
                 path = self.masker.path(package.path)
                 frame = frame._replace(package_path=path, installed=package.installed)
             stack.append(frame)
@@ -106,7 +92,7 @@ class SourceReader:
     def lines(self, pid: int, started_at: float, file: str) -> list[str]:
         """A file's text, unmasked, for searching on this node. Empty if it cannot be read."""
         data, _ = self._read(pid, started_at, file) or (b"", False)
-        return source_lines(data)
+        return source_lines(data[:MASKED_BYTES])
 
     def mask_exception(
         self, pid: int, started_at: float, text: str, frames: Sequence[RawFrame]
@@ -137,40 +123,42 @@ class SourceReader:
             return (b"", False) if os.path.exists(f"/proc/{pid}/ns/mnt") else None
         return data, modified > time.time() - (time.monotonic() - started_at) + 1
 
-    def _describe(self, frame: Frame, code: MaskedCode, edited: bool) -> Frame:
-        """All is read from the masked lines, so that no word of a string or comment is sent."""
-        lines = code.lines
-        if not 0 < frame.line <= len(lines):
-            return frame
-        headers, start = enclosing_blocks(lines, frame.line - 1)
-        variables = frozenset(
-            name for at in [*headers, frame.line - 1] for name in _progress_variables(lines, at)
-        )
+    def _read_places(self, pid: int, started_at: float, places: Iterable[Place]) -> None:
+        """Put these places into the cache, except those whose file cannot be read just now."""
+        by_file = defaultdict(list)
+        for place in sorted(places):
+            by_file[place.file].append(place)
+        spent_s = 0.0
+        for file, own in by_file.items():
+            if (found := self._read_masked(pid, started_at, file)) is None:
+                continue
+            # All is read from the masked lines, so that no word of a string or comment is sent.
+            (lines, _), edited = found
+            parsed = ParsedFile(lines)
+            for place in own:
+                began_at, frame = time.thread_time(), self._bare(place)
+                if 0 < place.line <= len(lines):
+                    tree = parsed.tree_at(place.line) if spent_s < _PARSING_CPU_S else None
+                    frame = self._described(frame._replace(edited=edited), lines, tree)
+                self._cache[place] = frame
+                spent_s += time.thread_time() - began_at
+
+    def _bare(self, place: Place) -> Frame:
+        return Frame(self.masker.path(place.file), place.line, place.function)
+
+    def _described(self, frame: Frame, lines: Sequence[str], tree: Tree | None) -> Frame:
+        facts, variables = read_line(tree, frame.line, lines[frame.line - 1])
+        facts = facts._replace(call=self.masker.path(facts.call))
+        frame = frame._replace(facts=facts, loop_variables=variables)
         if not self._send_text:
-            return frame._replace(loop_variables=variables)
-        shown = [*headers[-_MAX_HEADERS:], frame.line - 1]
-        body = "\n".join(block_at(lines, start))
+            return frame
 
-        def quoted(indexes: Sequence[int]) -> tuple[tuple[int, str], ...]:
+        def quoted(numbers: Iterable[int]) -> tuple[tuple[int, str], ...]:
             mask = self.masker.path
-            return tuple((at + 1, mask(lines[at]).rstrip()[:_LINE_CHARS]) for at in indexes)
+            return tuple((n, mask(lines[n - 1]).rstrip()[:_LINE_CHARS]) for n in numbers)
 
+        headers = [block.line for block in facts.blocks if block.line != frame.line]
         return frame._replace(
-            source=quoted(shown),
-            loop_exits=quoted(loop_exits(lines, frame.line - 1)),
-            hands_to=tuple(sorted({"".join(names)[:64] for names in _HANDS_TO.findall(body)})[:16]),
-            polls=bool(_POLLS.search(body)),
-            edited=edited,
-            is_one_sided=is_one_sided(lines, frame.line - 1),
-            loop_variables=variables,
+            source=quoted([*headers[-_MAX_HEADERS:], frame.line]),
+            exit_source=quoted(block.line for block in facts.loop_exits),
         )
-
-
-def _progress_variables(lines: Sequence[str], index: int) -> list[str]:
-    """Those of a `for` loop, unless it only tries one thing again and again."""
-    loop = re.match(r"\s*(?:async )?for (.+?) in\b", lines[index])
-    if loop is None:
-        return []
-    body = "\n".join(block_at(lines, index)[1:])
-    retries = _COUNTS.search(lines[index]) and _LEAVES.search(body) and _BIDES.search(body)
-    return [] if retries else re.findall(r"\w+", loop[1])

@@ -10,6 +10,7 @@ from hangwatch_agent.base.text import clean
 from hangwatch_agent.tracking.on_request.profiler import NodeProfile
 from hangwatch_proto import profile_pb2 as pb
 from hangwatch_proto import profiling
+from hangwatch_proto.facts_message import facts_message
 
 
 class ProfileDelivery:
@@ -58,6 +59,7 @@ def pack(profile: NodeProfile) -> bytes:
             text=frame.source[-1][1].strip() if frame.source else "",
             package_path=clean(frame.package_path),
             installed=frame.installed,
+            facts=facts_message(frame.facts),
         )
     for target, number, rate, threads in samples.recordings:
         recording = message.recordings.add(

@@ -1,9 +1,12 @@
 """Numbers stacks, so that a stream carries each distinct one only once."""
 
+from collections.abc import Iterable
+
 from hangwatch_agent.base.text import clean
 from hangwatch_agent.stacks.source import Stack
 from hangwatch_proto import limits, stacks_pb2
 from hangwatch_proto import watch_pb2 as pb
+from hangwatch_proto.facts_message import facts_message
 
 
 class StackTable:
@@ -34,16 +37,16 @@ class StackTable:
                 file=frame.file,
                 line=frame.line,
                 function=frame.function,
-                source=[stacks_pb2.SourceLine(line=line, text=text) for line, text in frame.source],
-                hands_to=frame.hands_to,
-                polls=frame.polls,
+                source=_source_lines(frame.source),
+                exit_source=_source_lines(frame.exit_source),
+                facts=facts_message(frame.facts),
                 edited=frame.edited,
-                is_one_sided=frame.is_one_sided,
                 package_path=clean(frame.package_path),
                 installed=frame.installed,
-                loop_exits=[
-                    stacks_pb2.SourceLine(line=line, text=text) for line, text in frame.loop_exits
-                ],
             )
         self._ids[stack] = message.id
         return message.id
+
+
+def _source_lines(lines: Iterable[tuple[int, str]]) -> list[stacks_pb2.SourceLine]:
+    return [stacks_pb2.SourceLine(line=line, text=text) for line, text in lines]

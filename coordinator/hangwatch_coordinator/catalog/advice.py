@@ -4,7 +4,6 @@ from hangwatch_coordinator.catalog.library import IN_STEP
 from hangwatch_coordinator.model.advice import Advice, Fact
 from hangwatch_coordinator.model.terms import Cause
 
-RANK_GUARD = r"(?i)rank|is_(?:local_)?main|master|global_zero|process_zero|process_index"
 _SHOW_EXCEPTION = (
     "Call no collective in `except` or `finally`: skip {place} on errors, so that the rank exits "
     "with its traceback."
@@ -74,7 +73,7 @@ FIRST_ADVICE = {
             next="Fix the exception. " + _SHOW_EXCEPTION,
         ),
         Advice(
-            guard=r"^(?:finally|except)",
+            facts=(Fact.IN_CLEAN_UP,),
             likely="An exception was raised, and this clean-up hangs before its traceback is "
             "printed.",
             next=_SHOW_EXCEPTION,
@@ -103,26 +102,25 @@ _DIVERGENCE = (
         next="Look for a `continue`, a `return` or a condition that took it past that call.",
     ),
     Advice(
-        facts=(Fact.WAITS_FOR_GPU,),
-        guard=r".",
+        facts=(Fact.WAITS_FOR_GPU, Fact.GUARDED),
         likely="NCCL calls return at once, so {place} only waits for a collective that this rank "
         "alone issued just before it.",
         next="Find the collective above {place}, and move it out of the condition.",
     ),
     Advice(
         call=r"distributed_c10d\.py:(?:i?send|i?recv|batch_isend_irecv)$",
-        guard=r".",
+        facts=(Fact.GUARDED,),
         likely="No rank makes the send or receive that matches this one.",
         next="Give {place} its counterpart on the peer, under the same condition and in the same "
         "order.",
     ),
     Advice(
-        guard=RANK_GUARD,
+        facts=(Fact.RANK_CHECK,),
         likely="A rank check keeps the other ranks away from a call that needs them all.",
         next="Move the collective at {place} out of the rank check: every rank must call it.",
     ),
     Advice(
-        guard=r".",
+        facts=(Fact.GUARDED,),
         likely="The condition depends on this rank's data or clock, so the ranks do not always "
         "agree on it.",
         next="Make every rank reach {place}: all_reduce the condition first, or drop the "

@@ -1,4 +1,4 @@
-"""What a stack says by itself, going by the libraries' entries and the text of its line."""
+"""What a stack says by itself: its wait, and what the libraries' entries find in its frames."""
 
 import re
 from functools import cache, lru_cache
@@ -10,14 +10,11 @@ from hangwatch_coordinator.catalog.libraries import LIBRARIES
 from hangwatch_coordinator.catalog.library import MARKS_OF_THE_CALL, Mark
 from hangwatch_coordinator.model.stacks import Stack, signature_of
 from hangwatch_coordinator.model.terms import Wait
-from hangwatch_proto.frames.statements import read_lines
 from hangwatch_proto.frames.waits import wait_in_frames
 
 ENTRY_FUNCTIONS = ("<module>", "_run_module_as_main", "_bootstrap")
 
 _NATIVE_WAIT = re.compile(r"^c10d::.*::wait|^cuda(?:Stream|Device|Event)Synchronize|^nccl[A-Z]")
-_CANCEL_HANDLER = re.compile(r"except (?:SignalException|KeyboardInterrupt)")
-_RECEIVER = re.compile(r"(\w+)\.(?:get|put|wait|wait_for|join|acquire)\(|^with [\w.]*?(\w+):")
 
 
 class StackMeaning(NamedTuple):
@@ -25,12 +22,10 @@ class StackMeaning(NamedTuple):
 
     wait: Wait
     from_line: bool
-    """Read from a source line, which is weaker than a known frame."""
+    """The wait is that of the innermost line, which is weaker evidence than a known frame."""
     call: str
     """The name of what it is in, such as `all_reduce`. Empty at the interpreter's shutdown."""
     marks: frozenset[Mark] = frozenset()
-    receiver: str = ""
-    """The name of the queue or lock that the user's line waits on."""
     phase: str = ""
 
 
@@ -40,16 +35,13 @@ _meanings: WeakKeyDictionary[Stack, StackMeaning] = WeakKeyDictionary()
 
 @lru_cache(maxsize=256)  # Far quicker than the weak dictionary, which forgets nothing in use.
 def meaning_of(stack: Stack | None) -> StackMeaning:
+    """Return what a stack shows. It is worked out once, since thousands of ranks share one."""
     if stack is None:
         return _NO_STACK
     meaning = _meanings.get(stack)
     if meaning is None:
-        receiver = _RECEIVER.search(stack.user_frame.text) if stack.user_frame else None
         meaning = _meanings[stack] = StackMeaning(
-            *_wait_of(stack),
-            _marks_of(stack),
-            (receiver[1] or receiver[2]) if receiver else "",
-            _phase_of(stack),
+            *_wait_of(stack), _marks_of(stack), _phase_of(stack)
         )
     return meaning
 
@@ -59,13 +51,13 @@ def has_mark(stack: Stack | None, mark: Mark) -> bool:
 
 
 def shows_cancel(launcher: Stack | None) -> bool:
-    """Whether a launcher is stopping its ranks because it was itself told to stop."""
-    headers = (header for frame in launcher.frames for header in frame.headers) if launcher else ()
-    return has_mark(launcher, Mark.CANCELLED_LAUNCHER) or any(map(_CANCEL_HANDLER.match, headers))
+    """Return whether a launcher is stopping its ranks because it was itself told to stop."""
+    handles_cancel = launcher is not None and any(f.facts.handles_cancel for f in launcher.frames)
+    return handles_cancel or has_mark(launcher, Mark.CANCELLED_LAUNCHER)
 
 
 def waits_natively(native: Stack | None) -> bool:
-    """Whether a stack with native frames shows a wait for peers or for the GPU."""
+    """Return whether a stack with native frames shows a wait for peers or for the GPU."""
     frames = native.frames if native else ()
     inner = takewhile(lambda f: not f.file.endswith((".py", ">")), frames)
     return any(_NATIVE_WAIT.search(frame.function) for frame in inner)
@@ -95,6 +87,7 @@ def _phase_of(stack: Stack) -> str:
 
 
 def _wait_of(stack: Stack) -> tuple[Wait, bool, str]:
+    """Return the first three fields of the stack's meaning."""
     outermost = stack.frames[-1] if stack.frames else None
     if outermost is None or (
         outermost.function == "_shutdown" and outermost.file.endswith("threading.py")
@@ -103,6 +96,6 @@ def _wait_of(stack: Stack) -> tuple[Wait, bool, str]:
     if shown := wait_in_frames(stack.frames):
         return shown.wait, False, shown.name
     innermost = stack.frames[0]
-    facts = read_lines(innermost.source[-1:])
+    facts = innermost.facts
     call = f"{facts.call}()" if facts.call else innermost.function
     return facts.wait, facts.wait is not Wait.NONE, call

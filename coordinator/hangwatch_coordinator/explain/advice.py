@@ -23,7 +23,6 @@ class Situation:
     """The line that is blamed."""
     facts: Collection[Fact] = ()
     other_stacks: tuple[Stack, ...] = ()
-    guard: str = ""
     end: WaitLink | None = None
     """Of the culprit's wait, which may be in a worker."""
     is_decided: bool = True
@@ -51,12 +50,11 @@ def _fits(row: Advice, situation: Situation) -> bool:
         return False
     if row.wait and (end is None or end.wait is not row.wait):
         return False
-    if not situation.is_decided and (row.call or row.others or row.guard):
+    if not situation.is_decided and (row.call or row.others):
         return False  # These rows would take one side.
     tests = [
         (row.call, _call_of(situation.stack)),
         (row.others, "\n".join(map(_call_of, situation.other_stacks))),
-        (row.guard, situation.guard),
         (row.target, end.thread.target if end else ""),
         (row.end, signature_of(end.thread.stack.frames) if end and end.thread.stack else ""),
     ]

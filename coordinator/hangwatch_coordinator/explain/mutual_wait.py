@@ -17,6 +17,7 @@ from hangwatch_coordinator.model.evidence import Job
 from hangwatch_coordinator.model.findings import MutualWait
 from hangwatch_coordinator.model.stacks import user_frame_of
 from hangwatch_coordinator.model.terms import Cause, Confidence, Reason, Wait
+from hangwatch_proto.frames.facts import CLEAN_UPS
 
 _COMPARED_SIDES = 8
 
@@ -34,7 +35,6 @@ def explain_mutual_wait(finding: MutualWait, job: Job) -> Explanation:
         frame=origin.frame if origin else culprit.frame if culprit else user_frame_of(shown.stack),
         facts=_facts(finding, job, lead),
         other_stacks=tuple(side.stack for side in others[:_COMPARED_SIDES] if side.stack),
-        guard=lead.guard if lead else "",
         is_decided=finding.confidence is not Confidence.UNDECIDED,
     )
     advice = GENERAL_ADVICE[finding.cause]
@@ -54,8 +54,13 @@ def _facts(finding: MutualWait, job: Job, lead: StackGroup | None) -> frozenset[
     has_new_call = any(
         side.call and not side.was_visited for side in finding.sides if side is not lead
     )
+    # Advice that rests on a guard would take one side.
+    guard = lead.guard if lead and finding.confidence is not Confidence.UNDECIDED else None
     return facts_that_hold(
         {
+            Fact.GUARDED: guard,
+            Fact.RANK_CHECK: guard and guard.block.checks_rank,
+            Fact.IN_CLEAN_UP: guard and guard.block.kind in CLEAN_UPS,
             Fact.RAISED: any(suspect.rank.failure for suspect in finding.suspects),
             Fact.IN_SETUP: any(each.detail is Detail.IN_SETUP for each in finding.waiting),
             Fact.WAITS_FOR_GPU: lead and not lead.call and _waits_for_its_gpu(lead),
@@ -192,7 +197,9 @@ def _how_it_differs(side: StackGroup, other: StackGroup, *, is_recorded: bool) -
     """Only where the ranks are now: the others may have been through that `if` a moment ago."""
     named, count, lines = ranks_phrase(side.numbers), len(side.members), []
     if side.guard:
-        lines.append(f"only {named} {agree(count, 'is', 'are')} inside `{side.guard.rstrip(':')}`")
+        frame, block = side.guard
+        where = "" if frame.text_of(block) else f" at {frame.location.short}:{block.line}"
+        lines.append(f"only {named} {agree(count, 'is', 'are')} inside {frame.quote(block)}{where}")
     if side.is_odd and other.is_usual and not is_recorded:
         lines.append(
             f"{named} {agree(count, 'was', 'were')} not seen there while the job was healthy"

@@ -12,31 +12,25 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hangwatch_coordinator.catalog.locations import library_path, make_frame
 from hangwatch_coordinator.diagnosis.deaths.growth import may_reach_limit
-from hangwatch_coordinator.incidents.migration import migrate_evidence
-from hangwatch_coordinator.model.documents import FORMAT
-from hangwatch_coordinator.model.evidence import Gpu, Job, Node, Rank
+from hangwatch_coordinator.incidents.migration.evidence import (
+    FORMAT,
+    StoredFields,
+    migrate_evidence,
+)
+from hangwatch_coordinator.model.evidence import Job, Rank
 from hangwatch_coordinator.model.records import Call, CallHistory
-from hangwatch_coordinator.model.stacks import Frame, Stack
+from hangwatch_coordinator.model.stacks import Frame, SourceLines, Stack
 from hangwatch_coordinator.model.thresholds import Thresholds
+from hangwatch_proto.frames.facts import NO_FACTS, Block, SourceFacts
 
 if TYPE_CHECKING:
     import cattrs
 
-_STORED_NAMES: dict[type, dict[str, str]] = {
-    Job: {"nodes": "parts"},
-    Node: {"name": "node"},
-    Gpu: {"activity": "picture", "activity_since": "picture_since"},
-}
-"""Fields whose name in the file is not the one in the code."""
 _WHOLE_RANKS = 1024
 """A larger job is abridged."""
 _HISTORIES = 64
 _RANKS_PER_PIECE = 128
 
-_Lines = tuple[tuple[int, str], ...]
-_STORED_FRAME: Any = tuple[str, int, str, _Lines, tuple[str, ...], bool, bool, str, _Lines, bool]
-_FRAME_DEFAULTS = ("", (), False)
-"""Of its last fields, which are left out when they have these values."""
 _STORED_HISTORY: Any = tuple[tuple[Call, ...], tuple[int, ...], tuple[int, ...]]
 _stacks: ContextVar[list[Stack]] = ContextVar("stacks")
 _histories: ContextVar[list[CallHistory]] = ContextVar("histories")
@@ -51,8 +45,22 @@ class SavedEvidence(NamedTuple):
     now: float
 
 
+@dataclasses.dataclass(frozen=True)
+class _StoredFrame:
+    """A frame as the file has it: without its location, which follows from its paths."""
+
+    file: str
+    line: int
+    function: str
+    library_path: str = ""
+    source: SourceLines = ()
+    exit_source: SourceLines = ()
+    facts: SourceFacts = NO_FACTS
+    edited: bool = False
+
+
 def encode(evidence: SavedEvidence) -> Iterator[bytes]:
-    """The file in pieces: all at once, a large job's would double the coordinator's memory.
+    """Yield the file in pieces. All at once, a large job's would double the coordinator's memory.
 
     Stacks and histories of calls are shared by many ranks, so each is written once.
     """
@@ -81,19 +89,18 @@ def encode(evidence: SavedEvidence) -> Iterator[bytes]:
     if histories := tables[CallHistory]:
         stored = [(list(map(unstructure, h.kinds)), h.calls, h.sequences) for h in histories]
         yield b',"histories":' + dump(stored)
-    frames = [list(map(_stored_frame, stack.frames)) for stack in tables[Stack]]
+    frames = [[unstructure(_stored_frame(f)) for f in stack.frames] for stack in tables[Stack]]
     yield b',"stacks":%b}' % dump(frames)
 
 
 def decode(data: bytes) -> SavedEvidence:
-    """Raises ValueError with the reason."""
+    """Load a file of this or an earlier format. Raises ValueError with the reason."""
     structure = _converter().structure
     try:
         fields = json.loads(data)
-        if fields["format"] != FORMAT:
-            raise ValueError(f"format {fields['format']!r} needs a newer hangwatch")
         migrate_evidence(fields)
-        _stacks.set([Stack(map(_loaded_frame, frames)) for frames in fields["stacks"]])
+        stacks = structure(fields["stacks"], list[list[_StoredFrame]])
+        _stacks.set([Stack(map(_loaded_frame, frames)) for frames in stacks])
         stored = fields.get("histories", ())
         _histories.set([CallHistory(*structure(each, _STORED_HISTORY)) for each in stored])
         job = structure(fields["job"], Job)
@@ -112,10 +119,7 @@ def decode(data: bytes) -> SavedEvidence:
 def _converter() -> "cattrs.Converter":
     # Not at the top: most commands, and most coordinators, never touch an evidence file.
     import cattrs
-    from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
-
-    def renames(kind: type) -> dict[str, Any]:
-        return {name: override(rename=old) for name, old in _STORED_NAMES.get(kind, {}).items()}
+    from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn
 
     converter = cattrs.Converter(detailed_validation=False)
     for kind in (bool, int, float, str):
@@ -123,39 +127,63 @@ def _converter() -> "cattrs.Converter":
     converter.register_structure_hook(Stack, lambda position, _: _stacks.get()[position])
     converter.register_unstructure_hook_factory(
         dataclasses.is_dataclass,
-        lambda kind: make_dict_unstructure_fn(
-            kind, converter, _cattrs_omit_if_default=True, **renames(kind)
-        ),
+        lambda kind: make_dict_unstructure_fn(kind, converter, _cattrs_omit_if_default=True),
     )
     converter.register_structure_hook_factory(
         dataclasses.is_dataclass,
-        lambda kind: make_dict_structure_fn(
-            kind, converter, _cattrs_detailed_validation=False, **renames(kind)
-        ),
+        lambda kind: make_dict_structure_fn(kind, converter, _cattrs_detailed_validation=False),
     )
+    for fields in (SourceFacts, Block):
+        converter.register_unstructure_hook(fields, _changed_fields)
+        converter.register_structure_hook(fields, _from_fields)
     converter.register_unstructure_hook(CallHistory, lambda history: history)
     converter.register_structure_hook(CallHistory, lambda position, _: _histories.get()[position])
     return converter
 
 
 def _checked(value: Any, kind: type) -> Any:
-    """Left to itself, cattrs would make a string of a list, and a number of "nan"."""
+    """Refuse a value of another type, which cattrs would convert, as a list to a string."""
     if math.isfinite(value) if kind is float else isinstance(value, kind):
         return value
     raise TypeError(f"unexpected value {value!r:.40}")
 
 
-def _stored_frame(frame: Frame) -> tuple[object, ...]:
-    fields = *frame[:3], frame.source, frame.hands_to, frame.polls, frame.edited
-    extras = library_path(frame), frame.loop_exits, frame.is_one_sided
-    return fields if extras == _FRAME_DEFAULTS else (*fields, *extras)
+def _changed_fields(value: SourceFacts | Block) -> StoredFields:
+    """Return the fields by name, without those that have their defaults."""
+    fields = {k: v for k, v in value._asdict().items() if v != value._field_defaults.get(k)}
+    return {name: _converter().unstructure(each) for name, each in fields.items()}
 
 
-def _loaded_frame(stored: list[Any]) -> Frame:
-    whole = [*stored, *_FRAME_DEFAULTS[len(stored) - 7 :]]
-    fields = _converter().structure(whole, _STORED_FRAME)
-    file, line, function, source, hands_to, polls, edited, path, *rest = fields
-    return make_frame(file, line, function, source, hands_to, polls, edited, path, True, *rest)
+def _from_fields(stored: StoredFields, kind: type[SourceFacts | Block]) -> SourceFacts | Block:
+    types, structure = kind.__annotations__, _converter().structure
+    return kind(**{name: structure(value, types[name]) for name, value in stored.items()})
+
+
+def _stored_frame(frame: Frame) -> _StoredFrame:
+    return _StoredFrame(
+        frame.file,
+        frame.line,
+        frame.function,
+        library_path(frame),
+        frame.source,
+        frame.exit_source,
+        frame.facts,
+        frame.edited,
+    )
+
+
+def _loaded_frame(stored: _StoredFrame) -> Frame:
+    return make_frame(
+        stored.file,
+        stored.line,
+        stored.function,
+        stored.source,
+        exit_source=stored.exit_source,
+        facts=stored.facts,
+        edited=stored.edited,
+        package_path=stored.library_path,
+        installed=True,
+    )
 
 
 def _abridged(job: Job) -> Job:

@@ -10,11 +10,13 @@ from hangwatch_coordinator.ingest.records import DamagedRecord, SharedHistories,
 from hangwatch_coordinator.ingest.timing import ReportedTiming, decode_timing
 from hangwatch_coordinator.model.evidence import Node, Rank
 from hangwatch_coordinator.model.records import Record
-from hangwatch_coordinator.model.stacks import Stack
+from hangwatch_coordinator.model.stacks import Frame, Stack
 from hangwatch_proto import limits, stacks_pb2, timing_pb2
 from hangwatch_proto import watch_pb2 as pb
+from hangwatch_proto.facts_message import facts_from
 
 _TEXT = limits.TEXT_CHARS
+_LINES_PER_FRAME = 8
 _CALLS_PER_ENTRY = 64
 """So many calls cost as much to decode as one thread or frame."""
 
@@ -89,20 +91,19 @@ class HeartbeatReader:
         at_most(self._stack_bytes, limits.STACK_BYTES_PER_STREAM, "bytes of stacks")
         stack = self._shared.get(key)
         if stack is None:
-            stack = self._shared[key] = Stack(
-                make_frame(
-                    frame.file[:_TEXT],
-                    frame.line,
-                    frame.function[:_TEXT],
-                    tuple([(line.line, line.text[:_TEXT]) for line in frame.source[-8:]]),
-                    tuple([name[:_TEXT] for name in frame.hands_to[:32]]),
-                    frame.polls,
-                    frame.edited,
-                    frame.package_path[:_TEXT],
-                    frame.installed,
-                    [(line.line, line.text[:_TEXT]) for line in frame.loop_exits[:8]],
-                    frame.is_one_sided,
-                )
-                for frame in message.frames[:]
-            )
+            stack = self._shared[key] = Stack(map(_frame, message.frames[:]))
         return stack
+
+
+def _frame(message: stacks_pb2.Frame) -> Frame:
+    return make_frame(
+        message.file[:_TEXT],
+        message.line,
+        message.function[:_TEXT],
+        [(each.line, each.text[:_TEXT]) for each in message.source[-_LINES_PER_FRAME:]],
+        exit_source=[(e.line, e.text[:_TEXT]) for e in message.exit_source[:_LINES_PER_FRAME]],
+        facts=facts_from(message.facts),
+        edited=message.edited,
+        package_path=message.package_path[:_TEXT],
+        installed=message.installed,
+    )

@@ -11,6 +11,12 @@ class Fact(Enum):
 
     RAISED = auto()
     """The culprit is known to have raised an exception."""
+    GUARDED = auto()
+    """The culprit is under an `if`, `except` or `finally` that the other ranks are not under."""
+    RANK_CHECK = auto()
+    """That guard is a condition on the rank."""
+    IN_CLEAN_UP = auto()
+    """That guard is an `except` or a `finally`."""
     IN_SETUP = auto()
     """A rank is setting up a group or a communicator."""
     RANKS_MISSING = auto()
@@ -64,8 +70,6 @@ class Advice:
     """The library frames inside the culprit's line."""
     others: str = ""
     """The same, of the ranks that are not blamed."""
-    guard: str = ""
-    """The `if`, `except` or `finally` that only the culprit is under."""
     wait: Wait | None = None
     """This and the next two are about the end of the culprit's wait, which may be in a worker."""
     target: str = ""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from hangwatch_coordinator.model.advice import StallCause
 from hangwatch_coordinator.model.evidence import LoopCounter, Process, Rank, Thread
 from hangwatch_coordinator.model.records import Call
-from hangwatch_coordinator.model.stacks import Frame, Stack, user_frame_of
+from hangwatch_coordinator.model.stacks import Frame, Guard, Stack, user_frame_of
 from hangwatch_coordinator.model.terms import Activity, Cause, Wait
 
 StepKey = tuple[str, str]
@@ -153,7 +153,7 @@ class StackGroup:
     """The recorded call that they are in. The stack is then the one that made it."""
     bystanders: int = 0
     """Further ranks at that place, which only wait behind these."""
-    guard: str = ""
+    guard: Guard | None = None
     """The condition that it alone is under, from where the stacks part."""
     is_lone: bool = False
     """The records show that the call is new, and that no other rank has made it."""
@@ -164,6 +164,10 @@ class StackGroup:
     is_usual: bool = False
     is_odd: bool = False
     """Its history shows that it is somewhere it does not normally wait."""
+
+    @property
+    def is_under_rank_check(self) -> bool:
+        return self.guard is not None and self.guard.block.checks_rank
 
     @property
     def size(self) -> int:

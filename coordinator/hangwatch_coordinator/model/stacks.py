@@ -1,30 +1,36 @@
 """Frames and stacks. `catalog.locations.make_frame` builds a frame."""
 
+import re
 import sys
 from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
 from hangwatch_proto.frames import locations
+from hangwatch_proto.frames.facts import NO_FACTS, Block, SourceFacts
 from hangwatch_proto.frames.locations import STANDARD_LIBRARY as STANDARD_LIBRARY
 from hangwatch_proto.frames.locations import Location
 from hangwatch_proto.frames.locations import signature_of as signature_of
 
+SourceLines = tuple[tuple[int, str], ...]
+"""Lines of masked source, each with its number."""
+
 
 class Frame(NamedTuple):
-    """One call on a stack. watch.proto describes the fields."""
+    """One call on a stack. stacks.proto describes the fields.
+
+    Verdicts rest on its facts. Its text is for display alone, since `--no-source` leaves that out.
+    """
 
     file: str
     line: int
     function: str
     location: Location
-    source: tuple[tuple[int, str], ...] = ()
+    source: SourceLines = ()
     """The headers of the enclosing blocks, then the line itself."""
-    hands_to: tuple[str, ...] = ()
-    polls: bool = False
+    exit_source: SourceLines = ()
+    facts: SourceFacts = NO_FACTS
     edited: bool = False
-    loop_exits: tuple[tuple[int, str], ...] = ()
-    is_one_sided: bool = False
 
     @property
     def place(self) -> str:
@@ -34,9 +40,21 @@ class Frame(NamedTuple):
     def text(self) -> str:
         return self.source[-1][1].strip() if self.source else ""
 
-    @property
-    def headers(self) -> list[str]:
-        return [text.strip() for _, text in self.source[:-1]]
+    def text_of(self, block: Block) -> str:
+        """Return the header of one of its blocks, or nothing if that line was not sent."""
+        text = dict((*self.source, *self.exit_source)).get(block.line, "")
+        return re.sub(r":\s*(?:#.*)?$", "", text.strip())
+
+    def quote(self, block: Block) -> str:
+        """Return how a report names one of its blocks: by its header, or else by its keyword."""
+        return f"`{text}`" if (text := self.text_of(block)) else f"the `{block.kind.value}`"
+
+
+class Guard(NamedTuple):
+    """An `if`, `except` or `finally` that only some ranks are under, and the frame inside it."""
+
+    frame: Frame
+    block: Block
 
 
 class Stack:
@@ -88,8 +106,14 @@ def user_frame_of(stack: Stack | None) -> Frame | None:
     return stack.user_frame if stack else None
 
 
+def blocks_of(stacks: Iterable[Stack]) -> set[tuple[str, int]]:
+    """Return the file and the line of each block that one of these stacks is in."""
+    frames = (frame for stack in stacks for frame in stack.frames)
+    return {(f.location.short, block.line) for f in frames for block in f.facts.blocks}
+
+
 def parting_depth(stack: Stack, others: Iterable[Stack]) -> int:
-    """How many outer frames it shares with the closest of the others."""
+    """Return how many outer frames a stack shares with the closest of the others."""
     own = stack.place.split("\n")[::-1]
     shared = 0
     for other in others:

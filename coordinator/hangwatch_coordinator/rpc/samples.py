@@ -9,6 +9,7 @@ from hangwatch_coordinator.model.profile import Gap, RankSamples, ThreadSamples
 from hangwatch_coordinator.model.stacks import Frame, Stack
 from hangwatch_proto import limits, profiling
 from hangwatch_proto import profile_pb2 as pb
+from hangwatch_proto.facts_message import facts_from
 
 _TEXT = limits.TEXT_CHARS
 _GAPS = {
@@ -76,6 +77,7 @@ class SampleReader:
             message.line,
             message.function[:_TEXT],
             [(message.line, message.text[:_TEXT])] if message.text else [],
+            facts=facts_from(message.facts),
             package_path=message.package_path[:_TEXT],
             installed=message.installed,
         )

@@ -7,6 +7,7 @@ earlier release, have only single lines of text, for which `read_lines` gives th
 import ast
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from hangwatch_proto.frames.facts import (
@@ -38,7 +39,8 @@ class Header(NamedTuple):
     node: ast.AST
 
 
-def read_lines(lines: Sequence[tuple[int, str]]) -> SourceFacts:
+@lru_cache(maxsize=1024)
+def read_lines(lines: tuple[tuple[int, str], ...]) -> SourceFacts:
     """Return the facts of the last of these numbered lines. Those before it are its headers."""
     if not lines:
         return SourceFacts()

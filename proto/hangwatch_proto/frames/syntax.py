@@ -9,9 +9,10 @@ from collections.abc import Iterable, Iterator
 
 HIDDEN = "…"
 """What masking leaves in place of a literal."""
+LINE_CHARS = 400
+"""How much of a single line is read."""
 
 _FILE_NAME = "<job source>"
-_LINE_CHARS = 400
 _SIGNS = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|(?P<end>[#"'\\].*)|[][(){}]""")
 _OPENER_OF, _CLOSER_OF = {")": "_(", "]": "_[", "}": "{"}, {"(": ")", "[": "]", "{": "}"}
 _STATEMENT_BEFORE = {
@@ -21,10 +22,8 @@ _STATEMENT_BEFORE = {
     "finally": "try: pass\n",
 }
 """What must stand before a header that continues a statement."""
-_COMPLETIONS = ("{}", "{} pass", "{}: pass", "_({})", "_(_ {})", "{{{}}}", "match _:\n {} pass")
-"""A line is a statement, a header, the start of one, arguments, the rest of an expression, items
-of a dict, or a `case`.
-"""
+_COMPLETIONS = ("{}", "{} pass", "{}: pass", "_({})", "{{{}}}", "match _:\n {} pass")
+"""A line is a statement, a header, the start of one, arguments, items of a dict, or a `case`."""
 
 # The parser warns of odd escapes and the like, which would reach the job's terminal.
 warnings.filterwarnings("ignore", module=_FILE_NAME)
@@ -40,14 +39,14 @@ def parse(text: str) -> ast.Module:
 
 def parse_line(text: str) -> list[ast.stmt]:
     """Parse one line, which may be any part of a statement. Empty if no completion of it parses."""
-    opening, code, closing = _balance(text.strip()[:_LINE_CHARS])
+    opening, code, closing = _balance(text.strip()[:LINE_CHARS])
     before = _STATEMENT_BEFORE.get(re.split(r"\W", code, maxsplit=1)[0], "")
     if opening and code.endswith(":"):  # The last line of a header.
         code = code[:-1]
-    # The line may also end in an operator, whose operand is on the next one.
-    for operand, completion in itertools.product(("", " _"), _COMPLETIONS):
+    # The line may also begin or end with an operator, whose operand is on another line.
+    for left, right, completion in itertools.product(("", "_ "), ("", " _"), _COMPLETIONS):
         with contextlib.suppress(SyntaxError):
-            return parse(before + completion.format(opening + code + operand + closing)).body
+            return parse(before + completion.format(opening + left + code + right + closing)).body
     return []
 
 

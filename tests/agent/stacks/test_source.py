@@ -1,17 +1,15 @@
 import os
-import textwrap
+import re
 import time
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from hangwatch_agent.base.deadline import ReaderPool
 from hangwatch_agent.base.frames import RawFrame
 from hangwatch_agent.base.masking import Masker
-from hangwatch_agent.stacks import masked_files
-from hangwatch_agent.stacks.source import SourceReader, enclosing_blocks
-from support.programs import seeded
+from hangwatch_agent.stacks import masked_files, source
+from hangwatch_agent.stacks.source import SourceReader
+from hangwatch_proto.frames.facts import object_id
 
 TRAIN = """\
 def fit(
@@ -68,14 +66,18 @@ def test_a_frame_gets_its_masked_line_and_the_conditions_that_led_there(train):
         (9, "else:"),
         (13, 'loss, token="…",'),
     ]
-    assert (frame.hands_to, frame.polls, frame.edited) == (("lock", "results"), True, False)
+    assert frame.facts.hands_to == (object_id("lock"), object_id("results"))
+    assert (frame.facts.polls, frame.edited) == (True, False)
     assert frame.loop_variables == {"step", "batch"}
 
 
 def test_without_source_no_text_of_the_file_is_kept_for_sending(train):
-    (frame,) = annotate(train, 13, sources=new_sources(send_text=False))
-    assert (frame.source, frame.hands_to) == ((), ())
-    assert frame.loop_variables == {"step", "batch"}
+    lines = range(1, len(TRAIN.splitlines()) + 1)
+    frames = annotate(train, *lines, sources=new_sources(send_text=False))
+    assert frames == tuple(f._replace(source=(), exit_source=()) for f in annotate(train, *lines))
+    sent = repr([frame._replace(file="", loop_variables=()) for frame in frames])
+    assert frames[16].facts.call == "__enter__"
+    assert not re.search(r"\b(?:hunter22|token|results|loader|loss)\b", sent)
 
 
 def test_a_file_changed_since_the_start_is_marked(train):
@@ -130,39 +132,6 @@ def test_a_file_that_was_too_slow_is_tried_again(train):
     assert all(frame.source for frame in annotate(train, 6, 8, sources=sources))
 
 
-@seeded
-@given(st.lists(st.sampled_from(["if a:", "for a in b:", "while a:", "with a:"]), max_size=6))
-def test_the_headers_are_exactly_the_open_blocks(headers):
-    lines, expected = ["def f():"], []
-    for depth, header in enumerate([*headers, "here()"], 1):
-        lines += textwrap.indent("if closed:\n    pass\n\n" + header, "    " * depth).split("\n")
-        expected.append(len(lines) - 1)
-    assert enclosing_blocks(lines, expected.pop()) == (expected, 0)
-
-
-@seeded
-@given(st.lists(st.text() | st.sampled_from(["  else:", " elif", "def", "   x"]), min_size=1))
-def test_any_text_gives_headers_above_the_line_in_order(lines):
-    headers, start = enclosing_blocks(lines, len(lines) - 1)
-    assert headers == sorted(set(headers))
-    assert all(start <= at < len(lines) - 1 for at in headers)
-
-
-@pytest.mark.parametrize(
-    ("loop", "body", "expected"),
-    [
-        ("for i in range(999):", "if os.path.exists(flag): break", set()),
-        ("for n in itertools.count():", "if connect(): return", set()),
-        ("for i in range(999):", "evaluate(i)", {"i"}),
-        ("for i, batch in enumerate(loader):", "if i > 99: break", {"i", "batch"}),
-    ],
-)
-def test_a_loop_that_only_retries_has_no_progress_variable(tmp_path, loop, body, expected):
-    path = tmp_path / "wait.py"
-    path.write_text(f"{loop}\n    {body}\n    time.sleep(1)\n")
-    assert annotate(path, 3)[0].loop_variables == expected
-
-
 def test_no_word_of_a_string_or_a_comment_is_taken_for_code(train):
     train.write_text(
         'def fit():\n    if ready:\n        run("""\nif correct:\n    with horse:\n'
@@ -170,7 +139,7 @@ def test_no_word_of_a_string_or_a_comment_is_taken_for_code(train):
     )
     frames = annotate(train, 5, 6, 7)
     assert [text.strip() for _, text in frames[1].source] == ["if ready:", '""", wait())']
-    assert frames[2].hands_to == ("done",)
+    assert frames[2].facts.hands_to == (object_id("done"),)
     assert not any(word in repr(frames) for word in ("correct", "horse", "battery"))
 
 
@@ -204,3 +173,9 @@ def test_a_file_is_tokenized_once_for_all_jobs_and_again_when_it_changes(train, 
 def test_only_the_start_of_a_huge_file_is_tokenized(train):
     train.write_text(f"first()\n# {'x' * masked_files.MASKED_BYTES}\nlast()\n")
     assert [frame.source for frame in annotate(train, 1, 3)] == [((1, "first()"),), ()]
+
+
+def test_once_a_stack_has_cost_too_much_only_its_lines_are_read(train, monkeypatch):
+    monkeypatch.setattr(source, "_PARSING_CPU_S", 0)
+    (frame,) = annotate(train, 16)
+    assert (frame.facts.call, frame.facts.knows_function) == ("put", False)

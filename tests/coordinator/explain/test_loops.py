@@ -2,6 +2,7 @@
 
 import pytest
 
+from hangwatch_proto.frames.statements import read_header
 from support.evidence import BACKWARD, BARRIER, job, own, rank, stack, words
 
 
@@ -17,7 +18,9 @@ from support.evidence import BACKWARD, BARRIER, job, own, rank, stack, words
 def test_only_the_ways_out_that_the_loop_has_are_offered(
     header, exits, likely, is_about_the_sampler
 ):
-    inside = stack(*BACKWARD.frames[:2], own(30, "loss.backward()", header, loop_exits=exits))
+    blocks = tuple(read_header(*each).block for each in exits)
+    line = own(30, "loss.backward()", header, loop_exits=blocks)._replace(exit_source=exits)
+    inside = stack(*BACKWARD.frames[:2], line)
     said = words(job(rank(inside), rank(inside), rank(BARRIER)))
     assert said.likely[0].startswith("It left the loop at train.py:29") and likely in said.likely[0]
     assert ("DistributedSampler" in said.next[0]) == is_about_the_sampler

@@ -4,11 +4,12 @@ import gzip
 import json
 import shutil
 import stat
+from itertools import chain
 
 import pytest
 
-from hangwatch_coordinator.incidents.evidence_file import encode
-from hangwatch_coordinator.incidents.migration import migrate_evidence
+from hangwatch_coordinator.incidents.evidence_file import decode, encode
+from hangwatch_coordinator.incidents.migration.evidence import migrate_evidence
 from hangwatch_coordinator.incidents.store import DOCUMENT, EVIDENCE, Store, read_evidence
 from hangwatch_proto.errors import HangwatchError
 from support.cluster import verdict
@@ -24,6 +25,14 @@ def holds(whole, part):
     if isinstance(part, list):
         return len(whole) == len(part) and all(map(holds, whole, part))
     return whole == part
+
+
+def without_defaults(value):
+    """A file need not spell out a field that is empty, false or zero."""
+    if isinstance(value, dict):
+        fields = {name: without_defaults(each) for name, each in value.items()}
+        return {name: each for name, each in fields.items() if each and each != "none"}
+    return list(map(without_defaults, value)) if isinstance(value, list | tuple) else value
 
 
 def save(store, number):
@@ -47,17 +56,40 @@ def test_every_released_format_opens_whole_and_replays(cluster, sample):
     for name in ("culprits", "nodes"):
         assert again[name] == stored[name]
     assert len(again["history"]) == len(stored["history"])
-    for name in ("ranks", "frames", "steps"):
+    for name in ("ranks", "frames"):
         assert [group[name] for group in again["groups"]] == [g[name] for g in stored["groups"]]
+    steps = [group["steps"] for group in stored["groups"]]
+    if stored["kind"] == "memory" and None not in steps:  # In lockstep, but read at other times.
+        steps = [max(steps)] * len(steps)
+    assert [group["steps"] for group in again["groups"]] == steps
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: f"{path.parent.name}-{path.name}")
 def test_stored_evidence_loses_nothing_when_it_is_loaded_and_written_again(sample):
     stored = json.loads(gzip.decompress((sample / EVIDENCE).read_bytes()))
     migrate_evidence(stored)
-    if stored["job"].get("timing") == {"times": []}:  # The default need not be written.
-        del stored["job"]["timing"]
-    assert json.loads(b"".join(encode(read_evidence(sample)))) == stored
+    written = b"".join(encode(read_evidence(sample)))
+    assert without_defaults(json.loads(written)) == without_defaults(stored)
+    assert b"".join(encode(decode(written))) == written
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: f"{path.parent.name}-{path.name}")
+def test_a_stored_frame_keeps_its_text_and_gains_the_facts_of_that_text(sample):
+    stored = json.loads(gzip.decompress((sample / EVIDENCE).read_bytes()))
+    written = json.loads(b"".join(encode(read_evidence(sample))))
+    assert (stored["format"], written["format"]) == (1, 2)
+    for old, new in zip(*(chain(*each["stacks"]) for each in (stored, written)), strict=True):
+        file, line, function, source, hands_to, polls, *_ = old
+        facts = new.get("facts", {})
+        assert [new["file"], new["line"], new["function"]] == [file, line, function]
+        assert new.get("source", []) == source
+        assert (len(facts.get("hands_to", ())), facts.get("polls", False)) == (len(hands_to), polls)
+        assert {n for n, _ in source[:-1]} <= {block["line"] for block in facts.get("blocks", ())}
+
+
+def test_evidence_of_a_later_format_is_refused():
+    with pytest.raises(ValueError, match="format 3 needs a newer hangwatch"):
+        decode(b'{"format": 3}')
 
 
 def test_an_incident_is_private(tmp_path):

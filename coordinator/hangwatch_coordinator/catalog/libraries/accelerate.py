@@ -1,7 +1,7 @@
 """Hugging Face's Accelerate."""
 
 from hangwatch_coordinator.catalog.library import ON_EVERY_RANK, Library, Mark
-from hangwatch_coordinator.model.advice import Advice
+from hangwatch_coordinator.model.advice import Advice, Fact
 from hangwatch_coordinator.model.terms import Cause
 
 _DIVERGENCE = (
@@ -18,7 +18,7 @@ _DIVERGENCE = (
     ),
     Advice(
         call=r"^accelerate/.*:wait_for_everyone$",
-        guard=r".",
+        facts=(Fact.GUARDED,),
         likely="`wait_for_everyone` is a barrier, and the other processes did not call it.",
         next="Move {place} out of the condition, to just before or after that block.",
     ),

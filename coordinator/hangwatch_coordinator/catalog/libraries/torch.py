@@ -1,7 +1,7 @@
 """PyTorch, with DDP, FSDP, the DataLoader and torchrun."""
 
 from hangwatch_coordinator.catalog.library import FURTHER_OUT, ON_EVERY_RANK, Library, Mark
-from hangwatch_coordinator.model.advice import Advice
+from hangwatch_coordinator.model.advice import Advice, Fact
 from hangwatch_coordinator.model.terms import Cause
 
 _DDP_FORWARD = r"^torch/nn/parallel/distributed\.py:(?:_pre_forward|_sync_buffers|forward)$"
@@ -41,7 +41,7 @@ _DIVERGENCE = (
     ),
     Advice(
         call=_FSDP_FORWARD,
-        guard=r".",
+        facts=(Fact.GUARDED,),
         likely="A forward pass through FSDP gathers parameters from every rank, even under "
         "`no_grad`.",
         next="Run {place} on every rank, the same number of times.",
@@ -54,7 +54,7 @@ _DIVERGENCE = (
     ),
     Advice(
         call=_DDP_FORWARD,
-        guard=r".",
+        facts=(Fact.GUARDED,),
         likely="A forward pass through the DDP wrapper broadcasts the model's buffers, even "
         "under `no_grad`.",
         next="At {place}, call `model.module(...)` on this rank, or run the pass on every rank.",

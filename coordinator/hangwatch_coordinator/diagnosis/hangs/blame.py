@@ -4,11 +4,9 @@ Each reason points at some of the ranks. The strongest picks the suspects, and e
 narrows them down, or else counts against the verdict.
 """
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from hangwatch_coordinator.catalog.advice import RANK_GUARD
 from hangwatch_coordinator.catalog.library import Mark
 from hangwatch_coordinator.catalog.meaning import has_mark
 from hangwatch_coordinator.diagnosis.calls.call_pattern import HABIT
@@ -19,7 +17,6 @@ from hangwatch_coordinator.model.collectives import DepartureKind
 from hangwatch_coordinator.model.stacks import user_frame_of
 from hangwatch_coordinator.model.terms import RECORDED_REASONS, Confidence, Reason
 
-_SUBGROUP_ARGUMENT = re.compile(r"(?i)group|mesh|\bpg\b|_pg\b|barrier\(\w")
 _SHOWS_INTENT = (Reason.RANK_CHECK, Reason.STEP, Reason.GUARD, Reason.OCCASIONAL_CALL)
 """Reasons that say more than that a rank is the odd one out."""
 _NOT_BY_NUMBERS = (
@@ -105,7 +102,7 @@ def _past_a_transfer(sides: Sequence[StackGroup]) -> list[StackGroup]:
 
 def _has_rank_check(side: StackGroup) -> bool:
     """Pipeline stages are under such checks at every step."""
-    return bool(re.search(RANK_GUARD, side.guard)) and not side.was_visited
+    return side.is_under_rank_check and not side.was_visited
 
 
 def _is_outnumbered(side: StackGroup, sides: Sequence[StackGroup]) -> bool:
@@ -182,5 +179,5 @@ def _is_corroborated(side: StackGroup, supporting: Sequence[Reason]) -> bool:
 
 def may_be_in_subgroup(side: StackGroup) -> bool:
     frame = user_frame_of(side.stack)
-    is_named = frame is not None and bool(_SUBGROUP_ARGUMENT.search(frame.text))
+    is_named = frame is not None and frame.facts.names_group
     return is_named or has_mark(side.stack, Mark.SUBGROUP)

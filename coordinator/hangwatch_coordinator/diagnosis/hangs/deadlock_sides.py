@@ -1,12 +1,10 @@
 """Sorts ranks that wait for one another into sides, and gathers what their records say."""
 
 import itertools
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from hangwatch_coordinator.catalog.advice import RANK_GUARD
 from hangwatch_coordinator.diagnosis.calls.collectives import signature
 from hangwatch_coordinator.diagnosis.calls.departures import (
     callers_by_place,
@@ -177,7 +175,7 @@ def _with_records(
             side.was_visited, side.is_usual, side.is_odd = True, True, False
     if len({side.call.thread for side in sides if side.call}) > 1:
         for side in sides:  # Another thread's stack has other conditions, whatever its rank did.
-            side.guard, side.is_odd = "", False
+            side.guard, side.is_odd = None, False
     is_whole = records.keys() >= waiting.keys() and not any(c.unrecorded for c in collectives)
     if is_whole:
         callers = callers_by_place(records)
@@ -222,7 +220,7 @@ def _is_conditional(departure: Departure, sides: Sequence[StackGroup]) -> bool:
     """
     side = next((side for side in sides if side.numbers[0] in departure.ranks), None)
     is_few = len(departure.ranks) * 2 <= departure.group.size
-    return side is not None and bool(side.guard if is_few else re.search(RANK_GUARD, side.guard))
+    return side is not None and bool(side.guard if is_few else side.is_under_rank_check)
 
 
 def _recent_sites(record: Record | None) -> list[Stack]:

@@ -1,10 +1,8 @@
 """The verdict on ranks that wait for one another: a deadlock, or a link that may come back."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from hangwatch_coordinator.catalog.advice import RANK_GUARD
 from hangwatch_coordinator.catalog.meaning import meaning_of
 from hangwatch_coordinator.diagnosis.calls.collectives import were_sizes_equal
 from hangwatch_coordinator.diagnosis.calls.group_setup import find_group_conflict
@@ -268,14 +266,11 @@ def _site_of(side: StackGroup) -> Stack | None:
 
 def _has_no_counterpart(group: StackGroup) -> bool:
     """Return whether it waits inside a collective that a rank check keeps all others away from."""
-    frames = group.stack.frames if group.stack else ()
     return (
         meaning_of(group.stack).wait is Wait.COLLECTIVE
         and not (group.was_visited or is_transfer(group.stack) or may_be_in_subgroup(group))
-        and bool(re.search(RANK_GUARD, group.guard))
-        and any(
-            f.is_one_sided and any(h.startswith(group.guard) for h in f.headers) for f in frames
-        )
+        and group.is_under_rank_check
+        and bool(group.guard and group.guard.frame.facts.is_one_sided)
     )
 
 

@@ -1,6 +1,5 @@
 """Finds on which line, and on what, a slow rank spends the time that its peers spend waiting."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple, TypeVar
@@ -22,7 +21,6 @@ _BY_WAIT = {
     Wait.SLEEP: Cause.SLEEP,
     **dict.fromkeys((Wait.LOCK, Wait.FILE_LOCK, Wait.QUEUE, Wait.FUTURE, Wait.JOIN), Cause.LOCK),
 }
-_COLLECTS = re.compile(r"\bgc\.collect\(")
 _PAUSES = ("saving", "evaluation")
 
 
@@ -118,7 +116,7 @@ def _is_collecting(own: Sequence[RankSamples], peers: Sequence[RankSamples], los
 
 
 def _cause_by_stack(stack: Stack) -> Cause | None:
-    if stack.frames and _COLLECTS.search(stack.frames[0].text):
+    if stack.frames and stack.frames[0].facts.collects_garbage:
         return Cause.GC
     meaning = meaning_of(stack)
     # `with name:` is taken for a lock when a rank hangs there, but is mostly something else.

@@ -1,6 +1,5 @@
 """Tells an evaluation or a checkpoint from training. Neither says whether a rank is slow."""
 
-import re
 from collections.abc import Iterable, Sequence, Set
 from itertools import pairwise
 
@@ -14,9 +13,6 @@ from hangwatch_coordinator.model.findings import Diagnosis
 from hangwatch_coordinator.model.stacks import Stack
 from hangwatch_coordinator.model.terms import Wait
 from hangwatch_coordinator.model.timing import Comparison, SampledStack, TimeUse
-
-_WITHOUT_GRADIENTS = re.compile(r"with .*\b(?:no_grad|inference_mode)\(")
-
 
 Sign = Phase | Wait
 
@@ -76,11 +72,10 @@ def _evaluates_or_saves(stack: Stack) -> bool:
     torch's decorators, which `no_grad` is among, show only as the frame of their wrapper.
     """
     frames = stack.own_frames
-    headers = (header for each in frames if not each.location.is_known for header in each.headers)
     callers = (caller for called, caller in pairwise(frames) if not called.location.is_known)
     return (
         phase_of(stack) in (Phase.EVALUATE, Phase.SAVE)
-        or any(map(_WITHOUT_GRADIENTS.match, headers))
+        or any(each.facts.without_gradients for each in frames if not each.location.is_known)
         or any(caller.function == "decorate_context" for caller in callers)
     )
 

@@ -10,6 +10,7 @@ from hangwatch_coordinator.model.assessment import Role, WaitLink
 from hangwatch_coordinator.model.evidence import NEVER, Process, Rank, Thread
 from hangwatch_coordinator.model.stacks import STANDARD_LIBRARY, Frame, Stack, user_frame_of
 from hangwatch_coordinator.model.terms import Wait
+from hangwatch_proto.frames.facts import BlockKind
 
 _JUST_BEFORE_S = 5.0
 """A child that was started this soon before a wait was probably started for it."""
@@ -115,16 +116,22 @@ def _of_task(link: WaitLink, others: list[Thread], children: list[Process]) -> l
 
 def _feeders(link: WaitLink, others: list[Thread]) -> list[Dependency]:
     """Threads that may end a wait on a queue or a lock, going by their objects and their source."""
-    receiver, is_queue = meaning_of(link.thread.stack).receiver, link.wait is Wait.QUEUE
+    awaited, is_queue = _awaited_object(link), link.wait is Wait.QUEUE
     known, possible = [], []
     for other in others:
         own = [f for f in other.stack.frames if not f.location.package] if other.stack else []
-        if other.id in link.thread.awaits or any(receiver in frame.hands_to for frame in own):
+        if other.id in link.thread.awaits or any(awaited in f.facts.hands_to for f in own):
             # A lock's holder is not what is stuck here: the line to look at is the one that asks.
             known.append(_thread(link.process, other, is_awaited=is_queue and bool(own)))
         elif _may_feed(link, other, own):
             possible.append(_thread(link.process, other, is_awaited=False))
     return known + possible
+
+
+def _awaited_object(link: WaitLink) -> int:
+    """Return the id of the queue or lock that the user's line waits on, or 0 if it names none."""
+    frame = user_frame_of(link.thread.stack)
+    return frame.facts.waits_on if frame else 0
 
 
 def _may_feed(link: WaitLink, other: Thread, own: Sequence[Frame]) -> bool:
@@ -133,9 +140,9 @@ def _may_feed(link: WaitLink, other: Thread, own: Sequence[Frame]) -> bool:
     inside = stack.library_frames if stack else ()
     # The object is then a library's own, and the user's line does not name it.
     is_unnamed = any(f.location.package != STANDARD_LIBRARY for f in inside)
-    is_unnamed |= not meaning_of(stack).receiver
+    is_unnamed |= not _awaited_object(link)
     if own:
-        return any(not frame.source or (is_unnamed and frame.hands_to) for frame in own)
+        return any(not f.facts.knows_function or (is_unnamed and f.facts.hands_to) for f in own)
     # A library's thread may end the wait through a callback, once its task or transfer is done.
     moves_data = max(other.io_at, link.process.traffic_at) >= other.busy_at
     return link.wait is Wait.QUEUE and (
@@ -156,8 +163,8 @@ def _of_shared_queue(wait: Wait, stack: Stack, children: list[Process]) -> list[
 def _of_polling(link: WaitLink, others: list[Thread], children: list[Process]) -> list[Dependency]:
     """For a sleep or any other wait, which may be a way of waiting for work elsewhere."""
     frame = link.user_frame
-    polls = frame is not None and (frame.polls or not frame.source)
-    loops = frame is not None and any(header.startswith("while") for header in frame.headers)
+    polls = frame is not None and (frame.facts.polls or not frame.facts.knows_function)
+    loops = frame is not None and any(b.kind is BlockKind.WHILE for b in frame.facts.blocks)
     recently = link.thread.place_since - _JUST_BEFORE_S
     return [_thread(link.process, other, is_awaited=False) for other in others if polls] + [
         _child(child, is_awaited=False)

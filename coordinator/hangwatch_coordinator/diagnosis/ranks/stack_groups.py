@@ -7,12 +7,12 @@ from collections.abc import Iterable, Sequence
 from hangwatch_coordinator.catalog.library import Mark
 from hangwatch_coordinator.catalog.meaning import has_mark, meaning_of
 from hangwatch_coordinator.model.assessment import Assessment, StackGroup
-from hangwatch_coordinator.model.stacks import Stack, parting_depth
+from hangwatch_coordinator.model.stacks import Frame, Guard, Stack, blocks_of, parting_depth
+from hangwatch_proto.frames.facts import BRANCHES, CLEAN_UPS, BlockKind
 
 _ENOUGH_SAMPLES = 3
 """Of a healthy rank, for a place that is not among them to be odd."""
 _COMPARED = 16
-_BRANCH = re.compile(r"(?:if|elif|else|except|finally)\b")
 
 
 def group_by_stack(assessments: Iterable[Assessment]) -> list[StackGroup]:
@@ -50,23 +50,18 @@ def usual_step(assessments: Iterable[Assessment]) -> int | None:
     return top[0][0] if top and (len(top) == 1 or top[0][1] > top[1][1]) else None
 
 
-def guard_of(stack: Stack, others: Sequence[Stack], also_entered: Sequence[Stack] = ()) -> str:
-    """The `if`, `except` or `finally` that this stack is under, from where it parts from others."""
-    shared = {
-        (frame.location.short, line)
-        for other in (*others, *also_entered)
-        for frame in other.frames
-        for line, _ in frame.source[:-1]
-    }
+def guard_of(
+    stack: Stack, others: Sequence[Stack], also_entered: Sequence[Stack] = ()
+) -> Guard | None:
+    """Return the branch or clean-up that only this stack is under, from where the stacks part."""
+    shared = blocks_of([*others, *also_entered])
     for frame in stack.frames[::-1][parting_depth(stack, others) :]:
         if not frame.location.package:
-            short = frame.location.short
-            own = [text.strip() for line, text in frame.source[:-1] if (short, line) not in shared]
-            inline = [frame.text] if re.match(r"if\b.*:\s*\w", frame.text) else []
-            branches = [t for t in own + inline if _BRANCH.match(t) and "__main__" not in t]
-            if branches:
-                return re.sub(r":\s*#.*", ":", branches[-1])
-    return ""
+            for block in reversed(frame.facts.blocks):
+                is_own = (frame.location.short, block.line) not in shared
+                if is_own and block.kind in (*BRANCHES, *CLEAN_UPS):
+                    return Guard(frame, block)
+    return None
 
 
 def is_transfer(stack: Stack | None) -> bool:
@@ -86,10 +81,16 @@ def are_alternatives(one: Stack | None, other: Stack | None) -> bool:
         len(frames) == 2
         and not is_transfer(one)
         and not call.startswith("wait")
-        and any(
-            second.headers[-1].startswith(("else", "elif"))
-            and first.source[-2] in second.source[:-2]
-            for first, second in (frames, frames[::-1])
-            if first.headers and second.headers
-        )
+        and (_is_in_else_of(*frames) or _is_in_else_of(*frames[::-1]))
+    )
+
+
+def _is_in_else_of(frame: Frame, other: Frame) -> bool:
+    """Return whether a frame is in a later branch of the `if` that another is directly under."""
+    blocks, theirs = frame.facts.blocks, other.facts.blocks
+    return (
+        bool(blocks and theirs)
+        and frame.location.short == other.location.short
+        and blocks[-1].kind in (BlockKind.ELSE, BlockKind.ELIF)
+        and theirs[-1] in blocks[:-1]
     )

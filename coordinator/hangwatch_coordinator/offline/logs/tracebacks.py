@@ -157,7 +157,7 @@ class StackReader:
             self._on_raised(writer, raised, traceback.is_chained)
         elif traceback.awaits_source and is_indented:
             line = (frames[-1].line, self._source.mask_code(text[:_TEXT_CHARS]))
-            frames[-1], traceback.awaits_source = frames[-1]._replace(source=(line,)), False
+            frames[-1], traceback.awaits_source = make_frame(*frames[-1][:3], [line]), False
         else:
             return False
         return True
