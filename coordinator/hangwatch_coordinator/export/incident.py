@@ -24,6 +24,7 @@ from hangwatch_coordinator.model.findings import (
     Hang,
     MemoryGrowth,
     MutualWait,
+    NearTimeout,
     OomKill,
     Slowdown,
 )
@@ -41,6 +42,7 @@ def incident_document(
     job, now, words = diagnosis.job, diagnosis.now, explain(finding, diagnosis.job)
     is_hang = isinstance(finding, Hang) and not job.is_snapshot
     deadlock = finding if isinstance(finding, MutualWait) else None
+    seconds_left = finding.seconds_left if isinstance(finding, MemoryGrowth | NearTimeout) else None
     groups = group_documents(diagnosis, finding)
     nodes: dict[str, list[int]] = defaultdict(list)
     for rank in job.ranks:
@@ -60,7 +62,7 @@ def incident_document(
         "closed_at": None,
         "resolution": None,
         "paused_s": round(now - finding.since, 1) if is_hang else None,
-        "limit_in_s": round(finding.seconds_left, 1) if isinstance(finding, MemoryGrowth) else None,
+        "limit_in_s": None if seconds_left is None else round(seconds_left, 1),
         "lost_percent": as_percent(finding.lost) if isinstance(finding, Slowdown) else None,
         "culprits": [_culprit(c) for c in sorted(finding.culprits, key=lambda c: c.rank.rank)],
         "origin": origin_document(deadlock.origin) if deadlock and deadlock.origin else None,

@@ -9,7 +9,7 @@ from hangwatch_coordinator.export.steps import present_phase, step_name
 from hangwatch_coordinator.model.assessment import Assessment
 from hangwatch_coordinator.model.documents import JobDocument, NodeDocument, RankDocument
 from hangwatch_coordinator.model.evidence import Node
-from hangwatch_coordinator.model.findings import Diagnosis
+from hangwatch_coordinator.model.findings import Diagnosis, Finding
 from hangwatch_coordinator.model.terms import State
 from hangwatch_coordinator.model.timing import Pace, TimeUse
 
@@ -20,17 +20,22 @@ def job_document(
     job, is_paused = diagnosis.job, diagnosis.state.is_paused
     finding = diagnosis.fault if is_paused or diagnosis.state is State.FAILED else None
     assessments = sorted(diagnosis.assessments, key=lambda assessment: assessment.rank.rank)
+
+    def summary(found: Finding | None) -> str | None:
+        return explain(found, job).summary if found else None
+
     return {
         "id": job.id,
         "name": job.name,
         "attempt": job.attempt,
         "state": diagnosis.state,
         "world_size": job.world_size,
-        "summary": explain(finding, job).summary if finding else None,
+        "summary": summary(finding),
         "paused_s": round(now - finding.since, 1) if finding and is_paused else None,
         "waited_for": finding.blamed if finding and is_paused else [],
-        "memory_warning": explain(diagnosis.growth, job).summary if diagnosis.growth else None,
-        "slow_warning": explain(diagnosis.slowdown, job).summary if diagnosis.slowdown else None,
+        "memory_warning": summary(diagnosis.growth),
+        "slow_warning": summary(diagnosis.slowdown),
+        "timeout_warning": summary(diagnosis.near_timeout),
         "step_name": step_name(diagnosis.step_key),
         **pace_fields(pace, now),
         "whole_run": {"steps": pace.steps, **loss_fields(pace.whole_run)},

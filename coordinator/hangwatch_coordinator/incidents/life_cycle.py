@@ -90,6 +90,7 @@ class JobIncidents:
             self._close(Family.HANG, Resolution.RECOVERED)
         self._follow_warning(diagnosis, Family.MEMORY, diagnosis.growth)
         self._follow_warning(diagnosis, Family.SLOW, diagnosis.slowdown)
+        self._follow_warning(diagnosis, Family.TIMEOUT, diagnosis.near_timeout)
         if diagnosis.is_over and (fault is None or fault.is_due):
             was_killed = any(node.killed for node in job.nodes)
             self.close_all(Resolution.KILLED if was_killed else Resolution.ENDED)
@@ -184,13 +185,13 @@ class JobIncidents:
 
 
 def _gone_for_s(warning: OpenIncident) -> float:
-    """Return how long a warning must go unfound before it is closed.
-
-    A slowdown needs no time, since it stops being found only once samples show it to be over.
-    """
-    return (
-        0.0 if warning.report.verdict.kind is Kind.SLOW and warning.was_found else _WARNING_GONE_S
-    )
+    """Return how long a warning must go unfound before it is closed."""
+    kind = warning.report.verdict.kind
+    if kind is Kind.TIMEOUT:
+        return UNWINDING_S  # Ranks that have timed out look at work until they exit.
+    if kind is Kind.SLOW and warning.was_found:
+        return 0.0  # It stops being found only once samples have shown it to be over.
+    return _WARNING_GONE_S
 
 
 def _change(incident: OpenIncident, diagnosis: Diagnosis, finding: Finding) -> Change | None:

@@ -24,10 +24,16 @@ class Family(Enum):
     DEATH = auto()
     MEMORY = auto()
     SLOW = auto()
+    TIMEOUT = auto()
 
     @classmethod
     def of(cls, kind: Kind) -> "Family":
-        families = {Kind.DEATH: cls.DEATH, Kind.MEMORY: cls.MEMORY, Kind.SLOW: cls.SLOW}
+        families = {
+            Kind.DEATH: cls.DEATH,
+            Kind.MEMORY: cls.MEMORY,
+            Kind.SLOW: cls.SLOW,
+            Kind.TIMEOUT: cls.TIMEOUT,
+        }
         return families.get(kind, cls.HANG)
 
 

@@ -362,6 +362,7 @@ class JobDocument(JobHeading, PaceFields):
     waited_for: list[int]
     memory_warning: str | None
     slow_warning: str | None
+    timeout_warning: str | None
     step_name: str | None
     whole_run: WholeRunDocument
     incidents: list[str]

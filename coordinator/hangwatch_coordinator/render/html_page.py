@@ -15,6 +15,7 @@ import jinja2
 from markupsafe import Markup
 
 from hangwatch_coordinator.explain import wording
+from hangwatch_coordinator.model.terms import WARNINGS
 from hangwatch_coordinator.render.lines import printable
 
 
@@ -67,7 +68,10 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(
-        style=Markup(_style()), script=Markup(_asset("refresh.js")), policy=content_security_policy
+        style=Markup(_style()),
+        script=Markup(_asset("refresh.js")),
+        policy=content_security_policy,
+        warning_kinds=WARNINGS,
     )
     environment.filters.update(
         age_note=wording.age_note,

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from hangwatch_coordinator.explain.wording import duration, job_title
 from hangwatch_coordinator.model.documents import DumpDocument, IncidentDocument
-from hangwatch_coordinator.model.terms import WARNINGS
+from hangwatch_coordinator.model.terms import WARNINGS, Kind
 from hangwatch_coordinator.render.calls import origin_lines, table_lines
 from hangwatch_coordinator.render.lines import Line, join_blocks, paragraph, paragraphs, span
 from hangwatch_coordinator.render.memory_text import memory_lines
@@ -32,7 +32,7 @@ def incident_lines(
         span(f"  no progress for {duration(paused)}" if paused is not None else ""),
         span(f"  [{document['cause']}, {document['confidence']}]", "faint"),
     ]
-    is_wait = kind in ("deadlock", "stall", "slow")
+    is_wait = kind not in (Kind.DEATH, Kind.MEMORY)
     pointer = "look here" if is_wait else "last seen here"
     if not is_wait and not full:  # Where the others happened to be says nothing.
         groups = [group for group in groups if group["is_culprit"] and group["frames"]]

@@ -82,6 +82,8 @@ def _warnings(job: JobDigest) -> dict[str, str]:
     for document in job.open_incidents:
         if document["kind"] == Kind.SLOW:
             found["slow"] = document["summary"]
+        elif document["kind"] == Kind.TIMEOUT:
+            found["near timeout"] = document["summary"]
         elif document["kind"] == Kind.MEMORY:
             found.setdefault("low memory", "")
     if silent := job.silent_nodes:

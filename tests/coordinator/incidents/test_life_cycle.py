@@ -4,9 +4,12 @@ import pytest
 
 from hangwatch_coordinator.incidents.life_cycle import JobIncidents
 from hangwatch_coordinator.incidents.state import Owner
-from hangwatch_coordinator.model.evidence import Failure
+from hangwatch_coordinator.model.evidence import Failure, LoopCounter
+from hangwatch_coordinator.render.html import incident_page
+from hangwatch_coordinator.render.lines import plain
+from hangwatch_coordinator.render.text import incident_lines
 from support.cluster import verdict
-from support.evidence import BACKWARD, GUARDED, NOW, PLAIN, SLEEP, exited, job, judge, rank
+from support.evidence import BACKWARD, BARRIER, GUARDED, NOW, PLAIN, SLEEP, exited, job, judge, rank
 
 
 class Story:
@@ -22,6 +25,7 @@ class Story:
         for incident in self._incidents.open.values():
             incident.opened_at -= after_s
             incident.written_at -= after_s
+            incident.seen_at -= after_s
             if incident.moved_at:
                 incident.moved_at -= after_s
         evidence = job(*ranks, **part)
@@ -117,5 +121,32 @@ def test_a_clean_end_soon_after_a_hang_is_a_recovery(story):
 def test_a_suspension_neither_closes_a_hang_nor_changes_it(story):
     story.then(rank(BACKWARD), rank(GUARDED))
     for _ in range(3):
-        story.then(*(rank(where, 50, main={"state": "T"}) for where in (BACKWARD, GUARDED)))
+        story.then(
+            *(rank(where, 50, main={"state": "T"}) for where in (BACKWARD, BARRIER, GUARDED))
+        )
     assert story.changes == [("opened", "deadlock", None)]
+
+
+def long_evaluation(waited_s):
+    batch = LoopCounter("evaluate", "batch_idx", 812, NOW - 2, True, True)
+    evaluating = rank(PLAIN, 0, main={"busy": True}, process={"counters": (batch,)})
+    return evaluating, rank(BARRIER, waited_s), rank(BARRIER, waited_s)
+
+
+def test_a_near_timeout_is_one_warning_that_closes_when_the_job_goes_on():
+    story = Story()
+    story.then(*long_evaluation(1500))
+    assert not story.events
+    story.then(*long_evaluation(1700))
+    story.then(*long_evaluation(1710))
+    story.then(*(rank(PLAIN, 0) for _ in range(3)), after_s=1)
+    ((change, warning),) = story.events
+    assert (change, verdict(warning), warning["limit_in_s"]) == (
+        "opened",
+        ("timeout", "busy", [0]),
+        100,
+    )
+    assert "ranks 1-2" in plain(incident_lines(warning)).partition("look here")[2]
+    assert 'badge warning">timeout' in incident_page(warning)
+    story.then(*(rank(PLAIN, 0) for _ in range(3)))
+    assert [(c, d["resolution"]) for c, d in story.events[1:]] == [("closed", "recovered")]
