@@ -90,7 +90,7 @@ class JobIncidents:
             self._close(Family.HANG, Resolution.RECOVERED)
         self._follow_warning(diagnosis, Family.MEMORY, diagnosis.growth)
         self._follow_warning(diagnosis, Family.SLOW, diagnosis.slowdown)
-        self._follow_warning(diagnosis, Family.TIMEOUT, diagnosis.near_timeout)
+        self._follow_near_timeout(diagnosis)
         if diagnosis.is_over and (fault is None or fault.is_due):
             was_killed = any(node.killed for node in job.nodes)
             self.close_all(Resolution.KILLED if was_killed else Resolution.ENDED)
@@ -149,6 +149,20 @@ class JobIncidents:
         elif incident and diagnosis.now - incident.seen_at > _gone_for_s(incident):
             self._close(family, Resolution.RECOVERED)
 
+    def _follow_near_timeout(self, diagnosis: Diagnosis) -> None:
+        """Keep a warning of a timeout open for as long as the wait that it is about.
+
+        Ranks that have timed out look at work until they exit, so that time is no recovery yet.
+        """
+        incident, stuck_since = self.open.get(Family.TIMEOUT), diagnosis.stuck_since
+        is_same_wait = incident and stuck_since is not None and stuck_since < incident.opened_at
+        if diagnosis.near_timeout:
+            self._write(diagnosis, diagnosis.near_timeout)
+        elif incident and (is_same_wait or diagnosis.state is State.FAILED):
+            incident.seen_at = diagnosis.now
+        elif incident and diagnosis.now - incident.seen_at > UNWINDING_S:
+            self._close(Family.TIMEOUT, Resolution.RECOVERED)
+
     def _write(self, diagnosis: Diagnosis, finding: Finding) -> None:
         """Publish a finding as a new incident, or as a new version if it is news."""
         family, job, now = Family.of(finding.kind), diagnosis.job, diagnosis.now
@@ -186,10 +200,7 @@ class JobIncidents:
 
 def _gone_for_s(warning: OpenIncident) -> float:
     """Return how long a warning must go unfound before it is closed."""
-    kind = warning.report.verdict.kind
-    if kind is Kind.TIMEOUT:
-        return UNWINDING_S  # Ranks that have timed out look at work until they exit.
-    if kind is Kind.SLOW and warning.was_found:
+    if warning.report.verdict.kind is Kind.SLOW and warning.was_found:
         return 0.0  # It stops being found only once samples have shown it to be over.
     return _WARNING_GONE_S
 

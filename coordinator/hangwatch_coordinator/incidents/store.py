@@ -11,8 +11,9 @@ import zlib
 from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from hangwatch_coordinator.incidents.migration.documents import migrate_document
 from hangwatch_coordinator.incidents.validation import WrongField, checked
 from hangwatch_coordinator.model.documents import FORMAT, IncidentDocument
 from hangwatch_proto import limits
@@ -143,23 +144,6 @@ def read_document(folder: Path) -> IncidentDocument:
         except (ValueError, OverflowError):
             raise HangwatchError(f"{path} is damaged: `{name}` is no time") from None
     return incident
-
-
-def migrate_document(document: dict[str, Any]) -> None:
-    """Add to a stored incident document the fields that earlier releases did not write."""
-    for name in ("lost_percent", "origin", "collectives"):
-        document.setdefault(name, None)
-    document.setdefault("waits", [])
-    for group in _objects(document.get("groups")):
-        group.setdefault("step_age_s", None)
-    for history in _objects(document.get("history")):
-        if isinstance(seconds := history.get("seconds"), list):
-            history.setdefault("steps", [None] * len(seconds))
-
-
-def _objects(value: object) -> list[dict[str, Any]]:
-    """Return the objects in a list. Anything else is damage, which the check afterwards names."""
-    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
 
 
 def read_evidence(folder: Path) -> "SavedEvidence":

@@ -12,7 +12,7 @@ Document = Any
 """Do not use: it goes once its last users name the type that they mean."""
 
 FORMAT = 1
-"""The version of the format of a stored incident and its evidence."""
+"""The format of an incident document. Adding a field does not change it."""
 
 
 class _OptionalFrameFields(TypedDict, total=False):

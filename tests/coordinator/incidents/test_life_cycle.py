@@ -148,5 +148,5 @@ def test_a_near_timeout_is_one_warning_that_closes_when_the_job_goes_on():
     )
     assert "ranks 1-2" in plain(incident_lines(warning)).partition("look here")[2]
     assert 'badge warning">timeout' in incident_page(warning)
-    story.then(*(rank(PLAIN, 0) for _ in range(3)))
+    story.then(*long_evaluation(4))  # Its next wait is another matter.
     assert [(c, d["resolution"]) for c, d in story.events[1:]] == [("closed", "recovered")]

@@ -1,0 +1,20 @@
+"""Brings the incident documents that earlier releases stored into today's form."""
+
+from typing import Any
+
+
+def migrate_document(document: dict[str, Any]) -> None:
+    """Add to a stored incident document the fields that earlier releases did not write."""
+    for name in ("lost_percent", "origin", "collectives"):
+        document.setdefault(name, None)
+    document.setdefault("waits", [])
+    for group in _objects(document.get("groups")):
+        group.setdefault("step_age_s", None)
+    for history in _objects(document.get("history")):
+        if isinstance(seconds := history.get("seconds"), list):
+            history.setdefault("steps", [None] * len(seconds))
+
+
+def _objects(value: object) -> list[dict[str, Any]]:
+    """Return the objects in a list. Anything else is damage, which the check afterwards names."""
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
