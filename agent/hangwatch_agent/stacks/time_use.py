@@ -1,9 +1,12 @@
 """Adds up samples of a rank's training thread into the shares of its time."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import IntEnum, auto
 from typing import NamedTuple
+
+from hangwatch_agent.base.frames import Place
+from hangwatch_proto.frames.waits import Wait
 
 
 class Use(IntEnum):
@@ -23,6 +26,11 @@ class Use(IntEnum):
 
 
 _WAITS = frozenset([Use.COLLECTIVE, Use.SYNC])
+_USE_BY_WAIT = {
+    **dict.fromkeys((Wait.COLLECTIVE, Wait.SETUP, Wait.BARRIER), Use.COLLECTIVE),
+    **dict.fromkeys((Wait.BACKWARD, Wait.DEVICE), Use.SYNC),
+}
+_LOADER_FILES = ("/torch/utils/data/dataloader.py", "/stateful_dataloader.py")
 
 
 class TimeUse(NamedTuple):
@@ -76,8 +84,11 @@ class Tally(NamedTuple):
         )
 
 
-def is_loader(file: str) -> bool:
-    return file.endswith(("/torch/utils/data/dataloader.py", "/stateful_dataloader.py"))
+def use_of(stack: Sequence[Place], wait: Wait) -> Use:
+    """Return what the time in a stack goes to, given what that stack waits for."""
+    if any(place.file.endswith(_LOADER_FILES) for place in stack):
+        return Use.LOADING
+    return _USE_BY_WAIT.get(wait, Use.WORK)
 
 
 def tally(

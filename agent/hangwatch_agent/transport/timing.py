@@ -12,6 +12,8 @@ from hangwatch_proto import watch_pb2 as pb
 
 
 def add_timing(heartbeat: pb.Heartbeat, job: LocalJob, stacks: StackTable) -> None:
+    """Add the job's shares and requested samples that have not been sent yet, if any."""
+
     def sampled(found: Sequence[SampledStack]) -> list[timing_pb2.SampledStack]:
         return [
             timing_pb2.SampledStack(stack=stacks.id_of(stack), share=share, is_wait=is_wait)

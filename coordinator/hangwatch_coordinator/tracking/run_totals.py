@@ -16,14 +16,11 @@ from hangwatch_coordinator.model.documents import (
 from hangwatch_coordinator.model.evidence import NEVER, SURVEYED_RANKS, Job, Rank
 from hangwatch_coordinator.model.findings import Diagnosis
 from hangwatch_coordinator.model.terms import State
-from hangwatch_coordinator.model.timing import Balance
 from hangwatch_coordinator.tracking.registry import AgentStream, LiveJob
 from hangwatch_proto import watch_pb2 as pb
 
 _KEPT_INCIDENTS = 100
 _NAMED_RANKS = 64
-_FOUND_WITHIN_S = 15.0
-"""A job that became known this soon after its start counts as watched from the start."""
 _SEEN_STILL_S = 0.3
 """A job that was seen to stand for less than this may only have been between two calls."""
 _LATE_S = 2.0
@@ -54,10 +51,7 @@ class RunTotals:
 
     def summary(self) -> RunSummaryDocument:
         job, last, pace = self._job, self._last, self._job.pace.figures
-        # After a coordinator's restart, the last few seconds do not stand for the whole run.
-        unwatched_s = job.known_since - job.started_at
-        is_watched = unwatched_s < max(_FOUND_WITHIN_S, job.alive_at - job.known_since)
-        balance = pace.whole_run if is_watched else Balance()
+        balance = pace.whole_run
         exits = (
             [rank.exit.at for rank in last.job.ranks if rank.exit] if last and last.is_over else []
         )

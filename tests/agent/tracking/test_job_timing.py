@@ -1,21 +1,23 @@
 """Where the time of a real process goes, by the probe's samples and by py-spy's."""
 
+import random
 import time
 
 import pytest
 
 from hangwatch_agent.stacks.time_use import Use, add_up
 from hangwatch_agent.tracking.budget import Budget
-from hangwatch_agent.tracking.jobs import timing as job_timing
+from hangwatch_agent.tracking.ranks.timing import RankTiming
 from support.nodes import rank_environment
 from support.probes import TORCH_TABLES, probed
 
 STEPS = f"""{TORCH_TABLES}
 import threading
-def sleeper(file):
-    return eval(compile("lambda seconds: time.sleep(seconds)", file, "eval"))
-wait = sleeper("/site-packages/torch/distributed/distributed_c10d.py")
-load = sleeper("/site-packages/torch/utils/data/dataloader.py")
+def sleeper(file, name):
+    exec(compile(f"def {{name}}(seconds): time.sleep(seconds)", file, "exec"), globals())
+    return globals()[name]
+wait = sleeper("/site-packages/torch/distributed/distributed_c10d.py", "all_reduce")
+load = sleeper("/site-packages/torch/utils/data/dataloader.py", "__next__")
 def train():
     while True:
         group.sequence += 1
@@ -31,8 +33,7 @@ def timings(watched):
     return watched.heartbeat.timings
 
 
-def test_the_probe_shows_waiting_and_loading_on_any_thread(watched, monkeypatch):
-    monkeypatch.setattr(job_timing, "_REPORT_S", 0.5)
+def test_the_probe_shows_waiting_and_loading_on_any_thread(watched):
     for number, run in enumerate(["train()", ON_A_THREAD]):
         watched.start(STEPS + run, env=probed(**rank_environment(number, 2, 1)))
 
@@ -82,3 +83,24 @@ def test_one_long_wait_is_uncertain_and_many_short_ones_are_not():
 
 def test_a_backward_pass_that_computes_is_no_wait():
     assert add_up([(6, Use.SYNC), (4, Use.WORK)], asleep=0.1).waiting == 0.1
+
+
+def shares_after(waiting_in_each_series):
+    """Return a rank's shares after series of 3 s, given how much of each it waits."""
+    timing, chance, now = RankTiming(), random.Random(2), 0
+    for waiting in waiting_in_each_series:
+        now += 3
+        uses = chance.choices([Use.COLLECTIVE, Use.WORK], [waiting, 1 - waiting], k=16)
+        timing.add_from_probe([(3 / 16, use) for use in uses], 1.0, 0.0, now)
+    return timing.time_use(now)
+
+
+def test_the_shares_are_of_the_last_half_minute_or_of_the_time_since_they_changed():
+    steady, changed = shares_after([0.3] * 20), shares_after([0.03] * 20 + [0.5] * 3)
+    assert steady.span_s == pytest.approx(30)
+    assert changed.span_s <= 12 and changed.waiting > 0.3
+
+
+def test_a_wait_that_spans_several_series_is_one_wait_and_no_change():
+    shares = shares_after([0] * 7 + [1] * 3)
+    assert (shares.span_s, shares.waiting, shares.wait_error) == pytest.approx((30, 0.3, 0.3))

@@ -6,7 +6,6 @@ from hangwatch_coordinator.explain.run_summary import hang_sentence, summary_sen
 from hangwatch_coordinator.model.records import CallCounts
 from hangwatch_coordinator.tracking.run_totals import LongestPause
 from support.evidence import BACKWARD, GIB, NOW, job, judge, rank
-from support.timed_jobs import TimedJob
 
 
 def longest_pause(seconds, standstills):
@@ -30,16 +29,6 @@ def test_a_steady_job_has_no_pause_and_its_shutdown_is_none():
 
 def test_a_job_that_was_never_seen_to_train_has_no_figure():
     assert longest_pause(20, [(0, 99)]) is None
-
-
-def test_a_run_that_was_mostly_unwatched_has_no_lost_share(tmp_path):
-    timed = TimedJob(tmp_path, 3, lambda rank, *_: 0.2 if rank else 0.1)
-    timed.run(20)
-    live, totals = timed.monitor.job, timed.monitor.totals
-    live.started_at = live.known_since - 3
-    assert totals.summary()["lost_percent"] is not None
-    live.started_at = live.known_since - 600
-    assert totals.summary()["lost_percent"] is None
 
 
 def incident(kind, cause, resolution, place="train.py:47"):

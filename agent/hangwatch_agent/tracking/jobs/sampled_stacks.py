@@ -1,12 +1,13 @@
 """Sums up a requested series: in which lines of the job's code its samples mostly were."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from hangwatch_agent.base.frames import Place, Sample
 from hangwatch_agent.stacks.source import Stack
 from hangwatch_proto import limits
+from hangwatch_proto.frames.locations import STANDARD_LIBRARY, locate
 
 Places = tuple[Place, ...]
 
@@ -24,18 +25,22 @@ def commonest(
     is_wait: Callable[[Places], bool],
     annotate: Callable[[Places], Stack],
 ) -> list[SampledStack]:
-    """A model has thousands of distinct stacks, which differ mostly inside torch."""
-    alike: dict[tuple[Place | None, bool], Counter[Places]] = defaultdict(Counter)
-    for stack, count in Counter(sample.stack for sample in samples).items():
-        caller = next(filter(_is_above_torch, stack), None)
-        alike[caller, is_wait(stack)][stack] = count
-    ranked = sorted(alike.items(), key=lambda item: -item[1].total())
-    return [
-        SampledStack(annotate(counts.most_common(1)[0][0]), counts.total() / len(samples), waits)
-        for (_, waits), counts in ranked[: limits.SAMPLED_STACKS]
-    ]
+    """Return the stacks with the most time, one for each innermost line above torch.
+
+    A model has thousands of distinct stacks, which differ mostly inside torch.
+    """
+    seconds: dict[Places, float] = defaultdict(float)
+    for sample in samples:
+        seconds[sample.stack] += sample.seconds
+    alike: dict[tuple[Place | None, bool], list[Places]] = defaultdict(list)
+    for stack in sorted(seconds, key=lambda each: -seconds[each]):
+        alike[next(filter(_is_above_torch, stack), None), is_wait(stack)].append(stack)
+    whole_s = sum(seconds.values()) or 1.0
+    shares = {key: sum(map(seconds.__getitem__, each)) / whole_s for key, each in alike.items()}
+    ranked = sorted(shares, key=lambda key: -shares[key])[: limits.SAMPLED_STACKS]
+    return [SampledStack(annotate(alike[key][0]), shares[key], key[1]) for key in ranked]
 
 
 def _is_above_torch(place: Place) -> bool:
-    is_standard = "/lib/python" in place.file and "-packages/" not in place.file
-    return not (is_standard or "/torch/" in place.file or place.file.startswith("<"))
+    location = locate(place.file)
+    return location.package not in ("torch", STANDARD_LIBRARY) and not place.file.startswith("<")

@@ -1,19 +1,18 @@
 """Sums up where the time of a job's ranks goes, so that the coordinator can find a slow one."""
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from hangwatch_agent.base.frames import RawFrame
-from hangwatch_agent.stacks.place_uses import PlaceUses
 from hangwatch_agent.stacks.source import SourceReader, Stack
-from hangwatch_agent.stacks.time_use import TimeUse, Use, add_up, is_loader
+from hangwatch_agent.stacks.time_use import TimeUse, Use, add_up, use_of
 from hangwatch_agent.tracking.jobs.sampled_stacks import Places, SampledStack, commonest
 from hangwatch_agent.tracking.ranks.rank import RankTracker
 from hangwatch_agent.tracking.ranks.timing import GpuUse
 from hangwatch_agent.tracking.sampling.series import Series
 
 _REPORT_S = 5.0
+"""The shares are sent with each new series, and at least this often for their GPU readings."""
 _KEPT_ANSWERS = 8
 
 
@@ -42,59 +41,60 @@ class JobTiming:
         self._times: list[RankTime] = []
         self._answers: list[RankSamples] = []
         self._reported_at = 0.0
-        self._uses = PlaceUses()
+        self._has_news = False
 
     def take_reports(self) -> tuple[list[RankTime], list[RankSamples]]:
-        """What has not been sent yet."""
+        """Return the shares and the answers that have not been sent yet."""
         reports, self._times, self._answers = (self._times, self._answers), [], []
         return reports
 
     def observe(self, ranks: Sequence[RankTracker], now: float) -> None:
-        """Call this at each round."""
+        """Take in this round's GPU readings, and report the shares if they are new or due."""
         for rank in ranks:
             if rank.is_training and (reading := rank.gpus.own_reading):
                 rank.timing.add_gpu_reading(reading, now)
-        if now - self._reported_at >= _REPORT_S:
-            self._reported_at = now
+        if self._has_news or now - self._reported_at >= _REPORT_S:
+            self._reported_at, self._has_news = now, False
             times = (
-                RankTime(r.role.rank, r.timing.time_use(now), r.timing.gpu_use(0)) for r in ranks
+                RankTime(r.role.rank, r.timing.time_use(now), r.timing.gpu_use()) for r in ranks
             )
             self._times = [each for each in times if each.use or each.gpu]
 
     def take(self, rank: RankTracker, series: Series) -> float | None:
-        """Take in a series, and return the waiting share of one that py-spy took."""
+        """Take in a series from either source, and return its waiting share."""
         now, asleep = series.ended_at, 1.0 if rank.gpus.is_in_use else series.asleep
-        use_of = {stack: self._use_of(rank, stack) for stack in {s.stack for s in series.samples}}
+        by_stack = {
+            stack: use_of(stack, self._sources.wait_of(rank.pid, stack))
+            for stack in {each.stack for each in series.samples}
+        }
         uses = [
-            (each.seconds, Use.COLLECTING if each.is_collecting else use_of[each.stack])
+            (each.seconds, Use.COLLECTING if each.is_collecting else by_stack[each.stack])
             for each in series.samples
         ]
         if series.from_probe:
             rank.timing.add_from_probe(uses, asleep, rank.progress.usual_pause_s, now)
-            return None
-        if not rank.progress.counted_at:
+        elif not rank.progress.counted_at:
             rank.timing.add_from_recording(uses, asleep, now)
+        self._has_news = True
         use = add_up(uses, asleep)
         if series.is_requested:
-            gpu, lately = rank.timing.gpu_use(series.began_at), rank.timing.time_use(now)
-            if use and lately:
-                use = use._replace(collecting=lately.collecting)
-            annotate = partial(self._annotate, rank)
-            answer = RankSamples(
-                RankTime(rank.role.rank, use, gpu),
-                series,
-                commonest(series.samples, lambda stack: use_of[stack].is_wait, annotate),
-                commonest(series.worker_samples, lambda _: False, annotate),
-            )
+            answer = self._answer(rank, series, use, by_stack)
             self._answers = [*self._answers, answer][-_KEPT_ANSWERS:]
         return use.waiting if use else None
 
-    def _annotate(self, rank: RankTracker, places: Places) -> Stack:
-        frames = [RawFrame(*place, {}, {}, {}) for place in places]
-        return self._sources.annotate(rank.pid, rank.process.started_at, frames)
+    def _answer(
+        self, rank: RankTracker, series: Series, use: TimeUse | None, by_stack: Mapping[Places, Use]
+    ) -> RankSamples:
+        def annotate(places: Places) -> Stack:
+            frames = [RawFrame(*place, {}, {}, {}) for place in places]
+            return self._sources.annotate(rank.pid, rank.process.started_at, frames)
 
-    def _use_of(self, rank: RankTracker, stack: Places) -> Use:
-        if any(is_loader(place.file) for place in stack):
-            return Use.LOADING
-        read_lines = partial(self._sources.lines, rank.pid, rank.process.started_at)
-        return self._uses.of(stack[0], read_lines=read_lines) if stack else Use.WORK
+        lately = rank.timing.time_use(series.ended_at)
+        if use and lately and not series.from_probe:  # py-spy cannot see the garbage collector.
+            use = use._replace(collecting=lately.collecting)
+        return RankSamples(
+            RankTime(rank.role.rank, use, rank.timing.gpu_use()),
+            series,
+            commonest(series.samples, lambda stack: by_stack[stack].is_wait, annotate),
+            commonest(series.worker_samples, lambda _: False, annotate),
+        )

@@ -66,8 +66,8 @@ class RankTiming:
         """Return the shares over the window, or None if its samples are too few or too old."""
         return self._shares if self._tallies and now - self._tallies[-1][0] <= _STALE_S else None
 
-    def gpu_use(self, since: float = 0.0) -> GpuUse | None:
-        return _mean_of(reading for at, reading in self._gpu_readings if at >= since)
+    def gpu_use(self) -> GpuUse | None:
+        return _mean_of(reading for _, reading in self._gpu_readings)
 
     def _add(self, sums: Tally, window_s: float, now: float) -> None:
         if not sums.span_s:
