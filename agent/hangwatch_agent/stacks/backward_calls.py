@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 
 from hangwatch_agent.base.frames import RawFrame
 from hangwatch_agent.stacks.parsing import ParsedFile, walk_with_function
-from hangwatch_agent.stacks.source import is_library_file
 from hangwatch_proto.formats.flight_recorder import BACKWARD_FRAME
+from hangwatch_proto.frames.locations import locate
 
 _METHODS = ("backward", "manual_backward")
 _TRAINING_LOOPS = ("fit", "train", "step")
@@ -38,7 +38,7 @@ def backward_stack(stacks: Stacks, read_lines: Callable[[str], Sequence[str]]) -
 
 def _by_source(stacks: Stacks, read_lines: Callable[[str], Sequence[str]]) -> list[RawFrame]:
     """Look in the functions that run, then in those that have run, and last in their files."""
-    own = [[frame for frame in stack if not is_library_file(frame.file)] for stack in stacks]
+    own = [[frame for frame in stack if _is_own(frame)] for stack in stacks]
     files = list(dict.fromkeys(frame.file for stack in own for frame in stack))[:_MAX_FILES]
     found = [call for file in files for call in _calls_in(file, read_lines(file))]
     running = set(map(_function_of, own[0]))
@@ -61,15 +61,19 @@ def _through_library(stacks: Stacks) -> list[RawFrame]:
     for stack in stacks:
         for depth in range(len(stack) - 1, 0, -1):
             called = stack[depth - 1]
-            is_entry = is_library_file(called.file) and not is_library_file(stack[depth].file)
+            is_entry = _is_own(stack[depth]) and not _is_own(called)
             if is_entry and called.function in _TRAINING_LOOPS and "/optim/" not in called.file:
                 return list(stack[depth:])
     return []
 
 
 def _from_innermost_own(stack: Sequence[RawFrame]) -> list[RawFrame]:
-    depths = (depth for depth, frame in enumerate(stack) if not is_library_file(frame.file))
+    depths = (depth for depth, frame in enumerate(stack) if _is_own(frame))
     return list(stack[next(depths, len(stack)) :])
+
+
+def _is_own(frame: RawFrame) -> bool:
+    return not locate(frame.file).package
 
 
 def _function_of(frame: RawFrame) -> _Function:

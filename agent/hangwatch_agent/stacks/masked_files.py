@@ -9,6 +9,7 @@ import zlib
 from collections import OrderedDict
 
 from hangwatch_agent.base.code_masking import MaskedCode, mask_code
+from hangwatch_proto.frames.syntax import LINE_CHARS
 
 MASKED_BYTES = 1 << 20
 """Lines that lie further into a file are not shown. Such a file is generated, or holds data."""
@@ -20,11 +21,18 @@ _lock = threading.Lock()  # Over `_kept`: a profile reads source on a thread of 
 
 
 def source_lines(data: bytes) -> list[str]:
-    """Splits a file into lines as Python counts them. They are not masked."""
+    """Split a file into lines as Python counts them. They are not masked."""
     return [line.decode("utf-8-sig", "replace").expandtabs(4) for line in data.splitlines()]
 
 
+def source_line(data: bytes, line: int) -> str:
+    """Return the start of one line of a file, which is not masked. Empty if there is none."""
+    found = b"".join(data.splitlines()[line - 1 : line])[:LINE_CHARS]
+    return "".join(source_lines(found))
+
+
 def masked_file(data: bytes) -> MaskedCode:
+    """Return the masked lines of a file, up to `MASKED_BYTES` of it."""
     if len(data) > MASKED_BYTES:
         data = data[: data.rfind(b"\n", 0, MASKED_BYTES) + 1]
     if not data:

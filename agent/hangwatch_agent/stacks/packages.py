@@ -31,7 +31,7 @@ class PackageFinder:
         self._installed: dict[str, bool] = {}
 
     def find(self, pid: int, file: str) -> PackageFile:
-        """A look-up that misses its deadline goes on, and a later call gets its result."""
+        """Return a file's package. If the look-up misses its deadline, a later call gets it."""
         if file not in self._files and not file.startswith("<"):
             if len(self._files) > _MAX_CACHED_FILES:
                 self._files, self._installed = {}, {}

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from hangwatch_agent.base.frames import Place
+from hangwatch_agent.stacks.masked_files import source_line
 from hangwatch_agent.stacks.packages import PackageFinder
 from hangwatch_proto.frames.locations import Location, locate
 from hangwatch_proto.frames.statements import read_lines
-from hangwatch_proto.frames.syntax import LINE_CHARS
 from hangwatch_proto.frames.waits import Wait, wait_in_frames
 
 _MAX_CACHED_LINES = 8192
@@ -52,9 +52,7 @@ class SampledWaits:
             return Wait.NONE
         if len(self._lines) > _MAX_CACHED_LINES:
             self._lines = {}
-        line = b"".join(data.splitlines()[place.line - 1 : place.line])
-        wait = read_lines(((place.line, line[:LINE_CHARS].decode("utf-8-sig", "replace")),)).wait
-        self._lines[place] = wait
+        wait = self._lines[place] = read_lines(((place.line, source_line(data, place.line)),)).wait
         return wait
 
     def _contents(self, pid: int, file: str) -> bytes | None:

@@ -18,19 +18,19 @@ class Situation:
 
     cause: Cause
     stack: Stack | None
-    """Of the culprit's thread that matters."""
+    """The stack of the culprit's training thread."""
     frame: Frame | None
     """The line that is blamed."""
     facts: Collection[Fact] = ()
     other_stacks: tuple[Stack, ...] = ()
     end: WaitLink | None = None
-    """Of the culprit's wait, which may be in a worker."""
+    """Where the culprit's wait ends, which may be in a worker."""
     is_decided: bool = True
     pid: int = 0
 
 
 def advise(situation: Situation, general: Sequence[Advice]) -> tuple[list[str], list[str]]:
-    """What is likely, and what to do next. `general` holds whatever the library."""
+    """Return what is likely, and what to do next. `general` applies if no library's row fits."""
     tables = (FIRST_ADVICE, *(library.advice for library in LIBRARIES))
     rows = [*(row for table in tables for row in table.get(situation.cause, ())), *general]
     row = next((row for row in rows if _fits(row, situation)), None)

@@ -164,7 +164,7 @@ _ANOTHER_SIZE = "with another size or type"
 
 
 def _difference(finding: MutualWait) -> str:
-    """How calls on one line differ."""
+    """Return how the calls that ranks make on one line differ."""
     mismatched = [each for each in finding.collectives if each.has_unequal_sizes]
     if not mismatched:
         return _ANOTHER_SIZE if finding.transfers else "on another group"
@@ -179,7 +179,7 @@ def _all_transfer_alike(finding: MutualWait) -> bool:
 
 
 def _waits_for_its_gpu(side: StackGroup) -> bool:
-    """As opposed to being in the collective's own call."""
+    """Return whether a side waits for its GPU, and is not inside the collective's own call."""
     in_call = side.stack is None or meaning_of(side.stack).wait in (Wait.COLLECTIVE, Wait.BACKWARD)
     return side.members[0].detail is Detail.GPU_SPINS and not in_call
 
@@ -194,7 +194,7 @@ def _metric_lines(suspects: Sequence[Assessment]) -> list[str]:
 
 
 def _how_it_differs(side: StackGroup, other: StackGroup, *, is_recorded: bool) -> list[str]:
-    """Only where the ranks are now: the others may have been through that `if` a moment ago."""
+    """Say what sets a side apart now. The others may have been through its `if` a moment ago."""
     named, count, lines = ranks_phrase(side.numbers), len(side.members), []
     if side.guard:
         frame, block = side.guard

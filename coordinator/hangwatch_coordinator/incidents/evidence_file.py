@@ -187,8 +187,10 @@ def _loaded_frame(stored: _StoredFrame) -> Frame:
 
 
 def _abridged(job: Job) -> Job:
-    """A large job goes without the children that diagnosis did not look at, and keeps the history
-    of only those nodes where something was killed or memory is shortest.
+    """Return a job without what a large one can spare.
+
+    That is the children that diagnosis did not look at, and the history of all nodes but those
+    where something was killed or memory is shortest.
     """
     if len(job.ranks) <= _WHOLE_RANKS:
         return job

@@ -36,7 +36,7 @@ class HeartbeatReader:
 
     def __init__(self, shared_stacks: SharedStacks, shared_histories: SharedHistories) -> None:
         self.records = 0
-        """How many the last heartbeat had."""
+        """How many entries the last heartbeat had, which is what decoding it cost."""
         self._shared = shared_stacks
         self._stacks: dict[int, Stack] = {}
         self._stack_bytes = 0
@@ -45,7 +45,7 @@ class HeartbeatReader:
         self._clock = AgentClock()
 
     def read(self, heartbeat: pb.Heartbeat, now: float) -> dict[str, ReportedNode]:
-        """Its jobs, by key. Raises HeartbeatRefused."""
+        """Return the jobs in a heartbeat, by key. Raises HeartbeatRefused."""
         if not 0 < heartbeat.clock < MOST_S:
             raise HeartbeatRefused(f"{heartbeat.clock} is not a time")
         at_most(len(heartbeat.parts), limits.PARTS_PER_AGENT, "jobs on one node")

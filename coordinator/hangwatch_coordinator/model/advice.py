@@ -69,7 +69,7 @@ class Advice:
     call: str = ""
     """The library frames inside the culprit's line."""
     others: str = ""
-    """The same, of the ranks that are not blamed."""
+    """The library frames inside the lines of the ranks that are not blamed."""
     wait: Wait | None = None
     """This and the next two are about the end of the culprit's wait, which may be in a worker."""
     target: str = ""

@@ -68,12 +68,12 @@ class Stack:
 
     @cached_property
     def place(self) -> str:
-        """Equal for the same position in the code, wherever that is installed."""
+        """A key that is equal for the same position in the code, wherever that is installed."""
         return sys.intern("\n".join(f"{frame.place} {frame.function}" for frame in self.frames))
 
     @cached_property
     def own_frames(self) -> tuple[Frame, ...]:
-        """Without those that a forked process inherited from its parent."""
+        """The frames without those that a forked process inherited from its parent."""
         return locations.own_frames(self.frames)
 
     @cached_property
@@ -88,12 +88,12 @@ class Stack:
 
     @cached_property
     def library_frames(self) -> tuple[Frame, ...]:
-        """Those inside the innermost frame of the user's code."""
+        """The frames inside the innermost frame of the user's code."""
         return locations.library_frames(self.frames)
 
     @cached_property
     def is_called_from_native_code(self) -> bool:
-        """As opposed to being on a thread that `threading` started."""
+        """Whether native code started its thread, and not `threading`."""
         return bool(self.frames) and self.frames[-1].location.package != STANDARD_LIBRARY
 
     @cached_property

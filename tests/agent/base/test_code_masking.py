@@ -11,9 +11,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import hangwatch_agent
 from hangwatch_agent.base.code_masking import mask_code
 from support.nodes import find_python
+from support.paths import ROOT
 from support.programs import seeded
 
 
@@ -193,7 +193,7 @@ def test_whole_files_are_masked_alike_by_the_tokenizer_of_each_python(version):
     done = subprocess.run(
         [sys.executable if version == "ours" else find_python(version), "-B", "-c", program],
         input=json.dumps([text.split("\n") for text in texts + NEWER]),
-        env=os.environ | {"PYTHONPATH": str(Path(hangwatch_agent.__file__).parents[1])},
+        env=os.environ | {"PYTHONPATH": f"{ROOT / 'agent'}:{ROOT / 'proto'}"},
         capture_output=True,
         text=True,
     )

@@ -92,6 +92,17 @@ def test_library_frames_get_source_only_where_innermost(tmp_path):
     assert all(frame.source for frame in annotate(path, 6, 8, libraries=True))
 
 
+def test_of_a_well_known_library_only_the_innermost_line_is_read(tmp_path, monkeypatch):
+    path = tmp_path / "lib/python3.11/site-packages/torch/work.py"
+    path.parent.mkdir(parents=True)
+    path.write_text('if ready:\n    work.wait("for ever")  # Until it is done.\n')
+    assert annotate(path, 2, libraries=True)[0].facts.blocks
+    monkeypatch.delattr(source, "masked_file")
+    (frame,) = annotate(path, 2, age_s=60)
+    assert frame.source == ((2, '    work.wait("…")'),)
+    assert frame.facts.wait == "collective" and frame.edited and not frame.facts.knows_function
+
+
 def test_lines_are_counted_as_python_counts_them(train):
     train.write_bytes(
         b"\xef\xbb\xbfa = 1\r\n\x0c\r\nb = '\xe2\x80\xa8'\r\nif a:\r\n\tc = '\xff'\r\n"

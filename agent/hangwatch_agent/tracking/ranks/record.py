@@ -37,7 +37,7 @@ def site_key(kind: CallKind) -> SiteKey:
 def annotate_record(
     record: Record, taken_at: float, sources: SourceReader, pid: int, started_at: float
 ) -> AnnotatedRecord:
-    """`pid` is a living process through whose root the source can be read."""
+    """Return a record with its call sites, whose source is read as the living `pid` sees it."""
     finder = _KeyFinder(sources, pid, started_at)
     places = [value.site or finder.find(value) for value in record.synced]
     keys = dict.fromkeys(site_key(call.kind) for call in record.calls)

@@ -28,6 +28,7 @@ class Dependency(NamedTuple):
 
 
 def dependencies_of(rank: Rank, link: WaitLink) -> list[Dependency]:
+    """Return the threads and children whose work could end this wait of a rank."""
     process, thread, wait = link.process, link.thread, link.wait
     if len(process.threads) == 1 and not rank.children:
         return []
@@ -53,7 +54,7 @@ def dependencies_of(rank: Rank, link: WaitLink) -> list[Dependency]:
 
 
 def engine_of(rank: Rank) -> Process | None:
-    """An agent lists a server's engine among the children of its first worker."""
+    """Return a server's engine, which an agent lists among the children of its first worker."""
     return next((each for each in rank.children if each.pid == rank.process.parent_pid), None)
 
 
@@ -76,7 +77,7 @@ def _of_data_loader(
 
 
 def _never_started(link: WaitLink, child: Process) -> bool:
-    """py-spy may find no interpreter in a child that is stuck inside its fork."""
+    """Return whether a child is stuck inside its fork, where py-spy may find no interpreter."""
     return (
         child.name == link.process.name
         and child.started_at > link.since - _JUST_BEFORE_S
@@ -97,7 +98,7 @@ def _of_join(
 
 
 def _of_task(link: WaitLink, others: list[Thread], children: list[Process]) -> list[Dependency]:
-    """For a wait on a child, a future or a pipe."""
+    """Return the dependencies of a wait on a child, a future or a pipe."""
 
     def is_awaited(child: Process) -> bool:
         main = child.main_thread
@@ -115,7 +116,7 @@ def _of_task(link: WaitLink, others: list[Thread], children: list[Process]) -> l
 
 
 def _feeders(link: WaitLink, others: list[Thread]) -> list[Dependency]:
-    """Threads that may end a wait on a queue or a lock, going by their objects and their source."""
+    """Return the threads that may end a wait on a queue or a lock, by their objects and source."""
     awaited, is_queue = _awaited_object(link), link.wait is Wait.QUEUE
     known, possible = [], []
     for other in others:
@@ -135,7 +136,10 @@ def _awaited_object(link: WaitLink) -> int:
 
 
 def _may_feed(link: WaitLink, other: Thread, own: Sequence[Frame]) -> bool:
-    """For a thread that neither holds nor names the awaited object. `own` is its user's code."""
+    """Return whether a thread that neither holds nor names the awaited object may yet feed it.
+
+    `own` is the frames of the user's code on that thread.
+    """
     stack = link.thread.stack
     inside = stack.library_frames if stack else ()
     # The object is then a library's own, and the user's line does not name it.
@@ -151,7 +155,7 @@ def _may_feed(link: WaitLink, other: Thread, own: Sequence[Frame]) -> bool:
 
 
 def _of_shared_queue(wait: Wait, stack: Stack, children: list[Process]) -> list[Dependency]:
-    """For a queue or a lock of `multiprocessing`."""
+    """Return the children as dependencies, if the queue or lock is one of `multiprocessing`."""
     is_queue = wait is Wait.QUEUE
     if "multiprocessing/" in stack.signature.partition("\n")[0] or (
         is_queue and "multiprocessing/queues.py" in stack.signature
@@ -161,7 +165,7 @@ def _of_shared_queue(wait: Wait, stack: Stack, children: list[Process]) -> list[
 
 
 def _of_polling(link: WaitLink, others: list[Thread], children: list[Process]) -> list[Dependency]:
-    """For a sleep or any other wait, which may be a way of waiting for work elsewhere."""
+    """Return the dependencies of a sleep or other wait, which may poll for work elsewhere."""
     frame = link.user_frame
     polls = frame is not None and (frame.facts.polls or not frame.facts.knows_function)
     loops = frame is not None and any(b.kind is BlockKind.WHILE for b in frame.facts.blocks)
