@@ -11,14 +11,16 @@ import sys
 import sysconfig
 import time
 from pathlib import Path
-from typing import NamedTuple
 
 from hangwatch_agent.base.frames import RawFrame
+from hangwatch_agent.base.frames import RawThread as RawThread
+from hangwatch_agent.linux import procfs
 from hangwatch_agent.linux.permissions import ptrace_remedy
 from hangwatch_proto.formats import py_spy
-from hangwatch_proto.formats.values import JUNK
+from hangwatch_proto.formats.values import JUNK, clean
 from hangwatch_proto.formats.values import shorten as shorten
 
+_SCRIPT = "<module>"
 _TIMEOUT_S = 10.0
 _MAX_OUTPUT_BYTES = 32 << 20
 
@@ -41,28 +43,34 @@ class Denied(StackError):
     """Dumps will fail until someone changes a permission or installs py-spy."""
 
 
-class RawThread(NamedTuple):
-    """One Python thread, as py-spy gives it."""
-
-    id: int
-    """As the process itself sees it, which differs from our view across PID namespaces.
-
-    0 before Python 3.11, where py-spy learns it only by pausing the process.
-    """
-    name: str
-    frames: list[RawFrame]
-    handle: int = 0
-    """Its `pthread_t`."""
-
-
 def executable() -> str | None:
+    """Return the path of the py-spy to run, or None if there is none."""
     return os.environ.get("HANGWATCH_PY_SPY") or _INSTALLED
 
 
 def dump(pid: int, *, native: bool = False, timeout_s: float = _TIMEOUT_S) -> list[RawThread]:
     """Return the Python threads of a process. Only `native` pauses it."""
     mode = ["--native"] if native else ["--nonblocking", "--locals"]
-    return parse(Run(["dump", "--json", *mode], pid).output(timeout_s))
+    threads = parse(Run(["dump", "--json", *mode], pid).output(timeout_s))
+    main = threads[-1].frames if threads else None  # The oldest thread is last.
+    if main is not None and all(frame.function != _SCRIPT for frame in main):
+        main += _hidden_script(pid)
+    return threads
+
+
+def _hidden_script(pid: int) -> list[RawFrame]:
+    """Return a frame without a line for the process's script, if its path is not UTF-8.
+
+    py-spy leaves out the frames of such a file without a word. The stack would then look like that
+    of an exit handler, and the report could not say that lines are missing.
+    """
+    try:
+        arguments = procfs.read(f"/proc/{pid}/cmdline").split(b"\0")
+        script = next((each for each in arguments if each.endswith(b".py")), b"__main__.py")
+        path = os.path.join(os.readlink(b"/proc/%d/cwd" % pid), script).decode(errors="replace")
+    except OSError:
+        return []
+    return [RawFrame(clean(path), 0, _SCRIPT, {}, {}, {})] if "\ufffd" in path else []
 
 
 class Run:
@@ -90,10 +98,11 @@ class Run:
             raise StackError(f"cannot run {program}: {error.strerror}") from None
 
     def interrupt(self) -> None:
-        """`py-spy record` then writes what it has."""
+        """Ask it to stop. `py-spy record` then writes what it has."""
         self._signal(signal.SIGINT)
 
     def output(self, timeout_s: float) -> bytes:
+        """Wait for its end and return what it printed, or raise StackError."""
         deadline, child = time.monotonic() + timeout_s, self._child
         try:
             output, errors = self._read(deadline)
@@ -134,7 +143,7 @@ class Run:
         return bytes(output), bytes(errors)
 
     def _reap(self, deadline: float) -> int | None:
-        """Its exit code, or None if it has not ended. Popen.wait() would not tell its CPU time."""
+        """Return its exit code, or None if it has not ended. Popen.wait() hides its CPU time."""
         child, pause_s = self._child, 0.0005
         with contextlib.suppress(ChildProcessError):  # SIGCHLD is ignored, which Popen copes with.
             while not (ended := os.wait4(child.pid, os.WNOHANG))[0]:

@@ -21,12 +21,13 @@ from hangwatch_coordinator.explain.slowdown import explain_slowdown
 from hangwatch_coordinator.explain.snapshot import add_limits_of_snapshot, explain_no_hang
 from hangwatch_coordinator.explain.stall import explain_held_up, explain_near_timeout
 from hangwatch_coordinator.explain.wording import agree, ranks_phrase, sentence
-from hangwatch_coordinator.model.evidence import Job
+from hangwatch_coordinator.model.evidence import SURVEYED_RANKS, Job
 from hangwatch_coordinator.model.findings import (
     Crash,
     Death,
     EarlyExit,
     Finding,
+    Hang,
     HeldUp,
     MemoryGrowth,
     MutualWait,
@@ -57,12 +58,19 @@ _EXPLAINERS: dict[type[Finding], Callable[[Any, Any], Explanation]] = {
 
 
 def explain(finding: Finding, job: Job) -> Explanation:
+    """Return the summary, the evidence and the advice for a finding, in sentences."""
     result = _EXPLAINERS[type(finding)](finding, job)
     if isinstance(finding, Death) and (later := finding.failed_later):
         verb = agree(len(later), "was", "were")
         result.observed.append(
             sentence(f"{ranks_phrase(later)} failed or {verb} stopped afterwards")
         )
+    if isinstance(finding, Hang) and (script := _script_without_lines(finding)):
+        result.summary += (
+            f" py-spy cannot read the lines of {script}, since its path is not UTF-8, so ranks "
+            "that seem to be at one place may not be."
+        )
+        result.next.insert(0, "Rename that file or folder, or use the probe, which reads any path.")
     if isinstance(job, SavedJob):
         add_limits_of_saved(result, finding, job)
     elif job.is_snapshot:
@@ -70,6 +78,13 @@ def explain(finding: Finding, job: Job) -> Explanation:
     return result
 
 
+def _script_without_lines(hang: Hang) -> str:
+    """Return the name of a script that the agent could give only as a frame with no line."""
+    stacks = {each.stack for each in (*hang.suspects, *hang.waiting[:SURVEYED_RANKS])}
+    outermost = (stack.frames[-1] for stack in stacks if stack and stack.frames)
+    return next((f.location.short for f in outermost if not f.line and "\ufffd" in f.file), "")
+
+
 def explain_abort(death: Death, job: Job) -> str:
-    """For the report of a hang that ended in this death."""
+    """Return the sentence for the report of a hang that ended in this death."""
     return f"The job was then aborted. {explain(death, job).summary}"

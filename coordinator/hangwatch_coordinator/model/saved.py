@@ -1,19 +1,24 @@
-"""The evidence and findings that only a dead job's logs and Flight Recorder dumps give."""
+"""The evidence and findings that only a job's logs and saved dumps give."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from hangwatch_coordinator.model.assessment import Assessment
 from hangwatch_coordinator.model.collectives import MatchedCollective, UnmatchedTransfer
 from hangwatch_coordinator.model.errors import KnownError
-from hangwatch_coordinator.model.evidence import Job, Snapshot
+from hangwatch_coordinator.model.evidence import Job, Rank, Snapshot
 from hangwatch_coordinator.model.findings import Finding
 from hangwatch_coordinator.model.stacks import Stack
 
+SNAPSHOT_AT = 0.0
+"""The one moment of a snapshot. What it does not show at work has last moved at NEVER."""
+BY_ORDER = "order"
+"""The value of `numbered_by` if nothing in the files gives the ranks' numbers."""
+
 
 class Clue(Enum):
-    """What points at a rank in a log."""
+    """What points at a rank in a log, other than its silence."""
 
     NAMED = auto()
     """Another rank's timeout names it."""
@@ -21,27 +26,6 @@ class Clue(Enum):
     """It timed out in an earlier call than the rest."""
     LATE = auto()
     """Others timed out, and it only found them gone."""
-
-
-@dataclass(frozen=True)
-class Suspects:
-    """The ranks that a log points at, and how."""
-
-    clue: Clue
-    ranks: Sequence[int]
-
-
-@dataclass(slots=True)
-class Sighting(Snapshot):
-    """What logs and Flight Recorder add to a rank's stack dump, or tell in place of one."""
-
-    has_stack_dump: bool = False
-    is_in_call: bool = False
-    """It had a collective, a send or a receive unfinished, or failed in one."""
-    has_timed_out: bool = False
-    has_lost_peer: bool = False
-    is_unheard: bool = False
-    """Nothing in the input is from the rank itself."""
 
 
 @dataclass(frozen=True)
@@ -71,28 +55,81 @@ class Watchdog:
 
 @dataclass(slots=True)
 class SavedJob(Job):
-    """A job as it stood at its first failure. Each rank's `snapshot` is a `Sighting`."""
+    """A job as saved files show it: at its first failure, or as its stacks were dumped.
 
-    ending: KnownError | None = None
-    """What a scheduler or a launcher says has ended it from outside."""
-    unplaced: UnplacedFailure | None = None
+    Each of its ranks has a `snapshot`.
+    """
+
+    is_snapshot: bool = True
+    has_log: bool = False
+    has_records: bool = False
+    """The ranks' records are from Flight Recorder's dumps, and not from the lines of a log."""
+    numbered_by: str = BY_ORDER
+    """What the ranks' numbers were taken from, in words."""
+    notes: Sequence[str] = ()
+    """What there is to say about the files, such as which were left out."""
     is_size_known: bool = False
     """If not, there may be ranks above the highest that the input mentions."""
-    has_records: bool = False
+    is_abridged: bool = False
+    """Lines of the log or a dump are lost, so a rank's silence shows nothing."""
+
+    # From stack dumps
+    files: Mapping[int, str] = field(default_factory=dict)
+    """The file that has each rank's stacks, if there are several."""
+    guessed_children: Collection[tuple[int, int]] = ()
+    """The rank and pid of each child whose dump does not name its parent."""
+
+    # From Flight Recorder's dumps
     has_guessed_members: bool = False
     has_moved: bool = False
     """It made calls between the dumps of one rank and another."""
+
+    # From logs
+    ending: KnownError | None = None
+    """What a scheduler or a launcher says has ended it from outside."""
+    unplaced: UnplacedFailure | None = None
     as_early: Sequence[int] = ()
     """Ranks with a failure of their own that is not known to be later than the first."""
     alike: Sequence[int] = ()
     """Other ranks that raised the same exception as the first, on the same line."""
-    suspects: Suspects | None = None
+    awaited: Collection[int] = ()
+    """The ranks that the timeouts of others name."""
     watchdog: Watchdog | None = None
     """None unless the log has timeouts of NCCL."""
     has_only_exit: bool = False
     """The first failure is an exit code with no error, and a timeout ends with the same."""
-    is_abridged: bool = False
-    """Lines of the log or a dump are lost, so a rank's silence shows nothing."""
+
+    @property
+    def has_only_stacks(self) -> bool:
+        return not (self.has_log or self.has_records)
+
+    @property
+    def has_only_log(self) -> bool:
+        return not (self.has_records or any(snapshot_of(r).has_stack_dump for r in self.ranks))
+
+    @property
+    def shows_calls(self) -> bool:
+        """Whether the input tells in which calls the ranks timed out.
+
+        A traceback after NCCL's timeout does not: its call may be queued behind the one that hung.
+        """
+        return not self.has_only_log or self.watchdog is None or self.watchdog.names_calls
+
+    @property
+    def may_cross_groups(self) -> bool:
+        """Whether ranks may wait for one another across groups, in an order that nothing shows."""
+        return self.has_only_log and self.watchdog is not None and self.watchdog.has_several_groups
+
+    @property
+    def timed_out(self) -> list[int]:
+        """The ranks that gave up waiting for others."""
+        return [rank.rank for rank in self.ranks if snapshot_of(rank).has_timed_out]
+
+
+def snapshot_of(rank: Rank) -> Snapshot:
+    """Return the snapshot of a rank of a saved job."""
+    assert rank.snapshot is not None
+    return rank.snapshot
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path, PurePath
 
 from hangwatch_coordinator.incidents import store
-from hangwatch_coordinator.model.documents import Document
+from hangwatch_coordinator.model.documents import IncidentDocument
 from hangwatch_coordinator.offline import archives, files, replay, text
 from hangwatch_coordinator.offline.archives import Content
 from hangwatch_coordinator.offline.errors import CutDump, DumpError, NoDump
@@ -14,7 +14,7 @@ from hangwatch_coordinator.offline.logs.events import KernelKill, Raised
 from hangwatch_coordinator.offline.logs.reader import LogReader
 from hangwatch_coordinator.offline.py_spy.dumps import DumpedProcess
 from hangwatch_coordinator.offline.py_spy.faulthandler import as_dump
-from hangwatch_coordinator.offline.py_spy.parse import StackDumpReader
+from hangwatch_coordinator.offline.py_spy.reader import StackDumpReader
 from hangwatch_coordinator.offline.recorder import loading
 from hangwatch_coordinator.offline.recorder.dump import DumpReader, RecorderDump
 from hangwatch_coordinator.offline.source_code import SourceCode
@@ -32,7 +32,7 @@ class Inputs:
     """All that the given paths hold."""
 
     def __init__(self, source: SourceCode) -> None:
-        self.incidents: list[Document] = []
+        self.incidents: list[IncidentDocument] = []
         self.logs: list[list[Attempt]] = []
         self.kernel_kills: dict[int, KernelKill] = {}
         self.recorder_dumps: list[RecorderDump] = []

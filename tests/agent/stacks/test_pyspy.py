@@ -2,6 +2,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 
 import pytest
 from hypothesis import given
@@ -36,6 +37,17 @@ def test_a_dump_has_threads_lines_and_integers_but_no_other_values(start, tmp_pa
     assert main.frames[0].integers == {"step": 1840, "offset": -3}
     assert "self" in main.frames[0].objects
     assert "hunter22" not in repr(threads)
+
+
+def test_a_script_whose_path_is_not_utf8_keeps_a_frame(tmp_path):
+    folder = tmp_path / os.fsdecode(b"caf\xe9")
+    folder.mkdir()
+    (folder / "train.py").write_text("import sys; print(flush=True); sys.stdin.read()")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "train.py"], cwd=folder, **pipes) as child:
+        child.stdout.readline()
+        [main] = pyspy.dump(asleep(child).pid)
+    assert main.frames[-1][:3] == (f"{tmp_path}/caf\ufffd/train.py", 0, "<module>")
 
 
 def test_a_dump_does_not_wake_the_process(start):

@@ -19,7 +19,7 @@ from hangwatch_coordinator.incidents.evidence_file import SavedEvidence
 from hangwatch_coordinator.incidents.publisher import incident_files
 from hangwatch_coordinator.model.evidence import Job
 from hangwatch_coordinator.model.thresholds import Thresholds
-from hangwatch_coordinator.offline.py_spy import parse
+from hangwatch_coordinator.offline.py_spy import reader
 from hangwatch_proto.errors import HangwatchError
 from launchers.cases import CASES
 from support.analyzing import analyzed, incidents_in, verdict
@@ -261,7 +261,7 @@ def test_a_folder_without_dumps_is_an_error(tmp_path):
 
 
 def test_input_is_bounded_after_unpacking(tmp_path, monkeypatch):
-    monkeypatch.setattr(parse, "MOST_CHARS", 1 << 20)
+    monkeypatch.setattr(reader, "MOST_CHARS", 1 << 20)
     with pytest.raises(HangwatchError, match=r"big.gz: .* over the limit of 1 MiB"):
         analyzed(tmp_path, {"big.gz": gzip.compress(as_text(5, PLAIN).encode() * 9000)})
 

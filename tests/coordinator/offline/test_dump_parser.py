@@ -7,12 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hangwatch_coordinator.diagnosis.diagnose import diagnose
+from hangwatch_coordinator.model.saved import SNAPSHOT_AT
 from hangwatch_coordinator.model.thresholds import Thresholds
 from hangwatch_coordinator.offline.archives import Content
 from hangwatch_coordinator.offline.errors import DumpError
-from hangwatch_coordinator.offline.py_spy.parse import StackDumpReader
-from hangwatch_coordinator.offline.py_spy.processes import NOW
-from hangwatch_coordinator.offline.py_spy.snapshot import job_of
+from hangwatch_coordinator.offline.py_spy.job import job_of
+from hangwatch_coordinator.offline.py_spy.reader import StackDumpReader
 from hangwatch_coordinator.offline.text import blocks
 from hangwatch_proto.errors import HangwatchError
 from support.saved_dumps import LOG_LINES, as_json, as_text, stacks_of
@@ -83,6 +83,6 @@ def test_a_damaged_dump_is_refused_or_diagnosed_without_certainty(data, edits):
         at = int(share * len(data))
         data = data[:at] + splinter + data[at + length :]
     with contextlib.suppress(DumpError, HangwatchError):
-        snapshot = diagnose(job_of(parse(data)[0]).job, Thresholds(), NOW)
+        snapshot = diagnose(job_of(parse(data)[0]), Thresholds(), SNAPSHOT_AT)
         assert snapshot.fault.confidence != "certain"
         assert len({rank.rank for rank in snapshot.job.ranks}) == snapshot.job.world_size

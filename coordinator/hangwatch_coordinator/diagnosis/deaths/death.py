@@ -8,6 +8,7 @@ from hangwatch_coordinator.catalog.errors import kind_of_exception
 from hangwatch_coordinator.catalog.meaning import shows_cancel
 from hangwatch_coordinator.diagnosis.deaths import tuning
 from hangwatch_coordinator.diagnosis.deaths.first_failure import (
+    STOP_SIGNALS,
     describe_first_failure,
     exit_of,
     failed_in_order,
@@ -18,8 +19,6 @@ from hangwatch_coordinator.model.errors import ErrorKind
 from hangwatch_coordinator.model.evidence import NEVER, Job, Node, Rank
 from hangwatch_coordinator.model.findings import Culprit, Death, NodeLoss, OomKill
 from hangwatch_coordinator.model.terms import Cause, Confidence, Kind
-
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def find_death(job: Job, now: float) -> tuple[Death | None, bool]:
@@ -57,7 +56,7 @@ def _was_cancelled(job: Job, first: Rank) -> bool:
         return True
     if worker_crashes(first):
         return False
-    return number in _STOP_SIGNALS and not (code == -signal.SIGTERM and exit_of(first).alone)
+    return number in STOP_SIGNALS and not (code == -signal.SIGTERM and exit_of(first).alone)
 
 
 def _first_oom_kill(

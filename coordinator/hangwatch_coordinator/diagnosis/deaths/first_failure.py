@@ -15,6 +15,7 @@ from hangwatch_coordinator.model.findings import Crash, Culprit, Death, EarlyExi
 from hangwatch_coordinator.model.stacks import user_frame_of
 from hangwatch_coordinator.model.terms import Cause, Confidence, Kind, Wait
 
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _LOST_CONNECTION = (ErrorKind.LOST_PEER, ErrorKind.OTHER_LOST_CONNECTION)
 
 
@@ -37,14 +38,24 @@ def failed_in_order(job: Job, ended: Sequence[Rank]) -> list[Rank]:
         failed += unknown
     earliest = min((exit_of(rank).at for rank in failed), default=NEVER)
 
-    def order(rank: Rank) -> tuple[bool, bool, float, int]:
+    def order(rank: Rank) -> tuple[bool, bool, float, int, int]:
         """Sort by the first sign of failure: a rank that has raised is slow to exit."""
         ending, raised = exit_of(rank), rank.uncaught
         signs = [crash.at for crash in worker_crashes(rank)] + ([raised.at] if raised else [])
         was_stopped = ending.code == -signal.SIGTERM and ending.at > earliest and not signs
-        return was_stopped, _lost_a_peer(raised), min([ending.at, *signs]), rank.process.pid
+        first_sign_at = min([ending.at, *signs])
+        return was_stopped, _lost_a_peer(raised), first_sign_at, _stage(ending), rank.process.pid
 
     return sorted(failed, key=order)
+
+
+def _stage(ending: Exit) -> int:
+    """Return the usual place of an exit among others that were seen at the same moment.
+
+    A crash comes first, then the errors of its peers, and then the launcher stops the rest.
+    """
+    code = ending.code or 0
+    return 2 if -code in STOP_SIGNALS else int(code > 0)
 
 
 def describe_first_failure(

@@ -10,14 +10,14 @@ from hangwatch_coordinator.catalog.library import Mark
 from hangwatch_coordinator.catalog.meaning import has_mark
 from hangwatch_coordinator.model.errors import ErrorKind
 from hangwatch_coordinator.model.stacks import Stack
+from hangwatch_coordinator.offline.file_names import spelled_rank
 from hangwatch_coordinator.offline.logs import launcher_lines, tracebacks, watchdog_lines
 from hangwatch_coordinator.offline.logs.attempts import MOST_RANKS, QUIET_S, Attempt, Timeline, keep
 from hangwatch_coordinator.offline.logs.events import Crashed, Raised, Where, Writer
 from hangwatch_coordinator.offline.logs.later_progress import LaterProgress, Progress
 from hangwatch_coordinator.offline.logs.times import seconds_between, time_in
 from hangwatch_coordinator.offline.logs.tracebacks import ThreadDump
-from hangwatch_coordinator.offline.logs.wrappings import PREFIX_CHARS, unwrapped
-from hangwatch_coordinator.offline.naming import spelled_rank
+from hangwatch_coordinator.offline.logs.unwrapping import PREFIX_CHARS, unwrapped
 from hangwatch_coordinator.offline.source_code import SourceCode
 from hangwatch_coordinator.offline.text import Block
 

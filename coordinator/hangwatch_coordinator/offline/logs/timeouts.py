@@ -1,10 +1,9 @@
-"""Compares the ranks' timeouts in a log: which calls they were in, and whom they point at."""
+"""Turns the timeouts that NCCL's watchdog has logged into records of the ranks' calls."""
 
 from collections import defaultdict
 from collections.abc import Mapping
 
 from hangwatch_coordinator.model.records import Call, CallHistory, Group, Record
-from hangwatch_coordinator.model.saved import Clue, Suspects
 from hangwatch_coordinator.offline.logs.events import DEFAULT_GROUP, NcclTimeout
 from hangwatch_coordinator.offline.logs.ranks import LoggedRank
 from hangwatch_proto.formats.flight_recorder import UNKNOWN_DTYPE
@@ -19,7 +18,7 @@ def records_from_watchdog(ranks: Mapping[int, LoggedRank], world_size: int) -> d
     def group_named(name: str) -> tuple[Group]:
         return (Group(name, (0, world_size, 1) if name == DEFAULT_GROUP else ()),)
 
-    timeouts = _timeouts_of(ranks)
+    timeouts = {number: each.timeout for number, each in ranks.items() if each.timeout}
     groups = _groups_of(timeouts)
     named = {(groups[n], t.collective_number): t for n, t in timeouts.items() if t.operation}
     records = {}
@@ -35,35 +34,6 @@ def records_from_watchdog(ranks: Mapping[int, LoggedRank], world_size: int) -> d
             history = _history({max(0, logged.counts[0]): Call(0, "")})
             records[number] = Record(group_named(DEFAULT_GROUP), history)
     return records
-
-
-def find_suspects(ranks: Mapping[int, LoggedRank]) -> Suspects | None:
-    """Return the ranks that the timeouts point at, other than by their silence."""
-    timed_out = {number for number, each in ranks.items() if each.timed_out_at}
-    named = {
-        n for number, each in ranks.items() if each.raised for n in each.raised.awaited(number)
-    }
-    late = [number for number, each in ranks.items() if each.has_lost_peer and timed_out]
-    found = {Clue.NAMED: sorted(named - timed_out), Clue.BEHIND: _behind(ranks), Clue.LATE: late}
-    return next((Suspects(clue, numbers) for clue, numbers in found.items() if numbers), None)
-
-
-def _behind(ranks: Mapping[int, LoggedRank]) -> list[int]:
-    """Return the few ranks that timed out in an earlier call than all others, on one group."""
-    timeouts = _timeouts_of(ranks)
-    groups = set(_groups_of(timeouts).values())
-    if len(groups) != 1 or not all(groups):
-        return []
-    numbers = [n for each in timeouts.values() if (n := each.collective_number) is not None]
-    if len(numbers) < len(timeouts):
-        return []
-    lowest = min(numbers)
-    behind = [number for number, each in timeouts.items() if each.sequence == lowest]
-    return behind if 2 * len(behind) < len(timeouts) else []
-
-
-def _timeouts_of(ranks: Mapping[int, LoggedRank]) -> dict[int, NcclTimeout]:
-    return {number: each.timeout for number, each in ranks.items() if each.timeout}
 
 
 def _groups_of(timeouts: Mapping[int, NcclTimeout]) -> dict[int, str]:

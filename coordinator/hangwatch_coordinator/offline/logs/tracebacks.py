@@ -6,6 +6,7 @@ The prefix of a line is whatever stands before the known text, and tells the pro
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from hangwatch_coordinator.catalog.locations import make_frame
 from hangwatch_coordinator.catalog.meaning import ENTRY_FUNCTIONS
@@ -153,7 +154,7 @@ class StackReader:
             is_whole = frames[0].function in ENTRY_FUNCTIONS
             is_fatal = is_whole if traceback.has_heading else writer.rank is not None
             masked = self._source.mask_prose(text[: 4 * _TEXT_CHARS])[:_TEXT_CHARS]
-            raised = Raised(masked, Stack(reversed(frames)), where, is_fatal)
+            raised = Raised(masked, _stack_of(tuple(reversed(frames))), where, is_fatal)
             self._on_raised(writer, raised, traceback.is_chained)
         elif traceback.awaits_source and is_indented:
             line = (frames[-1].line, self._source.mask_code(text[:_TEXT_CHARS]))
@@ -171,6 +172,12 @@ class StackReader:
         dump.add(found)
         if dump.is_whole_crash:  # Now, or it would count for a later attempt.
             self._on_threads(writer, dump)
+
+
+@lru_cache(maxsize=1 << 10)
+def _stack_of(frames: tuple[Frame, ...]) -> Stack:
+    """Return one object for a traceback that a log repeats, so that its meaning is cached."""
+    return Stack(frames)
 
 
 def frames_at(places: Iterable[Place]) -> list[Frame]:

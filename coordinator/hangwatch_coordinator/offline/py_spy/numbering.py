@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from pathlib import PurePath
 from typing import NamedTuple
 
+from hangwatch_coordinator.model.saved import BY_ORDER
+from hangwatch_coordinator.offline.file_names import EXTENSIONS, RANK, spelled_rank
 from hangwatch_coordinator.offline.files import natural
-from hangwatch_coordinator.offline.naming import EXTENSIONS, RANK, spelled_rank
 from hangwatch_coordinator.offline.py_spy.dumps import DumpedProcess
 from hangwatch_coordinator.offline.py_spy.streams import OTHER_PREFIX
 from hangwatch_proto import limits
@@ -17,8 +18,6 @@ _HOST = re.compile(r"(?<![a-z])(?:node|host|worker|master|pod|nid)[-_]?\d+", re.
 _FILLER = re.compile(
     r"(?<![a-z])(?:py-?spy|dumps?|stacks?|traces?|pid|proc(?:ess)?)(?![a-z])", re.I
 )
-
-BY_ORDER = "order"
 
 
 class Placement(NamedTuple):

@@ -8,15 +8,13 @@ from itertools import takewhile
 from hangwatch_coordinator.catalog.locations import make_frame
 from hangwatch_coordinator.catalog.meaning import ENTRY_FUNCTIONS, meaning_of
 from hangwatch_coordinator.model.evidence import NEVER, Process, Thread
+from hangwatch_coordinator.model.saved import SNAPSHOT_AT
 from hangwatch_coordinator.model.stacks import Frame, Stack
 from hangwatch_coordinator.model.terms import Wait
 from hangwatch_coordinator.offline.py_spy.dumps import DumpedProcess, DumpedThread, is_native
 from hangwatch_coordinator.offline.py_spy.numbering import Placement, locate
 from hangwatch_proto import limits
 from hangwatch_proto.formats.values import shorten
-
-STILL_SINCE, NOW = 0.0, 3600.0
-"""The diagnosis asks for how long a thread has not moved. Of a dump we can only assume it."""
 
 _ENTRY_POINTS = ("<module>", "_run_module_as_main")
 _COMPARED_STACKS = 64
@@ -115,10 +113,8 @@ def _saved_process(
                 thread.name,
                 stack,
                 system_call=_native_call(thread),
-                busy_at=NOW if works else NEVER,
-                confirmed_at=NOW,
-                frozen_since=STILL_SINCE,
-                place_since=STILL_SINCE,
+                busy_at=SNAPSHOT_AT if works else NEVER,
+                confirmed_at=SNAPSHOT_AT,
             )
         )
     process = Process(dump.pid, tuple(threads), tuple(main.counters[:32]), name="process")

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import cast
 
 from hangwatch_coordinator.model.evidence import Exit, OomVerdict
+from hangwatch_coordinator.model.saved import SNAPSHOT_AT
 from hangwatch_coordinator.model.stacks import Frame
 from hangwatch_coordinator.offline.py_spy.dumps import DumpedProcess, DumpedThread, frame_of
 from hangwatch_coordinator.offline.py_spy.streams import Stream
@@ -133,4 +134,4 @@ def _exit(pid: int, line: re.Match[str]) -> Exit:
     """As the agent writes it in the dumps that it saves by itself."""
     code = None if line[1] == "None" else int(line[1])
     verdict = cast(OomVerdict, line[2] or "unreadable")
-    return Exit(pid, 0.0, code, oom=verdict, oom_proof=line[3][: limits.TEXT_CHARS])
+    return Exit(pid, SNAPSHOT_AT, code, oom=verdict, oom_proof=line[3][: limits.TEXT_CHARS])

@@ -10,7 +10,7 @@ from typing import Any
 from hangwatch_coordinator.model.records import Call, CallHistory
 from hangwatch_coordinator.model.stacks import STANDARD_LIBRARY, Stack
 from hangwatch_coordinator.offline.errors import DumpError, NoDump
-from hangwatch_coordinator.offline.naming import spelled_rank, stem_of
+from hangwatch_coordinator.offline.file_names import spelled_rank, stem_of
 from hangwatch_coordinator.offline.source_code import Place, SourceCode
 from hangwatch_proto import limits
 from hangwatch_proto.formats import flight_recorder
@@ -86,7 +86,8 @@ class DumpReader:
         rank, sites = _rank_in(file), list[Stack | None]()
         status, config = (data.get("pg_status") or {}).items(), data.get("pg_config") or {}
         completed = {str(n): int(each["last_completed_collective"]) for n, each in status}
-        if not raw and (not config or max(completed.values(), default=0) > 0):
+        # With `onlyActive`, a rank that has no unfinished call writes groups, but no entries.
+        if not raw and not config:
             raise NoDump("Flight Recorder was off. TORCH_NCCL_TRACE_BUFFER_SIZE=2000 turns it on")
         entries, streamed = self._entries(raw, sites)
         first_call_at, last_call_at = (entries[at].created_ns / 1e9 if raw else 0 for at in (0, -1))

@@ -1,35 +1,52 @@
-"""Puts logs, Flight Recorder dumps and stack dumps together as the evidence of one job."""
+"""Puts logs, Flight Recorder dumps and stack dumps together as the evidence of jobs."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
+from hangwatch_coordinator.catalog.errors import OUT_OF_MEMORY
 from hangwatch_coordinator.explain.wording import ranks_phrase
 from hangwatch_coordinator.model.evidence import Node, Process, Rank, Snapshot, Thread
-from hangwatch_coordinator.model.saved import SavedJob, Sighting
+from hangwatch_coordinator.model.saved import BY_ORDER, SNAPSHOT_AT, SavedJob
 from hangwatch_coordinator.model.stacks import Stack
-from hangwatch_coordinator.offline.logs.evidence import LoggedJob
+from hangwatch_coordinator.offline.inputs import Inputs
+from hangwatch_coordinator.offline.logs.attempts import Attempt, merged
+from hangwatch_coordinator.offline.logs.logged_job import LoggedJob, describe_kill, job_kills
 from hangwatch_coordinator.offline.logs.ranks import LoggedRank
 from hangwatch_coordinator.offline.logs.timeouts import records_from_watchdog
-from hangwatch_coordinator.offline.py_spy.numbering import BY_ORDER
-from hangwatch_coordinator.offline.py_spy.processes import NOW, STILL_SINCE
-from hangwatch_coordinator.offline.py_spy.snapshot import DumpedJob
+from hangwatch_coordinator.offline.py_spy.job import job_of
 from hangwatch_coordinator.offline.recorder.dump import RecorderDump
 from hangwatch_coordinator.offline.recorder.records import Records, records_of
 
 _UNLOGGED = LoggedRank()
+_SHOWN_KILLS = 3
 
 
-class JobWithNotes(NamedTuple):
-    """A job's evidence, and what is to be said about the files that it came from."""
+def saved_jobs(inputs: Inputs, name: str) -> list[SavedJob]:
+    """Return the evidence of each failed attempt, the oldest first. Dumps are of the last one.
 
-    job: SavedJob
-    notes: list[str]
+    `name` is for a job whose stacks do not show its script.
+    """
+    attempts, dumps, kills = merged(inputs.logs), inputs.recorder_dumps, inputs.kernel_kills
+    # A healthy job may print faulthandler's stacks now and then, beside better ones or none.
+    processes = inputs.stack_dumps or inputs.faulthandler_dumps
+    stacks = job_of(processes, is_alone=not (attempts or dumps)) if processes else None
+    if attempts or dumps:
+        *earlier, last = (LoggedJob(attempt, kills) for attempt in attempts or [Attempt()])
+        job = _combined(name, last, dumps, stacks)
+        job.is_abridged |= inputs.has_cut_dump
+        return [*(_combined(name, log, [], None) for log in earlier), job]
+    if stacks:
+        return [stacks]
+    if of_job := job_kills(kills):
+        log = LoggedJob(Attempt(endings={OUT_OF_MEMORY: of_job[-1].where}), kills)
+        log.notes += map(describe_kill, of_job[-_SHOWN_KILLS:])
+        return [_combined(name, log, [], None)]
+    return []
 
 
-def saved_job(
-    name: str, log: LoggedJob, dumps: Sequence[RecorderDump], stacks: DumpedJob | None
-) -> JobWithNotes:
+def _combined(
+    name: str, log: LoggedJob, dumps: Sequence[RecorderDump], stacks: SavedJob | None
+) -> SavedJob:
     notes = list(log.notes)
     dumped = (
         _by_true_rank(stacks, log, notes, has_numbers=bool(log.ranks or dumps)) if stacks else {}
@@ -48,41 +65,43 @@ def saved_job(
             ranks[number].record = record
     for rank in ranks if log.failed else ():
         log.add_end(rank)
-    as_early, alike = log.rivals()
-    job = SavedJob(
+    as_early, alike = log.other_failures()
+    return SavedJob(
         "dumps",
         _script(ranks, log) or name,
         len(ranks),
         ranks,
-        [Node("", tuple(range(len(ranks))), NOW)],
-        is_snapshot=True,
-        ending=log.ending,
-        unplaced=log.unplaced,
-        is_size_known=log.is_size_known or bool(dumps and records.is_size_known),
+        [Node("", tuple(range(len(ranks))), SNAPSHOT_AT)],
+        attempt=log.number,
+        has_log=log.shows_failure,
         has_records=bool(dumps),
+        numbered_by="logs" if log.ranks else "file names and labels",
+        notes=notes + records.notes,
+        is_size_known=log.is_size_known or bool(dumps and records.is_size_known),
+        is_abridged=log.is_abridged,
         has_guessed_members=records.has_guessed_members,
         has_moved=records.has_moved,
+        ending=log.ending,
+        unplaced=log.unplaced,
         as_early=as_early,
         alike=alike,
-        suspects=log.suspects,
+        awaited=log.awaited,
         watchdog=log.watchdog,
         has_only_exit=log.has_only_exit,
-        is_abridged=log.is_abridged,
     )
-    return JobWithNotes(job, notes + records.notes)
 
 
 def _by_true_rank(
-    stacks: DumpedJob, log: LoggedJob, notes: list[str], *, has_numbers: bool
+    stacks: SavedJob, log: LoggedJob, notes: list[str], *, has_numbers: bool
 ) -> Mapping[int, Rank]:
-    """Stacks that are only numbered by order must not be taken for the ranks of a log."""
+    """Return the dumped ranks by number. If they are only in order, a log's pids must tell it."""
     is_by_order = stacks.numbered_by == BY_ORDER
     if not (is_by_order and has_numbers):
         notes += ["ranks are numbered by order: the dumps do not give their numbers"] * is_by_order
-        return {rank.rank: rank for rank in stacks.job.ranks}
+        return {rank.rank: rank for rank in stacks.ranks}
     by_pid = {each.ended.pid: n for n, each in log.ranks.items() if each.ended and each.ended.pid}
-    found = {by_pid[r.process.pid]: r for r in stacks.job.ranks if r.process.pid in by_pid}
-    if len(found) < len(stacks.job.ranks):
+    found = {by_pid[r.process.pid]: r for r in stacks.ranks if r.process.pid in by_pid}
+    if len(found) < len(stacks.ranks):
         notes.append(
             "stack dumps that do not give their rank are left out. Name their files like rank3.txt"
         )
@@ -90,14 +109,11 @@ def _by_true_rank(
 
 
 def _rank(number: int, log: LoggedJob, records: Records, dumped: Rank | None) -> Rank:
+    """Return all that the files tell of one rank. Its stack is a dump's, or else its call's."""
     logged, record = log.ranks.get(number, _UNLOGGED), records.by_rank.get(number)
     is_recorded_in_call = bool(record and record.unfinished)
-    seen = dumped.snapshot if dumped and dumped.snapshot else Snapshot(is_on_processor=False)
-    sighting = Sighting(
-        seen.is_on_processor,
-        seen.times_dumped,
-        seen.has_moved,
-        has_stack_dump=dumped is not None,
+    snapshot = replace(
+        dumped.snapshot if dumped and dumped.snapshot else Snapshot(has_stack_dump=False),
         is_in_call=is_recorded_in_call or log.is_in_call(number),
         has_timed_out=bool(
             logged.timed_out_at or (logged.stuck_watchdog and log.is_in_call(number))
@@ -108,19 +124,20 @@ def _rank(number: int, log: LoggedJob, records: Records, dumped: Rank | None) ->
     host, pid = (logged.ended.host, logged.ended.pid) if logged.ended else ("", 0)
     if dumped:
         node = dumped.node or host
-        return replace(dumped, rank=number, node=node, snapshot=sighting, record=record)
+        return replace(dumped, rank=number, node=node, snapshot=snapshot, record=record)
     stack = logged.timeout.stack if logged.timeout else None
     if record and record.unfinished:
         stack = record.history[record.unfinished[0]].site or stack
-    if stack is None and logged.raised and sighting.is_in_call:
+    if stack is None and logged.raised and snapshot.is_in_call:
         stack = logged.raised.stack
-    thread = Thread(pid, "", stack, confirmed_at=NOW, frozen_since=STILL_SINCE)
+    thread = Thread(pid, "", stack, confirmed_at=SNAPSHOT_AT)
     error = "" if stack else "the input has none"
     process = Process(pid, (thread,), stack_error=error)
-    return Rank(number, host, process, NOW, snapshot=sighting, record=record)
+    return Rank(number, host, process, SNAPSHOT_AT, snapshot=snapshot, record=record)
 
 
 def _script(ranks: Sequence[Rank], log: LoggedJob) -> str:
+    """Return the name of the outermost file of the user's code on any stack."""
     stacks: list[Stack | None] = [log.unplaced.stack if log.unplaced else None]
     for rank in ranks:
         stacks += [rank.process.main_thread.stack, rank.exit.stack if rank.exit else None]

@@ -1,48 +1,14 @@
-"""Says what a diagnosis from dumps had to assume."""
+"""Says what is missing from a job's stack dumps, and what had to be assumed in reading them."""
 
 from collections import Counter
 from collections.abc import Mapping
 
-from hangwatch_coordinator.explain.wording import agree, listing, ranks_phrase, sentence
-from hangwatch_coordinator.model.documents import Document
-from hangwatch_coordinator.model.findings import Finding
-from hangwatch_coordinator.offline.py_spy.numbering import BY_ORDER
+from hangwatch_coordinator.explain.wording import agree, listing, ranks_phrase
 from hangwatch_coordinator.offline.py_spy.processes import SavedProcess, reaches_entry
-from hangwatch_coordinator.offline.py_spy.roles import SortedProcesses
-from hangwatch_coordinator.offline.py_spy.snapshot import DumpedJob
 
 
-def add_caveats(document: Document, finding: Finding, dumped: DumpedJob) -> None:
-    if dumped.numbered_by == BY_ORDER:
-        document["summary"] += " Ranks are numbered by order: the dumps do not give their numbers."
-    else:
-        document["observed"].append(f"Rank numbers are taken from the {dumped.numbered_by}.")
-    notes = _about_culprits(finding, dumped.ranks, dumped.processes)
-    document["observed"] += map(sentence, notes + _about_dumps(dumped.ranks, dumped.processes))
-
-
-def _about_culprits(
-    finding: Finding, ranks: Mapping[int, SavedProcess], processes: SortedProcesses
-) -> list[str]:
-    blamed = [ranks[culprit.rank.rank] for culprit in finding.culprits]
-    lines = []
-    if blamed and len({saved.dumped.file for saved in ranks.values()}) > 1:
-        files = listing(list(dict.fromkeys(saved.dumped.file for saved in blamed)))
-        named = ranks_phrase([culprit.rank.rank for culprit in finding.culprits])
-        lines.append(f"{named} {agree(len(blamed), 'is', 'are')} in {files}")
-    for culprit, saved in zip(finding.culprits[:2], blamed, strict=False):
-        if any(
-            c.process.pid == culprit.pid and c in processes.guessed
-            for c in processes.children[saved]
-        ):
-            lines.append(
-                f"process {culprit.pid} is taken for a worker of rank {culprit.rank.rank}; its "
-                "dump does not name its parent"
-            )
-    return lines
-
-
-def _about_dumps(ranks: Mapping[int, SavedProcess], processes: SortedProcesses) -> list[str]:
+def notes_on_dumps(ranks: Mapping[int, SavedProcess], left_out: int) -> list[str]:
+    """Return the notes. `left_out` counts the dumped processes that have no part in a rank."""
     lines = []
     if missing := [number for number in range(max(ranks)) if number not in ranks]:
         lines.append(f"there is no dump of {ranks_phrase(missing)}, where the fault may be")
@@ -72,7 +38,7 @@ def _about_dumps(ranks: Mapping[int, SavedProcess], processes: SortedProcesses) 
             f"the stack of {ranks_phrase(short)} does not reach `<module>`: it is cut off, or the "
             "program has ended and runs its exit handlers"
         )
-    if count := processes.left_out:
+    if count := left_out:
         kinds = agree(count, "launcher, worker or helper was", "launchers, workers or helpers were")
         lines.append(f"{count:,} {kinds} left out")
     return lines

@@ -1,38 +1,28 @@
 """Turns the processes of saved dumps into the evidence of one job."""
 
-import signal
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from hangwatch_coordinator.explain.wording import listing
-from hangwatch_coordinator.model.evidence import Exit, Job, Node, Rank, Snapshot
+from hangwatch_coordinator.model.evidence import Node, Rank, Snapshot
+from hangwatch_coordinator.model.saved import SNAPSHOT_AT, SavedJob
 from hangwatch_coordinator.offline.py_spy import numbering
 from hangwatch_coordinator.offline.py_spy.dumps import DumpedProcess
+from hangwatch_coordinator.offline.py_spy.notes import notes_on_dumps
 from hangwatch_coordinator.offline.py_spy.processes import (
-    NOW,
-    STILL_SINCE,
     SavedProcess,
     processes_of,
 )
-from hangwatch_coordinator.offline.py_spy.roles import SortedProcesses, sort_out
+from hangwatch_coordinator.offline.py_spy.roles import sort_out
 from hangwatch_proto import limits
 from hangwatch_proto.errors import HangwatchError
 
-_REQUESTS_TO_STOP = (-signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP)
 
+def job_of(dumps: Sequence[DumpedProcess], *, is_alone: bool = True) -> SavedJob | None:
+    """Return the job whose processes were dumped.
 
-class DumpedJob(NamedTuple):
-    """A job as dumps show it, and where each of its ranks came from."""
-
-    job: Job
-    ranks: dict[int, SavedProcess]
-    processes: SortedProcesses
-    numbered_by: str
-
-
-def job_of(dumps: Sequence[DumpedProcess], *, is_alone: bool = True) -> DumpedJob | None:
-    """Dumps that hold no rank are an error only if there is nothing else to go on."""
+    If none of them is a rank, that is an error only if the dumps are all that there is.
+    """
     processes = sort_out(processes_of(dumps))
     if not processes.ranks and not is_alone:
         return None
@@ -45,11 +35,25 @@ def job_of(dumps: Sequence[DumpedProcess], *, is_alone: bool = True) -> DumpedJo
     numbers, numbered_by = numbering.number([(p.dumped, p.placement) for p in processes.ranks])
     saved = dict(sorted(zip(numbers, processes.ranks, strict=True)))
     ranks = [_rank(number, each, processes.children[each]) for number, each in saved.items()]
-    _order_failures([rank.exit for rank in ranks if rank.exit and rank.exit.code])
-    script = next((each.script for each in saved.values() if each.script), "dumps")
-    nodes = [Node("", tuple(saved), NOW)]
-    job = Job("dumps", script, len(ranks), ranks, nodes, is_snapshot=True)
-    return DumpedJob(job, saved, processes, numbered_by)
+    failed = [rank.exit for rank in ranks if rank.exit and rank.exit.code]
+    for each in failed:
+        each.alone = len(failed) == 1
+    files = {number: each.dumped.file for number, each in saved.items()}
+    return SavedJob(
+        "dumps",
+        next((each.script for each in saved.values() if each.script), "dumps"),
+        len(ranks),
+        ranks,
+        [Node("", tuple(saved), SNAPSHOT_AT)],
+        numbered_by=numbered_by,
+        notes=notes_on_dumps(saved, processes.left_out),
+        files=files if len(set(files.values())) > 1 else {},
+        guessed_children={
+            (number, child.process.pid)
+            for number, each in saved.items()
+            for child in processes.guessed.intersection(processes.children[each])
+        },
+    )
 
 
 def _rank(number: int, saved: SavedProcess, children: Sequence[SavedProcess]) -> Rank:
@@ -57,20 +61,10 @@ def _rank(number: int, saved: SavedProcess, children: Sequence[SavedProcess]) ->
         number,
         saved.placement.node,
         saved.process,
-        NOW,
+        SNAPSHOT_AT,
         children=tuple(child.process for child in children[: limits.CHILDREN_PER_RANK]),
         exit=saved.dumped.exit and replace(saved.dumped.exit, stack=saved.stack),
         workers=len(children),
         native_stack=saved.native_stack,
         snapshot=Snapshot(saved.is_active, saved.times_dumped, saved.has_moved),
     )
-
-
-def _order_failures(failed: Sequence[Exit]) -> None:
-    """Only the agent's dumps tell of exits, and not of their order. A crash comes first, then the
-    errors of its peers, then the launcher stops the rest.
-    """
-    for each in failed:
-        code = each.code or 0
-        each.alone = len(failed) == 1
-        each.at = STILL_SINCE + (2 if code in _REQUESTS_TO_STOP else 1 if code > 0 else 0)

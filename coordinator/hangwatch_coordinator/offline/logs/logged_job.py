@@ -11,7 +11,7 @@ from hangwatch_coordinator.catalog.kernel import DATA_WORKER_NAME
 from hangwatch_coordinator.explain.wording import ranks_phrase, size
 from hangwatch_coordinator.model.errors import ErrorKind
 from hangwatch_coordinator.model.evidence import Exit, Failure, OomVerdict, Rank
-from hangwatch_coordinator.model.saved import UnplacedFailure, Watchdog
+from hangwatch_coordinator.model.saved import SNAPSHOT_AT, UnplacedFailure, Watchdog
 from hangwatch_coordinator.offline.logs.attempts import Attempt
 from hangwatch_coordinator.offline.logs.events import (
     DEFAULT_GROUP,
@@ -23,10 +23,9 @@ from hangwatch_coordinator.offline.logs.events import (
 )
 from hangwatch_coordinator.offline.logs.launcher_lines import exit_code
 from hangwatch_coordinator.offline.logs.ranks import LoggedRank, place
-from hangwatch_coordinator.offline.logs.timeouts import find_suspects
 
-_BEFORE, _FIRST, _LATER = 1.0, 2.0, 3.0
-"""Times that only give an order."""
+_BEFORE, _FIRST, _LATER = SNAPSHOT_AT - 2, SNAPSHOT_AT - 1, SNAPSHOT_AT
+"""The times of exits. A log gives only their order, and the diagnosis compares times."""
 _OF_A_JOB = re.compile(r"python|pt_|torchrun|ray::")
 """The names of processes that the kernel may have killed."""
 
@@ -37,8 +36,10 @@ class LoggedJob:
     def __init__(self, attempt: Attempt, kills: Mapping[int, KernelKill]) -> None:
         placed = place(attempt)
         self.ranks, self.notes = dict(sorted(placed.ranks.items())), placed.notes
-        self.suspects = find_suspects(self.ranks)
-        least_size = max(placed.least_size, max(self.suspects.ranks) + 1 if self.suspects else 0)
+        self.number, self.shows_failure = attempt.number, bool(attempt)
+        self.awaited = {n for r, e in self.ranks.items() if e.raised for n in e.raised.awaited(r)}
+        """The ranks that the timeouts of others name."""
+        least_size = max(placed.least_size, max(self.awaited, default=-1) + 1)
         self.least_size = max(least_size, attempt.world_size)
         self.is_size_known = attempt.world_size >= max(1, least_size)
         self.is_abridged = attempt.is_abridged
@@ -133,7 +134,7 @@ class LoggedJob:
         is_usual = first.ended is not None and first.ended.code in (1, -signal.SIGABRT)
         return is_usual and not self._timed_out_at and not self._has_abort
 
-    def rivals(self) -> tuple[list[int], list[int]]:
+    def other_failures(self) -> tuple[list[int], list[int]]:
         """The ranks that may have failed as early as the first, and those that failed alike."""
         as_early, alike = [], []
         first = self.ranks[self.failed[0]] if self.failed else LoggedRank()
