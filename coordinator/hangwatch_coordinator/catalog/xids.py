@@ -34,8 +34,10 @@ _OTHER = {
 
 
 def is_fatal(code: int) -> bool:
+    """Return whether a GPU cannot go on working after this Xid."""
     return code in _FATAL
 
 
 def meaning_of_xid(code: int) -> str | None:
+    """Return a few words on what an Xid is, or None for one that is not listed."""
     return _FATAL.get(code) or _OTHER.get(code)

@@ -1,4 +1,4 @@
-"""Adds to any finding's words what saved files cannot show, and what was assumed in reading them."""
+"""Adds to a finding's words what saved files cannot show, and what was assumed about them."""
 
 import signal
 
@@ -75,7 +75,8 @@ def _notes_on_culprits(finding: Finding, job: SavedJob) -> list[str]:
         files = listing(list(dict.fromkeys(job.files[number] for number in blamed)))
         notes.append(f"{ranks_phrase(blamed)} {agree(len(blamed), 'is', 'are')} in {files}")
     return notes + [
-        f"process {pid} is taken for a worker of rank {rank.rank}; its dump does not name its parent"
+        f"process {pid} is taken for a worker of rank {rank.rank}; its dump does not name its "
+        "parent"
         for rank, pid, _ in finding.culprits[:2]
         if (rank.rank, pid) in job.guessed_children
     ]

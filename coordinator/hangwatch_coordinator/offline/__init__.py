@@ -1,1 +1,1 @@
-"""Loads saved dumps and incidents."""
+"""Loads evidence from saved files: logs, stack dumps, Flight Recorder's dumps and incidents."""

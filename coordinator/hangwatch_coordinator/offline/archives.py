@@ -47,6 +47,7 @@ class Content(io.RawIOBase):
         return len(data)
 
     def whole(self, most_bytes: int) -> bytes:
+        """Return all of the bytes, or raise DumpError if they are too many."""
         data = bytearray()
         while piece := self.read(1 << 20):
             data += piece
@@ -56,6 +57,7 @@ class Content(io.RawIOBase):
 
     @contextlib.contextmanager
     def with_random_access(self) -> Iterator[IO[bytes]]:
+        """Yield the content as a file that can seek, which may take a temporary copy."""
         if not self._packing and self._file.seekable():
             yield self._file
         else:
@@ -65,6 +67,7 @@ class Content(io.RawIOBase):
 
 
 def decompressed(content: Content) -> Content:
+    """Return the content without its compression, if it has one."""
     for mark, (packing, open_) in _COMPRESSIONS.items():
         if content.head.startswith(mark):
             return Content(content.name, open_(content), packing)
@@ -74,7 +77,10 @@ def decompressed(content: Content) -> Content:
 
 
 def members(content: Content, depth: int) -> Iterator[Content] | None:
-    """None unless it is an archive. Each member can be read until the next is asked for."""
+    """Return the files in an archive, or None if the content is none.
+
+    Each can be read until the next is asked for.
+    """
     is_zip, is_tar = content.head.startswith(b"PK\3\4"), content.head[257:262] == b"ustar"
     if not is_zip and not is_tar:
         return None
@@ -111,7 +117,7 @@ def _zip_members(content: Content) -> Iterator[Content]:
 
 
 def _is_hidden(name: str) -> bool:
-    """macOS adds a `._NAME` for each file."""
+    """Return whether it is a dot file, such as the `._NAME` that macOS adds for each file."""
     return PurePath(name).name.startswith(".")
 
 
@@ -122,6 +128,7 @@ def _check_count(count: int) -> None:
 
 @contextlib.contextmanager
 def _naming_damage(packing: str) -> Iterator[None]:
+    """Turn the errors of a decompressor into a DumpError that names the packing."""
     try:
         yield
     except _DAMAGED:

@@ -1,8 +1,8 @@
-"""Why a file cannot be used. The caller adds its name."""
+"""The errors that say why a file cannot be used. Whoever catches one adds the file's name."""
 
 
 class DumpError(Exception):
-    """It is of a kind that we read, but damaged or over a limit."""
+    """A file is of a kind that we read, but it is damaged or over a limit."""
 
 
 class CutDump(DumpError):
@@ -10,4 +10,4 @@ class CutDump(DumpError):
 
 
 class NoDump(DumpError):
-    """It is something else altogether, which in a folder or an archive is no error."""
+    """A file is of no kind that we read. In a folder or an archive, it is only skipped."""

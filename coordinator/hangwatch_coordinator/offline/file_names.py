@@ -1,4 +1,4 @@
-"""What the name of a file says about whose it is."""
+"""Reads from the name of a file which rank it belongs to."""
 
 import re
 from pathlib import PurePath
@@ -9,12 +9,12 @@ _COPY = re.compile(r" \(\d+\)$")
 
 
 def stem_of(path: PurePath) -> str:
-    """Without its extensions, and without the number that a second download gets."""
+    """Return a file's name without extensions, or the number that a second download gets."""
     return _COPY.sub("", EXTENSIONS.sub("", path.name))
 
 
 def spelled_rank(path: PurePath) -> int | None:
-    """As in `rank3.txt`, `trace_rank_3` or `rank3/dump`."""
+    """Return the rank in a path such as `rank3.txt`, `trace_rank_3` or `rank3/dump`."""
     numbers = RANK.findall(stem_of(path))
     if not numbers and RANK.fullmatch(path.parent.name):
         numbers = RANK.findall(path.parent.name)

@@ -26,13 +26,14 @@ class _CountedFile(io.FileIO):
 
 
 def open_counted(path: Path, on_read: Callable[[int], None]) -> io.BufferedReader:
+    """Open a file or standard input, and tell `on_read` how many bytes each read gives."""
     file = _CountedFile(0, closefd=False) if path == STDIN else _CountedFile(path)
     file.on_read = on_read
     return io.BufferedReader(file)
 
 
 def size_of(path: Path) -> int | None:
-    """None for a pipe."""
+    """Return the size of a file in bytes, or None for a pipe."""
     return path.stat().st_size if path != STDIN and os.path.isfile(path) else None
 
 
@@ -41,7 +42,7 @@ def is_incident(folder: Path) -> bool:
 
 
 def walk(top: Path) -> Iterator[Path]:
-    """The regular files and the incident folders below it, in natural order, hidden ones aside."""
+    """Yield the files and incident folders below a folder in natural order, hidden ones aside."""
 
     def refuse(error: OSError) -> None:
         raise HangwatchError(f"cannot read {error.filename}: {error.strerror}")
@@ -62,5 +63,5 @@ def walk(top: Path) -> Iterator[Path]:
 
 
 def natural(name: str) -> list[tuple[str, int]]:
-    """A sort key that puts node9 before node10."""
+    """Return a sort key that puts node9 before node10."""
     return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d{0,18})", name)]

@@ -25,11 +25,11 @@ _INCIDENT_FILES = (store.DOCUMENT, store.EVIDENCE, "report.txt", "report.html")
 _MOST_EVIDENCE_BYTES = 512 << 20
 
 OnProgress = Callable[[int, int | None], None]
-"""Is told the bytes that have been read, and how many there are if that is known."""
+"""A callback that is told how many bytes have been read, and the total if that is known."""
 
 
 class Inputs:
-    """All that the given paths hold."""
+    """Reads the given paths, and collects the logs, dumps and incidents that they hold."""
 
     def __init__(self, source: SourceCode) -> None:
         self.incidents: list[IncidentDocument] = []
@@ -39,13 +39,14 @@ class Inputs:
         self.stack_dumps: list[DumpedProcess] = []
         self.faulthandler_dumps: list[DumpedProcess] = []
         self.notes: list[str] = []
-        """On what could not be used."""
+        """Sentences on the files that could not be used."""
         self.has_cut_dump = False
         self.last_caught: Raised | None = None
         self.text_files = self.lines = self.caught = self._used = self._stack_chars = 0
         self._source, self._recorder = source, DumpReader(source)
 
     def read(self, paths: Sequence[Path], on_progress: OnProgress) -> None:
+        """Read each file once, or raise HangwatchError for a path that holds nothing of use."""
         found = [(path, _files_in(path)) for path in paths]
         sizes = [files.size_of(p) for _, each in found for p in each if not os.path.isdir(p)]
         total, done = None if None in sizes else sum(filter(None, sizes)), 0
@@ -84,7 +85,7 @@ class Inputs:
             raise HangwatchError(f"cannot read {path}: {error.strerror}") from None
 
     def _add(self, packed: Content, depth: int, *, is_named: bool) -> None:
-        """A file that was not asked for by name may be anything."""
+        """Read a file or an archive. One that the user has not named may be skipped."""
         try:
             content = archives.decompressed(packed)
             members = archives.members(content, depth)
@@ -141,7 +142,7 @@ class Inputs:
 
 
 def _files_in(path: Path) -> list[Path]:
-    """An incident is given as its folder."""
+    """Return the files that a path stands for. An incident's files stand for its folder."""
     if path == files.STDIN:
         return [path]
     if path.name in _INCIDENT_FILES and os.path.isfile(path) and files.is_incident(path.parent):

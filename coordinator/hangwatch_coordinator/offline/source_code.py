@@ -1,4 +1,4 @@
-"""What `analyze` needs of the agent's side, which the command hands to it."""
+"""Declares what `analyze` needs of the agent's code, which the coordinator may not import."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -13,7 +13,7 @@ class SourceCode(Protocol):
     """Finds a job's source lines, and masks the secrets in its text."""
 
     def frames(self, places: Sequence[Place], ran_at: float) -> list[Frame]:
-        """With the source of those files that have not changed since that Unix time."""
+        """Return frames, with source from the files that have not changed since that Unix time."""
 
     def backward_places(self, stacks: Sequence[Sequence[Place]], ran_at: float) -> list[Place]:
         """Return `backward()` and, if they show, its callers on a thread that had these stacks."""

@@ -22,7 +22,7 @@ _ESCAPE = re.compile(r"(?:\x1b|\^\[|#033)\[[0-9;?]{0,32}[A-Za-z]|\x1b\(B|[\ufeff
 
 
 class Block(NamedTuple):
-    """Whole lines of a file. One that is longer than a block is split."""
+    """Some whole lines of a file. A line that is longer than a block is split."""
 
     first_line: int
     text: str

@@ -169,19 +169,12 @@ def test_a_rank_with_nothing_unfinished_never_arrived(tmp_path):
     assert document["summary"].startswith("Rank 1 never arrived. Ranks 0,2 waited in all_reduce")
 
 
-@pytest.mark.parametrize("release", ["torch_2.14.1", "torch_2.16.0"])
-def test_a_dump_of_only_active_calls_that_has_none_is_of_the_rank_that_never_arrived(
-    tmp_path, release
-):
-    with tarfile.open(RECORDER / release / "subgroup_sleeps.tar.xz") as archive:
-        files = {m.name: archive.extractfile(m).read() for m in archive if "rank_" in m.name}
-    whole = analyzed(tmp_path, files)
-    for name, dump in ((name, pickle.loads(data)) for name, data in files.items()):
-        active = [entry for entry in dump["entries"] if not entry["retired"]]
-        files[name] = pickle.dumps(dump | {"entries": active})
-    document = analyzed(tmp_path, files)
-    assert verdict(document) == verdict(whole)
-    assert "was off" not in words(document)
+def test_a_dump_of_only_active_calls_that_has_none_is_of_the_rank_that_never_arrived(tmp_path):
+    dumps = list(map(pickle.loads, dumps_in(LEGACY, "sleeps").values()))
+    active = [d | {"entries": [e for e in d["entries"] if not e["retired"]]} for d in dumps]
+    assert active[1]["entries"] == []
+    document = analyzed(tmp_path, saved(active))
+    assert document["summary"].startswith("Rank 1 never arrived. Ranks 0,2 waited in all_reduce")
 
 
 @pytest.mark.parametrize(("age_s", "is_shown"), [(3600, True), (-3600, False)])

@@ -1,4 +1,4 @@
-"""Gives the verdict on saved files. It is that of the live rules, as far as the files bear it out."""
+"""Gives the verdict on saved files: that of the live rules, as far as the files bear it out."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -88,13 +88,13 @@ def _limited(job: SavedJob, fault: Finding | None, assessments: Sequence[Assessm
 
 
 def _surely_waits(waiting: Assessment) -> bool:
-    """Ranks that all run on plain lines are a job at work, unless a second dump finds them there."""
+    """Return whether more shows its wait than one dump of it running on a plain line."""
     snapshot = snapshot_of(waiting.rank)
     return snapshot.is_in_call or snapshot.times_dumped > 1 or not is_on_plain_line(waiting)
 
 
 def _with_other_failures(job: SavedJob, death: Death) -> Death:
-    """Return the death with the ranks that failed in the same way, or maybe as early, as culprits."""
+    """Return the death, also blamed on the ranks that failed alike or maybe as early."""
     others = sorted({*job.as_early, *job.alike}.difference(death.blamed))
     if others:
         ranks = {rank.rank: rank for rank in job.ranks}

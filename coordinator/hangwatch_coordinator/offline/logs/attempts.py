@@ -26,12 +26,15 @@ _APART_S = 4 * 3600.0
 
 @dataclass
 class Attempt:
-    """What logs say about the end of one attempt of a job. It grows with the ranks, and no more."""
+    """Holds what logs say about the end of one attempt of a job.
+
+    Its size grows with the number of ranks, and not with the length of the log.
+    """
 
     raised: dict[Writer, Raised] = field(default_factory=dict)
     crashed: dict[Writer, Crashed] = field(default_factory=dict)
     timeouts: dict[int, NcclTimeout] = field(default_factory=dict)
-    """Each rank's first."""
+    """The first timeout of each rank."""
     timed_out_groups: dict[str, Where] = field(default_factory=dict)
     counts: dict[int, tuple[int, int]] = field(default_factory=dict)
     """By rank: the last enqueued and completed calls of the default group, as a peer timed out."""
@@ -48,7 +51,7 @@ class Attempt:
     dump_file: str | None = None
     """A file that Flight Recorder wrote. It is empty if the log tells of a dump but not where."""
     world_size: int = 0
-    """At least."""
+    """The least that the log allows."""
     time: LogTime | None = None
     """That of its last known line."""
     number: int = 0
@@ -65,7 +68,7 @@ class Attempt:
         return bool(is_raised or waited or self.crashed or self.exits or self.endings)
 
     @property
-    def orders(self) -> list[Where]:
+    def stop_requests(self) -> list[Where]:
         """The lines at which the job was told to stop."""
         return [
             at for error, at in self.endings.items() if error.kind is not ErrorKind.OUT_OF_MEMORY
@@ -76,11 +79,12 @@ class Attempt:
         return any(error.kind is ErrorKind.OUT_OF_MEMORY for error in self.endings)
 
     def add(self, later: "Attempt") -> None:
+        """Take in the lines of a later part of the same attempt."""
         for each in fields(self):
             if isinstance(table := getattr(self, each.name), dict):
                 for key, value in getattr(later, each.name).items():
-                    if key not in table or _gives_way(key, table[key], value):
-                        keep(table, key, value)
+                    if key not in table or _is_replaced_by(key, table[key], value):
+                        put_bounded(table, key, value)
         self.world_size = max(self.world_size, later.world_size)
         self.time = later.time or self.time
         if later.dump_file is not None:
@@ -88,10 +92,10 @@ class Attempt:
         self.is_abridged |= later.is_abridged
 
     def is_followed_by(self, later: "Attempt") -> bool:
-        """Whether the next lines of a file are of a new attempt: no process fails twice."""
+        """Return whether the next lines of a file are of a new attempt: no process fails twice."""
         printed = [w.rank for w, each in later.raised.items() if each.is_fatal and each.stack]
         gap_s = seconds_between(self.time, later.time)
-        is_over = bool(gap_s and self.orders)
+        is_over = bool(gap_s and self.stop_requests)
         is_later = gap_s is None or gap_s > QUIET_S
         return (
             not self.exits.keys().isdisjoint(later.exits)
@@ -106,7 +110,7 @@ class Attempt:
         return bool(raised and raised.is_fatal and raised.stack)
 
     def contradicts(self, other: "Attempt") -> bool:
-        """Whether another file is of another job. It may also repeat the lines of this one."""
+        """Return whether another file is of another job. It may also repeat this one's lines."""
         numbers = {self.folder_number, other.folder_number}, {self.slurm_job, other.slurm_job}
         if any(len(each - {None}) > 1 for each in numbers):
             return True
@@ -122,15 +126,18 @@ class Attempt:
         return found
 
 
-def keep(table: dict[Any, Any], key: object, value: object) -> None:
-    """Past the limit, the oldest entry makes room."""
+def put_bounded(table: dict[Any, Any], key: object, value: object) -> None:
+    """Put an entry into a table, and drop the oldest one if the table is over its limit."""
     table[key] = value
     if len(table) > 2 * MOST_RANKS:
         del table[next(iter(table))]
 
 
-def _gives_way(key: object, value: object, later: object) -> bool:
-    """Processes whose lines have no rank share one entry, and an own failure says the most."""
+def _is_replaced_by(key: object, value: object, later: object) -> bool:
+    """Return whether a later entry says more than the one under its key, and so replaces it.
+
+    Processes whose lines have no rank share one entry, and a failure of their own says the most.
+    """
     if isinstance(key, Writer) and isinstance(value, Raised) and isinstance(later, Raised):
         says_more = key.rank is None and later.is_fatal and later.is_own and not value.is_own
         return says_more or not value.is_fatal
@@ -138,7 +145,7 @@ def _gives_way(key: object, value: object, later: object) -> bool:
 
 
 class Timeline:
-    """The attempts in one file. Of many, the first and the last few are kept."""
+    """Splits the lines of one file into attempts. Of many, it keeps the first and the last few."""
 
     def __init__(self) -> None:
         self.pending = Attempt()
@@ -149,14 +156,14 @@ class Timeline:
 
     @property
     def was_told_to_stop(self) -> bool:
-        return bool(self._attempts[-1].orders)
+        return bool(self._attempts[-1].stop_requests)
 
     def restart(self) -> None:
-        """The next failure is of a new attempt, even if its lines have no time."""
+        """Take the next failure to be of a new attempt, even if its lines have no time."""
         self._has_restarted = True
 
     def cut(self) -> None:
-        """Called wherever an attempt may end."""
+        """Add the pending lines to the last attempt or a new one. Call it wherever one may end."""
         last = self._attempts[-1]
         if (self._has_restarted and self.pending) or last.is_followed_by(self.pending):
             self._has_restarted = False
@@ -171,7 +178,10 @@ class Timeline:
 
 
 def merged(files: Iterable[Sequence[Attempt]]) -> list[Attempt]:
-    """The oldest first. The last attempts of all files go together, and so on backwards."""
+    """Return the failed attempts in all files, the oldest first.
+
+    The last attempts of all files go together, and so on backwards.
+    """
     by_age: list[list[Attempt]] = []
     for attempts in files:
         for age, attempt in enumerate(reversed(attempts)):

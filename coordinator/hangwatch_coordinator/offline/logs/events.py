@@ -1,4 +1,4 @@
-"""What single lines of a log, and tracebacks, say."""
+"""The events that a log tells of: exceptions, crashes, timeouts, exits and OOM kills."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -19,7 +19,7 @@ _NOT_OWN = (
 
 
 class Where(NamedTuple):
-    """A line of a log."""
+    """The file, number and time of a line in a log."""
 
     file: str
     line: int
@@ -52,12 +52,12 @@ class Raised:
     where: Where
     is_fatal: bool = True
     """False if it may have been caught and logged."""
-    is_after_order: bool = False
-    """It follows from an order to stop the whole job."""
+    follows_stop_request: bool = False
+    """It came after the whole job was told to stop, and is only a consequence of that."""
 
     @property
     def kind(self) -> ErrorKind:
-        return ErrorKind.TOLD_TO_STOP if self.is_after_order else kind_of_exception(self.text)
+        return ErrorKind.TOLD_TO_STOP if self.follows_stop_request else kind_of_exception(self.text)
 
     @property
     def is_timeout(self) -> bool:
@@ -111,7 +111,7 @@ class Raised:
 
 @dataclass(frozen=True)
 class Crashed:
-    """faulthandler's words as a signal ended a process."""
+    """A fatal signal, with the stack that faulthandler printed for it."""
 
     signal: int
     stack: Stack | None

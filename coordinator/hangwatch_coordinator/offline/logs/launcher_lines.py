@@ -1,4 +1,4 @@
-"""The lines in which launchers, Slurm and the kernel say how processes ended."""
+"""Reads the lines in which launchers, Slurm and the kernel say how processes ended."""
 
 import re
 import signal
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from hangwatch_coordinator.catalog import errors
 from hangwatch_coordinator.model.errors import Source
-from hangwatch_coordinator.offline.logs.attempts import MOST_RANKS, Timeline, keep
+from hangwatch_coordinator.offline.logs.attempts import MOST_RANKS, Timeline, put_bounded
 from hangwatch_coordinator.offline.logs.events import Ended, KernelKill, Where
 from hangwatch_coordinator.offline.source_code import SourceCode
 from hangwatch_coordinator.offline.text import writer_of
@@ -19,7 +19,10 @@ _LAUNCHER_PID = re.compile(r"[EWI]\d{3,4} [\d:.]+ (\d+) ")
 
 
 def exit_code(text: str) -> int | None:
-    """From "Killed", "SIGKILL" or "Exited with exit code 1". A signal gives its negative."""
+    """Return the code for "Killed", "SIGKILL" or "Exited with exit code 1".
+
+    A signal gives the negative of its number.
+    """
     if found := re.search(r"exit code (\d{1,3})", text):
         return int(found[1])
     name = re.sub(r" \(core dumped\)|\.\s*$", "", text).strip()
@@ -37,6 +40,7 @@ class LauncherReader:
         """The fields of torchrun's summary that have been read so far, by prefix."""
 
     def read(self, text: str, where: Where) -> bool:
+        """Read a line, and return whether it was a launcher's, a scheduler's or the kernel's."""
         for row in _ROWS:
             if row.trigger in text and (found := row.pattern.search(text)):
                 row.take(self, found, where)
@@ -63,16 +67,16 @@ class LauncherReader:
         self._add_exit(("launcher", launcher, pid if launcher == _ANY_TORCHRUN else 0), ended)
 
     def stopping(self, found: re.Match[str], where: Where) -> None:
-        keep(self._timeline.pending.stopped, (_launcher(found), int(found[1])), False)
+        put_bounded(self._timeline.pending.stopped, (_launcher(found), int(found[1])), False)
 
     def killing(self, found: re.Match[str], where: Where) -> None:
-        keep(self._timeline.pending.stopped, (_launcher(found), int(found[1])), True)
+        put_bounded(self._timeline.pending.stopped, (_launcher(found), int(found[1])), True)
 
     def summary_host(self, found: re.Match[str], where: Where) -> None:
-        keep(self._hosts, _prefix(found), found[1])
+        put_bounded(self._hosts, _prefix(found), found[1])
 
     def summary_rank(self, found: re.Match[str], where: Where) -> None:
-        keep(self._ranks, _prefix(found), int(found[1]))
+        put_bounded(self._ranks, _prefix(found), int(found[1]))
 
     def summary_exit(self, found: re.Match[str], where: Where) -> None:
         rank, host = self._ranks.pop(_prefix(found), None), self._hosts.pop(_prefix(found), "")
@@ -112,7 +116,10 @@ class LauncherReader:
         self._add_exit(("unnamed", where), Ended(int(found[1]), where, launcher="unnamed"))
 
     def tasks(self, found: re.Match[str], where: Where) -> None:
-        """Slurm says "Out Of Memory" of whichever task ends last, and not of the one killed."""
+        """Read srun's line on how some tasks ended.
+
+        It says "Out Of Memory" of whichever task ends last, and not of the one that was killed.
+        """
         pending, is_oom = self._timeline.pending, found[3].startswith("Out Of Memory")
         code = -signal.SIGKILL if is_oom else exit_code(found[3])
         if is_oom:
@@ -125,7 +132,7 @@ class LauncherReader:
     def kernel_kill(self, found: re.Match[str], where: Where) -> None:
         is_of_cgroup = "cgroup" in found.string[: found.start()]
         kill = KernelKill(int(found[1]), found[2], int(found[3]) << 10, is_of_cgroup, where)
-        keep(self._timeline.kernel_kills, kill.pid, kill)
+        put_bounded(self._timeline.kernel_kills, kill.pid, kill)
 
     def world_size(self, found: re.Match[str], where: Where) -> None:
         pending = self._timeline.pending
@@ -138,13 +145,16 @@ def _prefix(found: re.Match[str]) -> str:
 
 
 def _launcher(found: re.Match[str]) -> str:
-    """Its pid. In containers that is the same on all nodes, so any label before it counts too."""
+    """Return what tells one torchrun from another: its pid, and any label before the line.
+
+    In containers, the pid is the same on all nodes.
+    """
     logged = _LAUNCHER_PID.search(found.string)
     return f"{_prefix(logged)} {logged[1]}" if logged else _ANY_TORCHRUN
 
 
 class _Row(NamedTuple):
-    """A kind of line."""
+    """One kind of line: how it is found, and the method that reads it."""
 
     trigger: str
     """Plain text that it holds, by which a huge log is searched."""

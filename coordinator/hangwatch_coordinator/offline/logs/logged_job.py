@@ -31,7 +31,7 @@ _OF_A_JOB = re.compile(r"python|pt_|torchrun|ray::")
 
 
 class LoggedJob:
-    """One attempt, with its first failure picked out."""
+    """Holds the events of one attempt by rank, and the order in which they were logged."""
 
     def __init__(self, attempt: Attempt, kills: Mapping[int, KernelKill]) -> None:
         placed = place(attempt)
@@ -57,7 +57,7 @@ class LoggedJob:
         self.notes += [f"at {at}, a process aborted: {text}" for text, at in attempt.aborts.items()]
 
     def _failed_in_order(self) -> list[int]:
-        """Whatever fails after the first timeout follows from the hang."""
+        """Return the ranks with a failure of their own before any timeout, the earliest first."""
         failed = [
             number
             for number, each in self.ranks.items()
@@ -70,7 +70,10 @@ class LoggedJob:
         return bool(self._timed_out_at and self._timed_out_at.is_before(where))
 
     def _first_unplaced(self, events: Sequence[Raised | Crashed | Ended]) -> UnplacedFailure | None:
-        """A traceback says more than the bare exit code 1 of several ranks."""
+        """Return the failure of a process of unknown rank, if no rank's failure says more.
+
+        A traceback says more than the bare exit code 1 of several ranks.
+        """
         explained = any(
             (rank := self.ranks[n]).raised or rank.crashed or (rank.ended and rank.ended.code != 1)
             for n in self.failed
@@ -127,7 +130,7 @@ class LoggedJob:
 
     @property
     def has_only_exit(self) -> bool:
-        """All that is known of the first failure is an exit code which a victim has too."""
+        """Whether all that is known of the first failure is an exit code that a victim has too."""
         first = self.ranks[self.failed[0]] if self.failed else LoggedRank()
         if first.raised or first.crashed or any(e.has_lost_peer for e in self.ranks.values()):
             return False
@@ -135,7 +138,7 @@ class LoggedJob:
         return is_usual and not self._timed_out_at and not self._has_abort
 
     def other_failures(self) -> tuple[list[int], list[int]]:
-        """The ranks that may have failed as early as the first, and those that failed alike."""
+        """Return the ranks that may have failed as early as the first, and those alike."""
         as_early, alike = [], []
         first = self.ranks[self.failed[0]] if self.failed else LoggedRank()
         for number in self.failed[1:]:
@@ -147,7 +150,7 @@ class LoggedJob:
         return as_early, alike
 
     def add_end(self, rank: Rank) -> None:
-        """For a job that died. Of any rank but the first, it only tells that it ended later."""
+        """Give a rank its exit. Of all but the first to fail, it only tells that they ended."""
         logged = self.ranks.get(rank.rank, LoggedRank())
         raised, crashed, ended = logged.raised, logged.crashed, logged.ended
         if not (raised or crashed or ended or logged.timeout):
@@ -172,6 +175,7 @@ class LoggedJob:
         return self.ending is not None and self.ending.kind is ErrorKind.OUT_OF_MEMORY
 
     def _with_oom(self, ended: Exit) -> Exit:
+        """Return an exit by SIGKILL with what the logs say about the kernel's OOM killer."""
         if ended.code != -signal.SIGKILL:
             return ended
         others = job_kills(self._kills)
@@ -189,6 +193,7 @@ class LoggedJob:
         return replace(ended, oom=verdict, oom_proof=proof)
 
     def is_in_call(self, number: int) -> bool:
+        """Return whether the log shows that the rank was waiting for its peers."""
         logged = self.ranks.get(number, LoggedRank())
         has_pending = logged.counts is not None and logged.counts[0] > logged.counts[1]
         is_stuck = logged.stuck_watchdog is not None and self._timed_out_at is None
@@ -224,6 +229,7 @@ def describe_kill(kill: KernelKill) -> str:
 
 
 def job_kills(kills: Mapping[int, KernelKill]) -> list[KernelKill]:
+    """Return the OOM kills of processes that, by their names, may be the job's."""
     return [kill for kill in kills.values() if _OF_A_JOB.match(kill.name)]
 
 
@@ -236,7 +242,7 @@ def _earliest(lines: Iterable[Where | None]) -> Where | None:
 
 
 def _weight(event: Raised | Crashed | Ended) -> tuple[bool, bool]:
-    """How much it says."""
+    """Return a sort key for how much an event says about the cause of a failure."""
     if isinstance(event, Ended):
         return event.code not in (1, -signal.SIGABRT), False
     return isinstance(event, Crashed) or event.is_own, True

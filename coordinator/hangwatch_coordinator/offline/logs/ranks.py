@@ -23,7 +23,7 @@ _SHELL_SIGNALS = range(129, 144)
 
 @dataclass
 class LoggedRank:
-    """What logs say about one rank."""
+    """Holds what logs say about one rank."""
 
     raised: Raised | None = None
     crashed: Crashed | None = None
@@ -68,6 +68,7 @@ class PlacedAttempt:
 
 
 def place(attempt: Attempt) -> PlacedAttempt:
+    """Return an attempt's events by rank, as far as prefixes, pids and exit codes tell it."""
     placed = PlacedAttempt()
     ranks, numbering = placed.ranks, Numbering(attempt)
     for rank, timeout in attempt.timeouts.items():
@@ -80,7 +81,7 @@ def place(attempt: Attempt) -> PlacedAttempt:
         ranks[rank].stuck_watchdog = where
     printed: list[tuple[int | None, Raised | Crashed]] = []
     printed += [
-        (numbering.rank_of(writer), _after_orders(each, attempt))
+        (numbering.rank_of(writer), _marked_if_after_stop(each, attempt))
         for writer, each in attempt.raised.items()
     ]
     printed += [(numbering.rank_of(writer), each) for writer, each in attempt.crashed.items()]
@@ -154,25 +155,26 @@ def _place_exits(attempt: Attempt, placed: PlacedAttempt, numbering: Numbering) 
             placed.unplaced.append(ended)
 
 
-def _after_orders(raised: Raised, attempt: Attempt) -> Raised:
-    """Once a job is told to stop, its ranks lose their peers and their workers."""
+def _marked_if_after_stop(raised: Raised, attempt: Attempt) -> Raised:
+    """Mark a lost peer or worker as a consequence, if the job had been told to stop."""
     is_loss = raised.has_lost_peer or raised.lost_worker
-    is_later = any(where.is_before(raised.where) for where in attempt.orders)
-    return replace(raised, is_after_order=True) if is_loss and is_later else raised
+    is_later = any(where.is_before(raised.where) for where in attempt.stop_requests)
+    return replace(raised, follows_stop_request=True) if is_loss and is_later else raised
 
 
 def _was_stopped(ended: Ended, attempt: Attempt, killed: set[int]) -> bool:
-    orders = attempt.orders
+    """Return whether a launcher or a scheduler ended the process, for another's failure."""
+    requests = attempt.stop_requests
     if ended.code in _REQUESTS:  # Only one that its launcher did not send is the rank's own.
-        return not (ended.launcher and ended.code == -signal.SIGTERM and not orders)
+        return not (ended.launcher and ended.code == -signal.SIGTERM and not requests)
     if ended.code != -signal.SIGKILL:
         return False
-    is_after_order = any(where.is_before(ended.where) for where in orders)
-    return ended.pid in killed or (is_after_order and not attempt.ran_out_of_memory)
+    is_after_request = any(where.is_before(ended.where) for where in requests)
+    return ended.pid in killed or (is_after_request and not attempt.ran_out_of_memory)
 
 
 def _place_by_exit(event: Raised | Crashed, rank: int | None, placed: PlacedAttempt) -> None:
-    """It is of the one rank whose exit code fits, and of which nothing else is known."""
+    """Give a traceback or a crash to the one rank whose exit code fits, if that has no other."""
     code = -event.signal if isinstance(event, Crashed) else 1
     candidates = placed.ranks.values() if rank is None else filter(None, [placed.ranks.get(rank)])
     fitting = [

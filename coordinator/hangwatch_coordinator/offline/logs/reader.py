@@ -12,7 +12,13 @@ from hangwatch_coordinator.model.errors import ErrorKind
 from hangwatch_coordinator.model.stacks import Stack
 from hangwatch_coordinator.offline.file_names import spelled_rank
 from hangwatch_coordinator.offline.logs import launcher_lines, tracebacks, watchdog_lines
-from hangwatch_coordinator.offline.logs.attempts import MOST_RANKS, QUIET_S, Attempt, Timeline, keep
+from hangwatch_coordinator.offline.logs.attempts import (
+    MOST_RANKS,
+    QUIET_S,
+    Attempt,
+    Timeline,
+    put_bounded,
+)
 from hangwatch_coordinator.offline.logs.events import Crashed, Raised, Where, Writer
 from hangwatch_coordinator.offline.logs.later_progress import LaterProgress, Progress
 from hangwatch_coordinator.offline.logs.times import seconds_between, time_in
@@ -88,7 +94,7 @@ class LogReader:
         return attempts
 
     def _read_line(self, line: str, number: int) -> bool:
-        """Whether it had known text."""
+        """Read one line, and return whether any reader knew it."""
         previous, self._previous = self._previous, (number, line)
         if previous == (number - 1, line):  # Two handlers of one logger print each line twice.
             return False
@@ -138,7 +144,7 @@ class LogReader:
         if self._stacks.has_thread_dumps:
             self._progress.after(_WENT_ON, "threads", self._drop_thread_dumps)
         if self.timeline.pending is not pending and self.timeline.was_told_to_stop:
-            self._progress.after(_LONG_AGO, "order", self.timeline.restart)
+            self._progress.after(_LONG_AGO, "stop request", self.timeline.restart)
         return True
 
     def _add_raised(self, writer: Writer, raised: Raised, is_chained: bool) -> None:
@@ -190,7 +196,7 @@ class LogReader:
         if dump.signal is not None:
             frames = tracebacks.frames_at(dump.crashed_stack())
             crashed = Crashed(dump.signal, Stack(frames) if frames else None, dump.where)
-            keep(self.timeline.pending.crashed, writer, crashed)
+            put_bounded(self.timeline.pending.crashed, writer, crashed)
         elif any(dump.threads) and len(self.thread_dumps) < MOST_RANKS:
             # With no prefix to tell them apart, each dump is taken for another process's.
             is_told_apart = writer.rank is not None or writer.prefix
@@ -199,7 +205,7 @@ class LogReader:
                 self.thread_dumps[key] = dump
 
     def _drop_thread_dumps(self) -> None:
-        """Those of a job that went on show where it once was, and no more."""
+        """Forget faulthandler's stacks of a job that went on: they only show where it once was."""
         self._stacks.close_thread_dumps()
         self.thread_dumps.clear()
 
@@ -209,7 +215,7 @@ class LogReader:
 
 
 def _is_from_runpy(stack: Stack | None) -> bool:
-    """A caught exception's traceback starts at the frame that caught it."""
+    """Return whether a traceback reaches runpy, and so was not caught by the job."""
     return bool(stack and stack.frames[-1].function == "_run_module_as_main")
 
 

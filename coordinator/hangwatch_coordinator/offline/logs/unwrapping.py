@@ -19,7 +19,7 @@ _LINE_NUMBER = re.compile(r"^ *\d+\t")
 
 
 def unwrapped(line: str) -> list[str]:
-    """Docker and cloud services keep each line in a JSON record, or export it as CSV."""
+    """Return the printed lines in a line of the file, which may be a record in JSON or CSV."""
     if found := _JSON_FIELD.match(line):
         line = f"{{{found[1]}}}"
     elif found := _CSV_FIELD.match(line, 0, _LINE_CHARS):
@@ -36,7 +36,7 @@ def unwrapped(line: str) -> list[str]:
 
 
 def _as_shown(line: str) -> str:
-    """A progress bar redraws itself after a carriage return, behind the prefix of its line."""
+    """Return a line as a terminal shows it at last, without a progress bar that redrew itself."""
     first, *redrawn = cleaned(line).rstrip().split("\r")
     if redrawn:
         is_prefix = len(first) < PREFIX_CHARS and "%|" not in first

@@ -8,7 +8,7 @@ import re
 
 from hangwatch_coordinator.catalog.locations import make_frame
 from hangwatch_coordinator.model.stacks import Stack
-from hangwatch_coordinator.offline.logs.attempts import MOST_RANKS, Timeline, keep
+from hangwatch_coordinator.offline.logs.attempts import MOST_RANKS, Timeline, put_bounded
 from hangwatch_coordinator.offline.logs.events import (
     DEFAULT_GROUP,
     NcclTimeout,
@@ -72,12 +72,13 @@ class WatchdogReader:
         self._has_tags = False
 
     def expects_more(self, line: int) -> bool:
+        """Return whether a stack is being printed, whose lines have none of the triggers."""
         if line > self._last_line + _OPEN_LINES:
             self._printing.clear()
         return bool(self._printing)
 
     def read(self, rank: int | None, prefix: str, text: str, where: Where) -> bool:
-        """Whether the line was one of the watchdog's. `prefix` stands before the rank."""
+        """Read a line, and return whether it was the watchdog's. `prefix` precedes the rank."""
         if self._printing and (found := _FRAME.search(text)):
             self._add_frame(writer_of(text[: found.start()] if rank is None else prefix), found)
             self._last_line = where.line
@@ -119,7 +120,7 @@ class WatchdogReader:
         return True
 
     def _add_rewrite_failure(self, rank: int | None, found: re.Match[str], where: Where) -> None:
-        """Adds a timeout or an error. Only in the default group is `[rank=R]` the global rank."""
+        """Add a timeout or an error. Only in the default group is `[rank=R]` the global rank."""
         pending, in_group, group = self._timeline.pending, int(found["in_group"]), found["group"]
         if rank is None and group == DEFAULT_GROUP and in_group < MOST_RANKS:
             rank = in_group
@@ -146,7 +147,7 @@ class WatchdogReader:
         if rank not in self._latest and (found := _COUNTED_TIMEOUT.search(text)):
             self._add(rank, NcclTimeout(int(found[1]), "", None, where, _rank_in_group(text)))
         if group := _GROUP.search(text):
-            keep(pending.timed_out_groups, group[1], where)
+            put_bounded(pending.timed_out_groups, group[1], where)
         if (timeout := self._latest.get(rank)) and not timeout.last_enqueued:
             timeout.group, timeout.last_enqueued = group[1] if group else "", int(counts[1])
 

@@ -1,4 +1,4 @@
-"""What a saved py-spy dump holds. Of command lines and locals, only a few integers are kept."""
+"""The processes and threads of saved dumps. Of command lines and locals, integers alone stay."""
 
 from dataclasses import dataclass, field
 from functools import lru_cache

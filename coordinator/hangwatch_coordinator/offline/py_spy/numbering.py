@@ -1,4 +1,4 @@
-"""Which host and rank a dump is of. py-spy does not say, so it is read from what surrounds it."""
+"""Works out a dump's host and rank from its file name and labels, since py-spy does not say."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -21,7 +21,7 @@ _FILLER = re.compile(
 
 
 class Placement(NamedTuple):
-    """What the file name, prefix or heading of a dump says about whose it is."""
+    """Holds what the file name, prefix or heading of a dump says about whose it is."""
 
     node: str
     """Empty if unknown."""
@@ -38,6 +38,7 @@ Located = tuple[DumpedProcess, Placement]
 
 
 def locate(process: DumpedProcess) -> Placement:
+    """Return what the labels and the file name of a dump say about its host and rank."""
     path, node, rank, task = PurePath(process.file), "", None, None
     prefix = ""
     for label in process.labels:
@@ -61,7 +62,7 @@ def locate(process: DumpedProcess) -> Placement:
 
 
 def _host_in(name: str, pid: int) -> str:
-    """`HOST-PID`, or a word such as `node7`."""
+    """Return the host in a name such as `HOST-PID` or `node7`, or else an empty string."""
     bare, found = re.subn(rf"(?<=[-_.]){pid}$", "", name) if pid else (name, 0)
     bare = _FILLER.sub("", RANK.sub("", bare)).strip("-_. ")
     if found and bare[:1].isalpha():
@@ -90,7 +91,7 @@ _SOURCES: list[tuple[str, Callable[[DumpedProcess, Placement], int | None], bool
 
 
 def number(ranks: Sequence[Located]) -> tuple[list[int], str]:
-    """A number for each, and where they come from: the first source that tells all apart."""
+    """Return a rank number for each process, and the first source that tells all of them apart."""
     for name, source, must_count in _SOURCES:
         found = [source(process, placement) for process, placement in ranks]
         numbers = [n for n in found if n is not None and 0 <= n < limits.WORLD_SIZE]

@@ -45,12 +45,13 @@ class SavedProcess:
 
     @property
     def script(self) -> str:
-        """From the stack, because the command line may hold secrets."""
+        """The name of its script, from the stack, because the command line may hold secrets."""
         outer = reversed(self.stack.frames if self.stack else ())
         return next((f.location.short for f in outer if not f.location.package), "")
 
 
 def processes_of(dumps: Sequence[DumpedProcess]) -> list[SavedProcess]:
+    """Return one process for all dumps of it, with whether it moved between them."""
     # Text shortens paths and JSON does not. Together, they must be spelled alike to compare.
     has_text = any(not dump.short_paths and _has_short_paths(dump) for dump in dumps)
     stacks = _Stacks()
@@ -78,7 +79,7 @@ def processes_of(dumps: Sequence[DumpedProcess]) -> list[SavedProcess]:
 
 
 class _Stacks:
-    """Equal stacks are one object, so that what follows from each is worked out once."""
+    """Makes equal stacks one object, so that what follows from each is worked out once."""
 
     def __init__(self) -> None:
         self._known: dict[tuple[Frame, ...], Stack] = {}
@@ -145,11 +146,15 @@ def _have_moved(before: SavedProcess, after: SavedProcess) -> bool:
 
 
 def reaches_entry(stack: Stack) -> bool:
+    """Return whether a stack has the frame with which a program or a thread begins."""
     return any(frame.function in ENTRY_FUNCTIONS for frame in stack.frames)
 
 
 def _complete_cut_off(processes: Sequence[SavedProcess]) -> None:
-    """A stack that lost its last lines would form a group of one, and be blamed for that."""
+    """Complete each stack that lost its last lines from a peer's.
+
+    It would otherwise form a group of one, and be blamed for that.
+    """
     stacks = dict.fromkeys(saved.stack for saved in processes if saved.stack)
     whole = [s for s in stacks if s.frames[-1].function in _ENTRY_POINTS][:_COMPARED_STACKS]
     for saved in processes:

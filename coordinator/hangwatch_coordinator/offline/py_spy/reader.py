@@ -34,7 +34,7 @@ _OTHER_FORMS = [
 
 
 class StackDumpReader:
-    """Reads one file."""
+    """Collects the parts of one file that hold py-spy's dumps, and then parses them."""
 
     def __init__(self, kept_chars: int = 0) -> None:
         self.kept_chars = kept_chars
@@ -44,7 +44,7 @@ class StackDumpReader:
         self._is_open = False
 
     def read(self, block: Block) -> None:
-        """A dump may begin in the block before its first thread, and end in the one after."""
+        """Keep a block that has a dump, and those beside it, in which the dump may begin or end."""
         self._start = self._start or block.text
         text = block.text
         has_dump = any(t in text for t in _TRIGGERS) and bool(_DUMP.search(cleaned(text)))
@@ -57,7 +57,7 @@ class StackDumpReader:
         self._before, self._is_open = None if new else block, has_dump
 
     def result(self, *, is_log: bool) -> tuple[list[DumpedProcess], list[str]]:
-        """The processes, and why py-spy failed on any others.
+        """Return the dumped processes, and why py-spy failed on any others.
 
         In a log that shows a failure, a dump that was cut off by it is no error.
         """

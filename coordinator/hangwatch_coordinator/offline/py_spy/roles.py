@@ -1,4 +1,4 @@
-"""`pgrep python` finds more than ranks. This tells them from launchers, workers and helpers."""
+"""Tells ranks from the launchers, workers and helpers that `pgrep python` finds as well."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -25,6 +25,7 @@ class SortedProcesses:
 
 
 def sort_out(processes: Sequence[SavedProcess]) -> SortedProcesses:
+    """Return the processes that are ranks, and the children of each."""
     # `--subprocesses` prints a parent and its children together.
     by_pid = {(m.dumped.file, m.dumped.labels, m.process.pid): m for m in processes}
     parents = {
@@ -32,14 +33,18 @@ def sort_out(processes: Sequence[SavedProcess]) -> SortedProcesses:
         for m in processes
         if m.dumped.parent_pid
     }
-    has_started_ranks = any(_is_started(m) and _wait(m) in WAITS_ON_PEERS for m in processes)
+    has_started_ranks = any(
+        _is_from_multiprocessing(m) and _wait(m) in WAITS_ON_PEERS for m in processes
+    )
     starters = {parent for child, parent in parents.items() if _wait(child) in WAITS_ON_PEERS}
     found, children = SortedProcesses(), []
 
     def is_launcher(saved: SavedProcess) -> bool:
         if has_mark(saved.stack, Mark.LAUNCHER):
             return True
-        started_ranks = saved in starters or (has_started_ranks and not _is_started(saved))
+        started_ranks = saved in starters or (
+            has_started_ranks and not _is_from_multiprocessing(saved)
+        )
         return started_ranks and _wait(saved) is Wait.CHILD
 
     for saved in processes:
@@ -79,7 +84,7 @@ def _adopt(
 
 
 def _likely_parent(worker: SavedProcess, waiting: list[SavedProcess]) -> SavedProcess | None:
-    """Only the workers of a rank that waits for them matter. A parent is older than its child."""
+    """Return the rank that waits for such a worker, and is closest to it in file and pid."""
     is_loader = has_mark(worker.stack, Mark.DATA_WORKER)
     fitting = [
         rank
@@ -107,16 +112,16 @@ def _is_worker(saved: SavedProcess) -> bool:
     return has_mark(saved.stack, Mark.DATA_WORKER) or has_mark(saved.stack, Mark.POOL_PROCESS)
 
 
-def _is_started(saved: SavedProcess) -> bool:
-    """By `multiprocessing`."""
+def _is_from_multiprocessing(saved: SavedProcess) -> bool:
+    """Return whether `multiprocessing` started the process."""
     return saved.stack is not None and len(saved.stack.own_frames) < len(saved.stack.frames)
 
 
 def _is_peer_of(parent: SavedProcess, child: SavedProcess) -> bool:
-    """Lightning's rank 0 starts the other ranks, by running its own script again."""
+    """Return whether a rank's child is a rank too, as when Lightning runs its script again."""
     if _wait(child) in WAITS_ON_PEERS or has_mark(child.stack, Mark.SPAWNED_RANK):
         return True
-    return not _is_started(child) and _entry(parent.stack) == _entry(child.stack)
+    return not _is_from_multiprocessing(child) and _entry(parent.stack) == _entry(child.stack)
 
 
 def _entry(stack: Stack | None) -> str:

@@ -39,7 +39,10 @@ class Stream(NamedTuple):
 
 
 def split(blocks: Sequence[Block]) -> list[Stream]:
-    """In the order of their first lines. A heading such as `== rank 3 ==` starts a new one."""
+    """Return the lines of each source, in the order of their first lines.
+
+    A heading such as `== rank 3 ==` starts a new source.
+    """
     by_prefix: dict[tuple[str, ...], list[tuple[int, str]]] = defaultdict(list)
     writers, widths = _other_prefixes(blocks)
     for number, whole in _lines(blocks):
@@ -55,6 +58,7 @@ def split(blocks: Sequence[Block]) -> list[Stream]:
 
 
 def labels_of(prefix: str) -> tuple[str, ...]:
+    """Return the labels in a line's prefix, such as a host or a rank."""
     labels, rest = _without_prefixes(prefix)
     return (*labels, OTHER_PREFIX + writer_of(rest)) if rest.strip() else labels
 
@@ -68,7 +72,10 @@ def _lines(blocks: Sequence[Block]) -> Iterator[tuple[int, str]]:
 
 
 def _other_prefixes(blocks: Sequence[Block]) -> tuple[set[str], list[int]]:
-    """Whatever stands before a thread's heading stands before its frames too. The widest first."""
+    """Return the prefixes of unknown form before threads' headings, and their widths.
+
+    Whatever stands before a heading stands before its frames too. The widest comes first.
+    """
     writers, widths = set(), set()
     for _, line in _lines(blocks):
         found = _THREAD.search(line, 0, _LONGEST_PREFIX)
@@ -80,7 +87,7 @@ def _other_prefixes(blocks: Sequence[Block]) -> tuple[set[str], list[int]]:
 
 
 def _without_bar(body: str) -> str:
-    """A progress bar ends in no newline, so the next line begins where it stopped."""
+    """Return a line without the progress bar before it, which ends in no newline."""
     body = body.rpartition("\r")[2]
     return body[bar.end() :] if "%|" in body and (bar := _PROGRESS_BAR.match(body)) else body
 

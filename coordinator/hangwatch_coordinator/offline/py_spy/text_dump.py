@@ -31,6 +31,7 @@ _EXIT = re.compile(
 
 
 def parse(stream: Stream) -> list[DumpedProcess]:
+    """Return the processes whose dumps are in the stream."""
     reader = _Reader(stream.labels)
     for number, line in stream.lines:
         reader.read(number, line)
@@ -68,7 +69,7 @@ class _Reader:
             self._announced[-1].exit = _exit(self._announced[-1].pid, exit_)
 
     def _add_frame(self, thread: DumpedThread, frame: Frame, indent: int) -> None:
-        """Frames are indented alike, unless pasting has taken all indentation away."""
+        """Add a frame if it is indented like the others, or a paste took all indentation away."""
         if not thread.frames or self._frame_indent <= self._thread_indent < indent:
             thread.frames, self._frame_indent = [frame], indent
         elif abs(indent - self._frame_indent) <= 1:
@@ -103,7 +104,7 @@ class _Reader:
         self._thread, self._thread_indent = thread, indent
 
     def _is_of_another_process(self, thread: DumpedThread) -> bool:
-        """With the `Process` lines left out, a second main thread begins the next process."""
+        """Return whether a thread begins the next process, where `Process` lines are left out."""
         if not self.processes:
             return True
         last = self.processes[-1]
@@ -131,7 +132,7 @@ def _frame(text: str) -> Frame | None:
 
 
 def _exit(pid: int, line: re.Match[str]) -> Exit:
-    """As the agent writes it in the dumps that it saves by itself."""
+    """Return the exit in a line of the dumps that the agent saves by itself."""
     code = None if line[1] == "None" else int(line[1])
     verdict = cast(OomVerdict, line[2] or "unreadable")
     return Exit(pid, SNAPSHOT_AT, code, oom=verdict, oom_proof=line[3][: limits.TEXT_CHARS])

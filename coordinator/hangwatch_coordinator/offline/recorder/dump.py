@@ -56,7 +56,7 @@ class RecorderDump:
 
 
 class DumpReader:
-    """Reads dumps. What is equal in them is one object, which is what lets thousands fit."""
+    """Reads dumps, and makes what is equal in them one object, so that thousands fit in memory."""
 
     def __init__(self, source: SourceCode) -> None:
         self._source = source

@@ -34,10 +34,12 @@ class _DataUnpickler(pickle.Unpickler):
 
 
 def may_be_dump(head: bytes) -> bool:
+    """Return whether a file begins like a pickle, or like Flight Recorder's JSON."""
     return bool(_PICKLE.match(head) or (_JSON.match(head) and _JSON_FIELD.search(head)))
 
 
 def load(content: Content) -> Any:
+    """Return the plain data in a pickle or JSON, or raise DumpError."""
     if not _PICKLE.match(content.head):
         try:
             return json.loads(content.whole(MOST_BYTES))
@@ -59,7 +61,7 @@ def load(content: Content) -> Any:
 
 @contextlib.contextmanager
 def _bounded_memory() -> Iterator[None]:
-    """One damaged index in a pickle is enough to ask for 64 GiB."""
+    """Limit the process's memory meanwhile: one damaged index in a pickle can ask for 64 GiB."""
     before = soft, hard = resource.getrlimit(resource.RLIMIT_AS)
     bound = psutil.Process().memory_info().vms + _MOST_LOADED_BYTES
     if soft == resource.RLIM_INFINITY or soft > bound:

@@ -19,7 +19,7 @@ _Key = tuple[str, str, tuple[int, ...]]
 
 @dataclass
 class Records:
-    """What the dumps of one job say."""
+    """Holds the ranks' records, and what their dumps say about the job as a whole."""
 
     by_rank: dict[int, Record] = field(default_factory=dict)
     world_size: int = 0
@@ -31,7 +31,10 @@ class Records:
 
 
 def records_of(dumps: Sequence[RecorderDump], world_size: int, failed: Collection[int]) -> Records:
-    """`failed` are the ranks whose last call is known to have raised."""
+    """Return the records in the dumps of the newest job and moment.
+
+    `failed` are the ranks whose last call is known to have raised.
+    """
     result = Records()
     chosen = _of_the_last_job(_one_for_each_rank(dumps, result.notes), result.notes)
     listed = {id(m): m for d in chosen for m in (d.last_members, *(g.members for g in d.groups))}
@@ -69,10 +72,10 @@ def _one_for_each_rank(dumps: Sequence[RecorderDump], notes: list[str]) -> list[
 
 
 def _of_the_last_job(dumps: Sequence[RecorderDump], notes: list[str]) -> list[RecorderDump]:
-    """All jobs write to the same names, so a rank that wrote nothing leaves an older job's file.
+    """Return the dumps without those that an earlier job left under the same names.
 
-    Within one job, no rank's last call is older than its peers' by more than a timeout. A dump
-    may show only the shorter timeout of another group, so that limit is generous. A job that was
+    Within one job, no rank's last call is older than its peers' by more than a timeout. A dump may
+    show only the shorter timeout of another group, so that limit is generous. A job that was
     started again at once is told by its whole record being newer than the old file's timeout.
     """
     newest = max(dumps, key=lambda dump: dump.last_call_at)
@@ -93,7 +96,10 @@ def _of_the_last_job(dumps: Sequence[RecorderDump], notes: list[str]) -> list[Re
 
 
 def _of_one_moment(dumps: Sequence[RecorderDump], notes: list[str]) -> list[RecorderDump]:
-    """A dump is out of date if another shows a call as finished that needed a later one of its."""
+    """Return the dumps without those after which the job went on.
+
+    That shows if another dump has a call as finished that needed a later call of this rank.
+    """
     finished: dict[_Key, int] = defaultdict(int)
     for dump in dumps:
         for key, sequence in _last_sequences(dump, _surely_finished(dump)).items():
@@ -112,7 +118,7 @@ def _of_one_moment(dumps: Sequence[RecorderDump], notes: list[str]) -> list[Reco
 
 
 def _is_identified(group: DumpedGroup) -> bool:
-    """torch 2.2 only numbers its groups, and one number may be another group on another rank."""
+    """Return whether the group's name means the same on all ranks, unlike torch 2.2's numbers."""
     return bool(group.members) or group.name == "0" or not group.on_stream
 
 
@@ -136,7 +142,7 @@ def _last_issued(dump: RecorderDump) -> dict[_Key, int]:
 
 
 def _surely_finished(dump: RecorderDump) -> Iterable[int]:
-    """The newest first. A last call that may have failed is left out."""
+    """Yield the positions of finished calls that needed every member, the newest first."""
     unfinished, end = set(dump.unfinished), len(dump.history) - dump.may_have_failed
     return (
         position
@@ -146,14 +152,14 @@ def _surely_finished(dump: RecorderDump) -> Iterable[int]:
 
 
 def _ends_on_host(dump: RecorderDump) -> bool:
-    """Whether its last call is a collective on a backend that waits on the host."""
+    """Return whether its last call is a collective on a backend that waits on the host."""
     if not len(dump.history):
         return False
     return not (dump.history[-1].is_p2p or dump.groups[dump.history[-1].group].on_stream)
 
 
 def _in_impossible_calls(dumps: Sequence[RecorderDump]) -> set[int]:
-    """The ranks whose last call cannot have finished: a member made another one, or none."""
+    """Return the ranks whose last call cannot have finished: a member made another, or none."""
     operations: dict[tuple[_Key, int], set[str]] = defaultdict(set)
     lowest: dict[_Key, int] = {}
     last_calls = {}
@@ -197,7 +203,7 @@ class _Groups:
                 self._of_rank[rank].append(described)
 
     def of(self, dump: RecorderDump) -> tuple[Group, ...]:
-        """Its own come first, since its calls refer to them by position."""
+        """Return a rank's groups, with its dump's first: its calls refer to their positions."""
         own = self._own(dump)
         keys = {group.key for group in own}
         return (*own, *(group for group in self._of_rank[dump.rank] if group.key not in keys))
@@ -220,7 +226,7 @@ class _Groups:
 
 
 def _callers_on_host(dumps: Sequence[RecorderDump]) -> dict[tuple[str, str], tuple[int, ...]]:
-    """Once a group is past its first call, its members are the ranks that have called on it."""
+    """Return the ranks that have called on each group: past its first call, its members."""
     callers = defaultdict(list)
     for dump in dumps:
         for group in dump.groups:
