@@ -18,7 +18,6 @@ from hangwatch_agent.linux import procfs
 from hangwatch_agent.linux.permissions import ptrace_remedy
 from hangwatch_proto.formats import py_spy
 from hangwatch_proto.formats.values import JUNK, clean
-from hangwatch_proto.formats.values import shorten as shorten
 
 _SCRIPT = "<module>"
 _TIMEOUT_S = 10.0

@@ -10,15 +10,16 @@ from hangwatch_coordinator.diagnosis.deaths.intended_exits import were_dismissed
 from hangwatch_coordinator.diagnosis.hangs.hang import Standstill, find_hang
 from hangwatch_coordinator.diagnosis.hangs.limits import STARTING_S
 from hangwatch_coordinator.diagnosis.hangs.near_timeout import find_near_timeout
-from hangwatch_coordinator.diagnosis.hangs.snapshot import limit_to_snapshot
 from hangwatch_coordinator.diagnosis.hangs.wait_graph import build_wait_graph, prove_waits
 from hangwatch_coordinator.diagnosis.pace.slowdown import find_slowdown
 from hangwatch_coordinator.diagnosis.ranks.assess import assess_ranks, view_ranks
 from hangwatch_coordinator.diagnosis.ranks.progress import choose_step
+from hangwatch_coordinator.diagnosis.saved.verdict import verdict_on_saved
 from hangwatch_coordinator.model.assessment import Assessment, Detail, RankView
 from hangwatch_coordinator.model.evidence import NEVER, Job
 from hangwatch_coordinator.model.findings import Diagnosis, Finding, MemoryGrowth
 from hangwatch_coordinator.model.records import Record
+from hangwatch_coordinator.model.saved import SavedJob
 from hangwatch_coordinator.model.terms import Activity, Kind, State
 from hangwatch_coordinator.model.thresholds import Thresholds
 from hangwatch_coordinator.model.waits import WaitGraph
@@ -41,8 +42,8 @@ def diagnose(job: Job, thresholds: Thresholds, now: float) -> Diagnosis:
         else find_hang(job, assessments, graph, records, thresholds, now)
     )
     fault: Finding | None = death or hang
-    if job.is_snapshot:
-        fault = limit_to_snapshot(fault, assessments)
+    if isinstance(job, SavedJob):
+        fault = verdict_on_saved(job, fault, assessments, graph)
     warnings: list[Finding | None] = []
     if not (death or is_cancelled or is_over):
         has_idle = Activity.IDLE in [each.activity for each in assessments]

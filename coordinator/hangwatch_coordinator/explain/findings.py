@@ -13,12 +13,12 @@ from hangwatch_coordinator.explain.explanation import Explanation
 from hangwatch_coordinator.explain.memory import explain_growth, explain_oom_kill
 from hangwatch_coordinator.explain.mutual_wait import explain_mutual_wait
 from hangwatch_coordinator.explain.saved import (
-    add_limits_of_saved,
     explain_absence,
+    explain_no_hang,
     explain_unplaced_end,
 )
+from hangwatch_coordinator.explain.saved_limits import add_limits_of_saved
 from hangwatch_coordinator.explain.slowdown import explain_slowdown
-from hangwatch_coordinator.explain.snapshot import add_limits_of_snapshot, explain_no_hang
 from hangwatch_coordinator.explain.stall import explain_held_up, explain_near_timeout
 from hangwatch_coordinator.explain.wording import agree, ranks_phrase, sentence
 from hangwatch_coordinator.model.evidence import SURVEYED_RANKS, Job
@@ -73,8 +73,6 @@ def explain(finding: Finding, job: Job) -> Explanation:
         result.next.insert(0, "Rename that file or folder, or use the probe, which reads any path.")
     if isinstance(job, SavedJob):
         add_limits_of_saved(result, finding, job)
-    elif job.is_snapshot:
-        add_limits_of_snapshot(result, finding)
     return result
 
 

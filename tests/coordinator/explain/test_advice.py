@@ -3,6 +3,7 @@
 import pytest
 
 from hangwatch_coordinator.catalog.advice import GENERAL_ADVICE
+from hangwatch_coordinator.catalog.locations import make_frame
 from hangwatch_coordinator.diagnosis.diagnose import diagnose
 from hangwatch_coordinator.explain.advice import Situation, advise
 from hangwatch_coordinator.explain.findings import explain
@@ -30,6 +31,14 @@ def finding_of(ranks):
     job = Job("job", "train.py", len(ranks), sorted(ranks, key=lambda each: each.rank))
     finding = diagnose(job, Thresholds(), NOW).fault
     return finding, explain(finding, job)
+
+
+def test_a_report_says_why_a_script_has_no_lines():
+    script = make_frame("/caf\ufffd/train.py", 0, "<module>")
+    where = Stack([*(f for f in BARRIER.frames if f.location.package), script])
+    said = words(job(rank(where, 40), rank(where, 40)))
+    assert "cannot read the lines of train.py, since its path is not UTF-8" in said.summary
+    assert said.next[0].startswith("Rename")
 
 
 def swapped(name):

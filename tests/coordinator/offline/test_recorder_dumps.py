@@ -174,7 +174,7 @@ def test_a_dump_of_only_active_calls_that_has_none_is_of_the_rank_that_never_arr
     active = [d | {"entries": [e for e in d["entries"] if not e["retired"]]} for d in dumps]
     assert active[1]["entries"] == []
     document = analyzed(tmp_path, saved(active))
-    assert document["summary"].startswith("Rank 1 never arrived. Ranks 0,2 waited in all_reduce")
+    assert document["summary"].startswith("Rank 1 never arrived. Ranks 0,2 waited in backward")
 
 
 @pytest.mark.parametrize(("age_s", "is_shown"), [(3600, True), (-3600, False)])
@@ -220,9 +220,10 @@ WHOLE = dumps_of("torchrun_barrier")
         ("trace_0", pickle.dumps(WHOLE[0] | {"version": "3.0"}), "version that is not known"),
         ("trace_0", pickle.dumps(WHOLE[0] | {"entries": [3]}), "field .* is missing or wrong"),
         ("trace_0", pickle.dumps(dumps_of("switched_off_2.9")[0]), "Flight Recorder was off"),
+        ("trace_0", pickle.dumps(nccl_dumps()[0] | {"entries": []}), "leaves out the rank's calls"),
         ("trace", pickle.dumps(WHOLE[0]), "its name has no rank"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_bad_dump_is_refused_with_the_cause(tmp_path, name, data, cause):
     with pytest.raises(HangwatchError, match=f"{name}: .*{cause}"):

@@ -27,9 +27,9 @@ def job_of(dumps: Sequence[DumpedProcess], *, is_alone: bool = True) -> SavedJob
     if not processes.ranks and not is_alone:
         return None
     if not processes.ranks:
-        files = listing(list(dict.fromkeys(dump.file for dump in dumps)))
+        named = listing(list(dict.fromkeys(dump.file for dump in dumps)))
         raise HangwatchError(
-            f"{files}: only launchers, workers or helper processes were dumped, and no rank",
+            f"{named}: only launchers, workers or helper processes were dumped, and no rank",
             "Dump the launcher with `py-spy dump --subprocesses --pid PID`, or each rank's pid.",
         )
     numbers, numbered_by = numbering.number([(p.dumped, p.placement) for p in processes.ranks])

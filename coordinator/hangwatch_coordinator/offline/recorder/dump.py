@@ -89,6 +89,10 @@ class DumpReader:
         # With `onlyActive`, a rank that has no unfinished call writes groups, but no entries.
         if not raw and not config:
             raise NoDump("Flight Recorder was off. TORCH_NCCL_TRACE_BUFFER_SIZE=2000 turns it on")
+        if not raw and any(
+            int(e["last_enqueued_collective"]) > completed[str(n)] for n, e in status
+        ):
+            raise NoDump("it leaves out the rank's calls. Dump with `includeCollectives=True`")
         entries, streamed = self._entries(raw, sites)
         first_call_at, last_call_at = (entries[at].created_ns / 1e9 if raw else 0 for at in (0, -1))
         by_group: dict[tuple[str, str], list[Entry]] = defaultdict(list)
