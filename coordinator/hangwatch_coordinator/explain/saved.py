@@ -1,18 +1,20 @@
 """Puts into words the findings that only saved files give, such as a rank that never arrived."""
 
 import signal
+from collections import defaultdict
 from collections.abc import Sequence
 
 from hangwatch_coordinator.catalog.errors import OUT_OF_MEMORY
 from hangwatch_coordinator.catalog.stall_causes import DUMP_AGAIN
+from hangwatch_coordinator.diagnosis.deaths.error import error_of
 from hangwatch_coordinator.diagnosis.ranks.stack_groups import group_by_stack
 from hangwatch_coordinator.explain import calls, phrases
 from hangwatch_coordinator.explain.explanation import Explanation
 from hangwatch_coordinator.explain.wording import agree, ranks_phrase, sentence, signal_name
 from hangwatch_coordinator.model.assessment import Assessment
 from hangwatch_coordinator.model.errors import ErrorKind, KnownError
+from hangwatch_coordinator.model.evidence import Rank
 from hangwatch_coordinator.model.findings import (
-    MutualWait,
     NoHangShown,
 )
 from hangwatch_coordinator.model.saved import (
@@ -53,7 +55,7 @@ def explain_absence(finding: Absence, job: SavedJob) -> Explanation:
     if finding.kind is Kind.DEATH:
         return _explain_lost_peer(finding, job, observed)
     named, they = phrases.who_of(absent), agree(len(absent), "It was", "They were")
-    waits = waits_phrase(waiting, finding)
+    waits = waits_phrase(waiting)
     if not absent and not job.shows_calls:
         return _explain_bare_timeouts(finding, job)
     if not absent:
@@ -96,7 +98,7 @@ def explain_absence(finding: Absence, job: SavedJob) -> Explanation:
 def _explain_bare_timeouts(finding: Absence, job: SavedJob) -> Explanation:
     """Explain a log in which every rank timed out, and none says in which call."""
     timed_out = job.timed_out
-    did = waits_phrase(finding.waiting, finding)
+    did = waits_phrase(finding.waiting)
     if len(timed_out) == len(job.ranks):
         mentioned = "" if job.is_size_known else ", as far as the input shows"
         did = f"all ranks timed out waiting for NCCL{mentioned}: {ranks_phrase(timed_out)}"
@@ -136,22 +138,36 @@ def _explain_lost_peer(finding: Absence, job: SavedJob, observed: list[str]) -> 
     return Explanation(summary, observed + _silence_lines(absent, job), [likely], todo)
 
 
-def waits_phrase(waiting: Sequence[Assessment], finding: Absence | MutualWait) -> str:
+def waits_phrase(waiting: Sequence[Assessment]) -> str:
     """Return a phrase such as `ranks 0,2 timed out in all_reduce at train.py:35`."""
-    operations = {
-        n: made.call.operation for c in finding.collectives for made in c.calls for n in made.ranks
-    }
     parts = []
-    for group in group_by_stack(waiting)[:3]:
-        timed_out = [m.rank.rank for m in group.members if snapshot_of(m.rank).has_timed_out]
-        verbs = {"timed out": timed_out, "waited": sorted(set(group.numbers) - set(timed_out))}
-        did = " and ".join(
-            f"{ranks_phrase(ranks)} {verb}" for verb, ranks in verbs.items() if ranks
-        )
-        operation = next(filter(None, map(operations.get, group.numbers)), "a collective")
-        place = phrases.inside(group) if group.stack else f"in {operation}"
-        parts.append(f"{did} {place}")
-    return ", ".join(parts)
+    for group in group_by_stack(waiting):
+        ranks = [each.rank for each in group.members]
+        by_place = {phrases.inside(group): ranks} if group.stack else _by_operation(ranks)
+        parts += [f"{_timed_out_or_waited(each)} {place}" for place, each in by_place.items()]
+    return ", ".join(parts[:3])
+
+
+def _timed_out_or_waited(ranks: Sequence[Rank]) -> str:
+    by_verb: dict[str, list[int]] = {"timed out": [], "waited": []}
+    for rank in ranks:
+        by_verb["timed out" if snapshot_of(rank).has_timed_out else "waited"].append(rank.rank)
+    return " and ".join(f"{ranks_phrase(each)} {verb}" for verb, each in by_verb.items() if each)
+
+
+def _by_operation(ranks: Sequence[Rank]) -> dict[str, list[Rank]]:
+    """Group ranks by a phrase for their call. One that only waits, for no known call, joins in."""
+    known = {
+        rank.rank: record.history[record.unfinished[0]].operation
+        for rank in ranks
+        if (record := rank.record) and record.unfinished
+    }
+    shared = next(iter(known.values())) if len(set(known.values())) == 1 else None
+    groups = defaultdict(list)
+    for rank in ranks:
+        operation = known.get(rank.rank, None if snapshot_of(rank).has_timed_out else shared)
+        groups[f"in {operation or 'a collective'}"].append(rank)
+    return groups
 
 
 def _last_call_lines(absent: Sequence[Assessment], job: SavedJob) -> list[str]:
@@ -172,8 +188,7 @@ def _silence_lines(absent: Sequence[Assessment], job: SavedJob) -> list[str]:
 def explain_unplaced_end(finding: UnplacedEnd, job: SavedJob) -> Explanation:
     failure = job.unplaced
     if failure is None:
-        assert job.ending is not None
-        return _explain_ending(job.ending)
+        return _explain_ending(error_of(finding, job))
     where, unknown = phrases.at(user_frame_of(failure.stack)), "The input does not give its rank."
     if failure.is_timeout or failure.has_lost_peer:
         did = "timed out waiting for its peers" if failure.is_timeout else "lost its connection"
@@ -181,7 +196,9 @@ def explain_unplaced_end(finding: UnplacedEnd, job: SavedJob) -> Explanation:
         return Explanation(summary, [failure.text], next=[f"{_ADD_LOGS} {_WATCH}"])
     if failure.text:
         summary = f"A process failed with an exception{where}. {unknown} {failure.text}"
-        return Explanation(summary, next=[f"Fix the exception{where}."])
+        error = error_of(finding, job)
+        advice = error.advice or f"Fix the exception{where}."
+        return Explanation(summary, [], [error.cause] if error.cause else [], [advice])
     code = failure.code or 0
     how = f"was killed by {signal_name(-code)}" if code < 0 else f"exited with code {code}"
     todo = ASK_KERNEL.format(node="its node") if code == -signal.SIGKILL else _WATCH_DEATH

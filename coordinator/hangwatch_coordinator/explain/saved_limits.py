@@ -46,7 +46,7 @@ def _limit_hang(explanation: Explanation, hang: Hang | Absence, job: SavedJob) -
         and hang.cause is Cause.COMMUNICATION
         and not job.has_only_stacks
     ):
-        explanation.summary = f"{sentence(waits_phrase(hang.waiting, hang))} No rank is missing."
+        explanation.summary = f"{sentence(waits_phrase(hang.waiting))} No rank is missing."
         explanation.likely = [
             "A link or a GPU is down, or the calls differ in an argument that is not recorded."
         ]

@@ -138,3 +138,9 @@ def test_a_stack_dump_adds_the_line_only_if_its_rank_is_known(tmp_path):
     assert verdict(named) == ("stall", "dataloader", [(1, 7)])
     (tmp_path / "rank1.txt").rename(tmp_path / "stack.txt")
     assert verdict(analyzed(tmp_path, {})) == ("stall", "unknown", [(1, None)])
+
+
+def test_ranks_that_time_out_in_different_calls_are_each_given_their_own(tmp_path):
+    text = timed_out(0, 807, "BROADCAST") + timed_out(2, 809)
+    summary = analyzed(tmp_path, {"job": text})["summary"]
+    assert "ank 0 timed out in broadcast, rank 2 timed out in all_reduce" in summary

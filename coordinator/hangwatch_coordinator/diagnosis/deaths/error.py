@@ -9,21 +9,29 @@ from hangwatch_coordinator.diagnosis.deaths.first_failure import is_in_collectiv
 from hangwatch_coordinator.model.errors import Circumstance, KnownError, Source
 from hangwatch_coordinator.model.evidence import Job, OomVerdict
 from hangwatch_coordinator.model.findings import Crash, Death, UncaughtException
+from hangwatch_coordinator.model.saved import SavedJob, UnplacedEnd
 
 _SIGNAL_NAMES = {-number: number.name for number in signal.Signals}
 
 
-def error_of(death: Death, job: Job) -> KnownError:
-    """Return the row for the exception or the signal with which the first rank failed."""
-    circumstances = list(_circumstances(death, job))
+def error_of(death: Death | UnplacedEnd, job: Job) -> KnownError:
+    """Return the row for the exception, the signal or the scheduler's line that ended the job."""
+    text, code = "", None
     if isinstance(death, UncaughtException):
-        return find_error(Source.EXCEPTION, death.failure.text, circumstances).error
-    if isinstance(death, Crash) and (code := death.exit.code or 0) < 0:
+        text = death.failure.text
+    elif isinstance(death, Crash):
+        code = death.exit.code
+    elif isinstance(death, UnplacedEnd) and isinstance(job, SavedJob):
+        if job.unplaced is None:
+            return job.ending or UNKNOWN_ERROR
+        text, code = job.unplaced.text, job.unplaced.code
+    circumstances = list(_circumstances(death, job))
+    if code is not None and code < 0:
         return find_error(Source.SIGNAL, _SIGNAL_NAMES.get(code, ""), circumstances).error
-    return UNKNOWN_ERROR
+    return find_error(Source.EXCEPTION, text, circumstances).error
 
 
-def _circumstances(death: Death, job: Job) -> Iterator[Circumstance]:
+def _circumstances(death: Death | UnplacedEnd, job: Job) -> Iterator[Circumstance]:
     if job.attempt:
         yield Circumstance.RESTART
     if not isinstance(death, Crash):

@@ -20,6 +20,7 @@ MOST_RANKS = 1 << 17
 QUIET_S = 300.0
 """After so long without a known line, a new attempt may begin."""
 _KEPT_ATTEMPTS = 5
+_STOPS_THE_JOB = (ErrorKind.TOLD_TO_STOP, ErrorKind.SCHEDULED_END, ErrorKind.NODE_FAILURE)
 _APART_S = 4 * 3600.0
 """Failures in two files that are further apart than this are of different jobs."""
 
@@ -70,9 +71,7 @@ class Attempt:
     @property
     def stop_requests(self) -> list[Where]:
         """The lines at which the job was told to stop."""
-        return [
-            at for error, at in self.endings.items() if error.kind is not ErrorKind.OUT_OF_MEMORY
-        ]
+        return [at for error, at in self.endings.items() if error.kind in _STOPS_THE_JOB]
 
     @property
     def ran_out_of_memory(self) -> bool:
