@@ -10,10 +10,8 @@ from launchers.cases import CASES, FRAMEWORK_CASES, LAUNCHER_CASES, Case
 from launchers.launch import free_port, launch, missing_part
 from launchers.observer import Observer, pids_of
 
-heavy = pytest.mark.heavy
 pytestmark = pytest.mark.timeout(400)
 
-BY_DEFAULT = ("lightning_log",)
 UNDER_RUN = [*dict.fromkeys(["mp_spawn", "srun", *(case.name for case in FRAMEWORK_CASES)])]
 BESIDE_AN_AGENT = [*(case.name for case in LAUNCHER_CASES), "lightning_log"]
 HEALTHY = {
@@ -21,6 +19,13 @@ HEALTHY = {
     "lightning": Case("lightning", "healthy.py lightning", 0, "python"),
     "mp_spawn": Case("mp_spawn", "healthy.py spawn", 0, "python"),
 }
+
+
+def cases(names, *, by_default=(), in_ci=()):
+    """Mark all but a few cases as left out of the default suite, and most as left out of CI too."""
+    marks = dict.fromkeys(by_default, ()) | dict.fromkeys(in_ci, pytest.mark.heavy)
+    rest = (pytest.mark.heavy, pytest.mark.every_launcher)
+    return [pytest.param(name, marks=marks.get(name, rest)) for name in names]
 
 
 def installed(name):
@@ -38,9 +43,7 @@ def catch(observer, case, job):
     return observer.assert_catches(case, ranks, {process.pid for process in job.processes()})
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=() if name in BY_DEFAULT else heavy) for name in UNDER_RUN]
-)
+@pytest.mark.parametrize("name", cases(UNDER_RUN, by_default=["lightning_log"]))
 def test_run_names_the_rank_and_the_line(name, tmp_path):
     case, observer = installed(name), Observer(tmp_path)
     # srun starts one `hangwatch run` for each rank, and they have to find each other.
@@ -52,8 +55,7 @@ def test_run_names_the_rank_and_the_line(name, tmp_path):
         assert os.listdir(observer.state_dir / "incidents") == [incident["id"]]
 
 
-@heavy
-@pytest.mark.parametrize("name", BESIDE_AN_AGENT)
+@pytest.mark.parametrize("name", cases(BESIDE_AN_AGENT, in_ci=["torchrun_restarted"]))
 def test_a_plain_agent_names_the_rank_and_the_line(name, tmp_path):
     case, observer = installed(name), Observer(tmp_path)
     with observer.agent(*thresholds(case)), launch(case, tmp_path) as job:
@@ -61,9 +63,8 @@ def test_a_plain_agent_names_the_rank_and_the_line(name, tmp_path):
     assert incident["attempt"] == (1 if case.launcher == "torchrun_restarts" else 0)
 
 
-@heavy
 @pytest.mark.parametrize("ending", ["finish", "ctrl_c", "sigint", "sigterm"])
-@pytest.mark.parametrize("name", HEALTHY)
+@pytest.mark.parametrize("name", cases(HEALTHY, in_ci=["torchrun"]))
 def test_a_job_that_finishes_or_is_told_to_stop_raises_no_incident(name, ending, tmp_path):
     observer = Observer(tmp_path)
     with ExitStack() as stack:
