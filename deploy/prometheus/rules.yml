@@ -27,6 +27,14 @@ groups:
           summary: "Job {{ $labels.job_id }} will reach its memory limit within 30 minutes"
           description: "Report: hangwatch incidents {{ $labels.incident }}"
 
+      - alert: TrainingJobNearsItsTimeout
+        expr: hangwatch_incident_open{kind="timeout"} == 1
+        labels:
+          severity: warning
+        annotations:
+          summary: "Ranks of job {{ $labels.job_id }} have waited for nearly their group's timeout"
+          description: "Report: hangwatch incidents {{ $labels.incident }}"
+
       - alert: TrainingJobSlow
         expr: hangwatch_incident_open{kind="slow"} == 1
         labels:

@@ -55,7 +55,9 @@ def find_python(version):
 
 
 def heavy(*versions):
-    return [pytest.param(version, marks=pytest.mark.heavy) for version in versions]
+    """Return these versions of Python as parameters that the default suite leaves out."""
+    marks = (pytest.mark.heavy, pytest.mark.other_python)
+    return [pytest.param(version, marks=marks) for version in versions]
 
 
 def probed(**variables):
