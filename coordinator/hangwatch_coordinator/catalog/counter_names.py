@@ -37,6 +37,7 @@ _RETRY_WORD = re.compile(
 
 @lru_cache(maxsize=4096)
 def merit_of(name: str) -> Merit:
+    """Return how good a step counter a variable of this name is likely to be."""
     words = (word.lower() for word in _WORD.findall(name))
     if name in ("_", "second") or any(map(_RETRY_WORD.fullmatch, words)):
         return Merit.RETRIES

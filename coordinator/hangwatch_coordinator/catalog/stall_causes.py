@@ -239,7 +239,7 @@ STALL_CAUSES = (
 
 
 def stall_cause_of(thread: Thread, wait: Wait) -> StallCause:
-    """Of the entries that apply, the one with the most specific conditions."""
+    """Return the cause with the most specific conditions that a blocked thread meets."""
     fitting = [entry for entry in STALL_CAUSES if _applies(entry, thread, wait)]
     return max(fitting, key=lambda e: (bool(e.frames or e.target), bool(e.state)), default=UNKNOWN)
 

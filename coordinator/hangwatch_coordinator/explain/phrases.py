@@ -14,7 +14,7 @@ DATA_WORKER = "DataLoader worker"
 
 
 def who(ranks: Sequence[Rank]) -> str:
-    """`rank 5 (gpu-02, pid 41207)`, or `ranks 4-7 (gpu-02)`."""
+    """Name ranks, as in `rank 5 (gpu-02, pid 41207)`, or `ranks 4-7 (gpu-02)`."""
     named = ranks_phrase([rank.rank for rank in ranks])
     if len(ranks) == 1:
         node, pid = ranks[0].node, ranks[0].process.pid
@@ -41,7 +41,7 @@ def call_of(stack: Stack | None) -> str:
 
 
 def role_of(role: Role, process: Process, thread: Thread) -> str:
-    """`thread loader`, `child ffmpeg` or `DataLoader worker`."""
+    """Name a thread, as in `thread loader`, `child ffmpeg` or `DataLoader worker`."""
     if role is Role.THREAD:
         return f"thread {thread.name or thread.id}"
     return DATA_WORKER if role is Role.DATA_WORKER else f"child {process.name}"
@@ -52,7 +52,10 @@ def child_named(name: str) -> str:
 
 
 def inside(group: StackGroup, others: Sequence[StackGroup] = ()) -> str:
-    """`in all_reduce at train.py:12`, with its caller if one of the others is on that line too."""
+    """Say where a group is, as in `in all_reduce at train.py:12`.
+
+    The caller is added if one of the others is on that line too.
+    """
     stack, member = group.stack, group.members[0]
     meaning = meaning_of(stack)
     call = group.call.operation if group.call and meaning.wait is Wait.NONE else call_of(stack)
@@ -83,6 +86,7 @@ def _called_from(stack: Stack | None, others: Sequence[StackGroup]) -> str:
 
 
 def waiting_groups(groups: Sequence[StackGroup], others: Sequence[StackGroup] = ()) -> str:
+    """Say where the first few groups wait."""
     return listing(
         [
             f"{ranks_phrase(s.numbers)} {agree(len(s.members), 'waits', 'wait')} "

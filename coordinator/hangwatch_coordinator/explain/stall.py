@@ -47,6 +47,7 @@ _COMPARED_RANKS, _COMPARED_GROUPS = 256, 8
 
 
 def explain_held_up(finding: HeldUp, job: Job) -> Explanation:
+    """Return the words for a stall: who holds the job up, what was seen, and what to do."""
     suspects, waiting = finding.suspects, finding.waiting
     missing = job.missing_ranks()
     lead = suspects[0] if suspects else None
@@ -97,7 +98,7 @@ def explain_near_timeout(finding: NearTimeout, job: Job) -> Explanation:
 
 
 def _is_inside_fork(worker: Process) -> bool:
-    """torch renames a worker as soon as it runs."""
+    """Return whether a DataLoader worker has yet to start. torch renames it as soon as it runs."""
     stack = worker.main_thread.stack
     if stack is None:
         return worker.name != DATA_WORKER_NAME
@@ -108,7 +109,7 @@ def _summary(finding: HeldUp, missing: Sequence[int]) -> str:
     suspects, waiting = finding.suspects, finding.waiting
     if finding.cause is Cause.UNKNOWN and not finding.blocked:
         return _unknown_summary(suspects, waiting, missing)
-    summary = sentence(_predicament(finding, suspects))
+    summary = sentence(_what_holds_up(finding, suspects))
     if not waiting:
         return summary
     verb, them = agree(len(waiting), "waits", "wait"), agree(len(suspects), "it", "them")
@@ -135,7 +136,7 @@ def _observed(finding: HeldUp, missing: Sequence[int]) -> list[str]:
 
 
 def describe(assessment: Assessment) -> str:
-    """What a rank is doing, to follow "is"."""
+    """Say what a rank is doing, in words that follow "is"."""
     where = phrases.at(user_frame_of(assessment.stack))
     if assessment.activity is Activity.WORKING:
         return f"working{where}"
@@ -177,7 +178,7 @@ def _link_state(link: WaitLink) -> str:
     return state + phrases.at(link.user_frame)
 
 
-def _predicament(finding: Finding, suspects: Sequence[Assessment]) -> str:
+def _what_holds_up(finding: Finding, suspects: Sequence[Assessment]) -> str:
     verb = agree(len(suspects), "is", "are")
     if finding.cause is Cause.NODE_LOST:
         nodes = sorted({suspect.rank.node for suspect in suspects})
@@ -216,7 +217,7 @@ def _unknown_summary(
 
 
 def _chain_of_groups(suspects: Sequence[Assessment], waiting: Sequence[Assessment]) -> list[str]:
-    """Waiters in several places: the larger groups are usually further from the cause."""
+    """Say where ranks wait in several places. Larger groups are usually further from the cause."""
     groups = group_by_stack(waiting)
     if len(groups) < 2 or not suspects:
         return []

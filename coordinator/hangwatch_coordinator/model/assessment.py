@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Container
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
 from typing import NamedTuple
 
 from hangwatch_coordinator.model.advice import StallCause
@@ -95,9 +96,9 @@ class RankView(NamedTuple):
     """The wait that its counts of calls show, if its readings miss it."""
 
     @property
-    def is_waiting(self) -> bool:
-        """Whether any source that may decide its assessment has it waiting for other ranks."""
-        return (self.by_counts or self.in_context or self.by_readings).activity is Activity.WAITING
+    def activity(self) -> Activity:
+        """The activity that it has if the records bear out its counts."""
+        return (self.by_counts or self.in_context or self.by_readings).activity
 
 
 class Assessment(NamedTuple):
@@ -124,10 +125,6 @@ class Assessment(NamedTuple):
     @property
     def cause(self) -> Cause | None:
         return self.blocked_by.cause if self.blocked_by else None
-
-    @property
-    def is_waiting(self) -> bool:
-        return self.activity is Activity.WAITING
 
 
 LocatedRank = RankView | Assessment
@@ -162,6 +159,7 @@ class StackGroup:
     was_visited: bool = False
     """A member was there while the job was healthy, by its samples or its record."""
     is_usual: bool = False
+    """It was visited, or is a place that every job comes to."""
     is_odd: bool = False
     """Its history shows that it is somewhere it does not normally wait."""
 
@@ -173,11 +171,13 @@ class StackGroup:
     def size(self) -> int:
         return len(self.members) + self.bystanders
 
-    @property
+    @cached_property
     def numbers(self) -> list[int]:
+        """The numbers of its ranks. `members` must not change once this has been read."""
         return [member.rank.rank for member in self.members]
 
-    @property
+    @cached_property
     def step(self) -> int | None:
-        values = Counter(member.step.value for member in self.members if member.step)
+        """The step that most of its members are at, or the latest of several such."""
+        values = Counter([member.step.value for member in self.members if member.step])
         return max(values, key=lambda value: (values[value], value)) if values else None

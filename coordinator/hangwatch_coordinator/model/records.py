@@ -101,7 +101,7 @@ class CallHistory:
         return self.kinds[self.calls[position]]
 
     def find(self, group: int, sequence: int) -> int | None:
-        """The position of the group's newest collective that is not after this number.
+        """Return the position of the group's newest collective that is not after this number.
 
         It searches from the end, since what is asked for is nearly always there.
         """
@@ -118,9 +118,13 @@ class CallHistory:
             )
         return self._found[group, sequence]
 
+    def newest(self, group: int) -> int | None:
+        """Return the position of the group's newest collective."""
+        return self.find(group, 1 << 64)
+
     @cached_property
     def outline(self) -> int:
-        """Equal for histories that differ only in the sizes of their calls."""
+        """A hash that is equal for histories that differ only in the sizes of their calls."""
         kinds = [(k.group, k.operation, k.place, k.thread, k.is_p2p) for k in self.kinds]
         return hash((tuple(map(list(map(hash, kinds)).__getitem__, self.calls)), self.sequences))
 
@@ -153,8 +157,8 @@ class Record:
     creation_count: int = 0
 
     def index_of(self, key: GroupKey) -> int | None:
-        """None unless its calls on that group are recorded."""
+        """Return the index of a group, or None unless the rank's calls on it are recorded."""
         for index, group in enumerate(self.groups):
-            if group.name == key[0] and group.has_calls and group.key == key:
+            if (group.name, group.members, group.backend) == key and group.has_calls:
                 return index
         return None

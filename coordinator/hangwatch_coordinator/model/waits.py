@@ -80,7 +80,10 @@ class WaitGraph:
 
 
 def _needs_without(node: Waiters, moving: Set[int]) -> Mapping[int, Edge] | None:
-    """A moving rank is not stuck in an earlier call, and without a record it has not arrived."""
+    """Return whom a call needs if these ranks move.
+
+    Such a rank is not stuck in an earlier call, and without a record it has not arrived.
+    """
     if node.collective is None:
         return node.needs
     needs = {n: e for n, e in (node.needs or {}).items() if e is not Edge.QUEUED or n not in moving}

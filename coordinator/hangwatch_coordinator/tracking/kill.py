@@ -19,6 +19,7 @@ class KillObjection(Enum):
 
 
 def objection_to_kill(diagnosis: Diagnosis) -> KillObjection | None:
+    """Return the reason why a job that looks hung must not be ended, if there is one."""
     job, assessments = diagnosis.job, diagnosis.assessments
     if any(map(_may_have_a_person, assessments)):
         return KillObjection.PERSON
@@ -34,7 +35,7 @@ def objection_to_kill(diagnosis: Diagnosis) -> KillObjection | None:
 
 
 def _may_have_a_person(assessment: Assessment) -> bool:
-    """State `t` is a stop under a tracer, such as gdb."""
+    """Return whether a rank reads its input or is in a debugger. gdb leaves it in state `t`."""
     chain = assessment.link.chain if assessment.link else []
     threads = (*assessment.rank.process.threads, *(link.thread for link in chain))
     return any(link.wait is Wait.STDIN for link in chain) or any(

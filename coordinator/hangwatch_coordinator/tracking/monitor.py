@@ -21,13 +21,19 @@ from hangwatch_proto import timing_pb2
 from hangwatch_proto import watch_pb2 as pb
 
 _ENDED_SHOWN_S = 300.0
+"""A job whose ranks have all ended is still shown for this long."""
 _SILENT_KEPT_S = 900.0
+"""A job whose agents have all fallen silent is kept for this long, in case they return."""
 _WAITING_S = 3.0
 """Once ranks have waited this long, the stacks of those that they wait for are kept fresh."""
 _REFRESH_S = 5.0
+"""The least time between two requests for such stacks."""
 _RECORDS_AGAIN_S = 1.0
+"""A request for records is repeated this often while they are wanted."""
 _KILL_AGAIN_S = 5.0
+"""A request to end a job is repeated this often."""
 _HINT_AFTER_S = 10.0
+"""After this long, a job's missing ranks are taken to be on nodes that have no agent."""
 
 
 class JobMonitor:
@@ -51,6 +57,7 @@ class JobMonitor:
         return self.job.pace.figures
 
     def diagnose(self, now: float) -> Diagnosis:
+        """Return a new diagnosis of the job, without acting on it."""
         for live in self.job.nodes:
             lost = not live.stream.is_open or is_overdue(live, now)
             if lost and not live.node.silent and not live.has_ended:
@@ -62,6 +69,7 @@ class JobMonitor:
         return self.diagnosis
 
     def review(self, now: float) -> None:
+        """Diagnose the job, update its incidents and figures, and ask for missing evidence."""
         diagnosis = self.diagnose(now)
         fault = diagnosis.fault
         self.incidents.follow(diagnosis)
@@ -80,7 +88,7 @@ class JobMonitor:
             self._hint_if_partial(diagnosis)
 
     def is_settled(self, since: float) -> bool:
-        """Whether what was heard by then has been judged."""
+        """Return whether all that was heard by that moment has been judged."""
         if self.diagnosis is None or self.diagnosis.now < since:
             return False
         fault = self.diagnosis.fault
@@ -101,7 +109,7 @@ class JobMonitor:
     def refresh_stacks(
         self, now: float, *, every_s: float = _REFRESH_S, only: set[int] | None = None
     ) -> None:
-        """Agents rarely sample a rank that works, but its place matters once others wait."""
+        """Ask for new stacks, since agents rarely dump a rank that works."""
         if now - self._refreshed_at >= every_s:
             self._refreshed_at = now
             for live in self.reachable_nodes():
@@ -138,7 +146,7 @@ class JobMonitor:
             min(connected, key=lambda live: live.node.ranks).stream.send(pb.Command(report=text))
 
     def _is_due_to_be_killed(self, diagnosis: Diagnosis) -> bool:
-        """--kill-after counts from the report or the last objection, whichever is later."""
+        """Return whether --kill-after has passed since the report and the last objection."""
         incident, fault, now = self.incidents.open.get(Family.HANG), diagnosis.fault, diagnosis.now
         if incident is None:
             return False

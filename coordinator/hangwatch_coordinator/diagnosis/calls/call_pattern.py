@@ -11,12 +11,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from hangwatch_coordinator.diagnosis.calls.limits import CONTEXT_LENGTHS, HABIT
 from hangwatch_coordinator.model.records import CallHistory
-
-_CONTEXTS = (16, 4, 1)
-"""How many calls must agree for an earlier stretch to be followed, the best first."""
-HABIT = 3
-"""One call must have followed another this often for its absence to mean anything."""
 
 
 class Break(NamedTuple):
@@ -26,6 +22,7 @@ class Break(NamedTuple):
     expected: int
     """The position of an earlier such call."""
     times: int
+    """How often the expected call had come there."""
     is_skip: bool
     """The actual call is one that the pattern had soon afterwards."""
     is_replacement: bool
@@ -43,6 +40,7 @@ class CallPattern:
     """Every position that was not predicted, habit or none, in order."""
 
     def has_surprise(self, after: int, until: int) -> bool:
+        """Return whether a call between these positions, or at the second, was not predicted."""
         return bisect_right(self.surprises, until) > bisect_right(self.surprises, after)
 
 
@@ -58,7 +56,7 @@ def pattern_of(history: CallHistory, *, with_transfers: bool = False) -> CallPat
 
 
 def _find(history: CallHistory, with_transfers: bool) -> CallPattern:
-    """Each thread has a pattern of its own. Sizes may change with each step, and are left out."""
+    """Return the pattern of each thread's calls. Sizes may change at each step, and are ignored."""
     numbers: dict[tuple[object, ...], int] = {}
     symbols = [
         numbers.setdefault((kind.group, kind.operation, kind.place, kind.peer), len(numbers))
@@ -77,13 +75,14 @@ def _find(history: CallHistory, with_transfers: bool) -> CallPattern:
 
 
 def _follow(symbols: tuple[int, ...], positions: Sequence[int], pattern: CallPattern) -> None:
+    """Predict each of one thread's calls, and note in `pattern` where that fails."""
     followed: Counter[tuple[int, ...]] = Counter()
     came_after: dict[tuple[int, ...], int] = {}
     period = 0  # How far back the stretch that is being followed lies. 0: there is none.
     counts: Counter[int] = Counter()
     last_surprise = 0
     for at, symbol in enumerate(symbols):
-        contexts = [symbols[at - length : at] for length in _CONTEXTS if length <= at]
+        contexts = [symbols[at - length : at] for length in CONTEXT_LENGTHS if length <= at]
         period = period or next((at - came_after[c] for c in contexts if c in came_after), 0)
         if not period or symbols[at - period] != symbol:
             pattern.surprises.append(positions[at])
@@ -105,7 +104,7 @@ def _follow(symbols: tuple[int, ...], positions: Sequence[int], pattern: CallPat
 def _classify(
     symbols: tuple[int, ...], at: int, period: int, is_regular: bool
 ) -> tuple[bool, bool]:
-    """Whether it is a skip, and whether a replacement.
+    """Return whether a break is a skip, and whether it is a replacement.
 
     Repeating the last call is the same as skipping all others of a step. The shorter edit counts.
     """

@@ -12,7 +12,6 @@ _ANY_SIZE = ("all_to_all", "scatter", "barrier", "coalesced")
 """Operations whose inputs differ between ranks by design."""
 _UNEVEN_ON_STREAMS = ("all_gather", "reduce_scatter")
 """Operations for which NCCL and its like take lists of unequal tensors."""
-_LAST = 1 << 64
 
 
 def records_of(job: Job) -> dict[int, Record]:
@@ -29,38 +28,54 @@ def records_of(job: Job) -> dict[int, Record]:
 def match_collectives(
     records: Mapping[int, Record],
 ) -> dict[tuple[GroupKey, int], MatchedCollective]:
-    """Those that are some rank's oldest unfinished one in their group. Later ones are run-ahead."""
+    """Return each collective that is some rank's oldest unfinished one in its group.
+
+    A rank's later ones are run-ahead, which nothing waits for yet.
+    """
     matched: dict[tuple[GroupKey, int], MatchedCollective] = {}
-    listing_ranks: dict[str, list[int]] = defaultdict(list)  # For groups without known members.
+    listing: Mapping[str, Sequence[int]] = {}
+    oldest_of = cache(_oldest_in_each_group)  # Thousands of ranks share one history.
+    for record in records.values():
+        for index, sequence in oldest_of(record.history, *record.unfinished):
+            group = record.groups[index]
+            if (key := (group.key, sequence)) not in matched:
+                if not (group.members or listing):
+                    listing = _ranks_by_listed_group(records)
+                matched[key] = match(group, sequence, records, listing.get(group.name, ()))
+    return matched
+
+
+def _oldest_in_each_group(history: CallHistory, *unfinished: int) -> list[tuple[int, int]]:
+    """Return the index of each group with an unfinished collective, and the oldest's number."""
+    oldest: dict[int, int] = {}
+    for position in unfinished:
+        if not history[position].is_p2p:
+            oldest.setdefault(history[position].group, history.sequences[position])
+    return list(oldest.items())
+
+
+def _ranks_by_listed_group(records: Mapping[int, Record]) -> dict[str, list[int]]:
+    """Return, for each group whose members no record names, the ranks that list it."""
+    listing: dict[str, list[int]] = defaultdict(list)
     for number, record in records.items():
         for group in record.groups:
             if not group.members:
-                listing_ranks[group.name].append(number)
-    for record in records.values():
-        seen = set()
-        for position in record.unfinished:
-            call, sequence = record.history[position], record.history.sequences[position]
-            group = record.groups[call.group]
-            if not call.is_p2p and call.group not in seen and (group.key, sequence) not in matched:
-                matched[group.key, sequence] = match(
-                    group, sequence, records, listing_ranks[group.name]
-                )
-            if not call.is_p2p:
-                seen.add(call.group)
-    return matched
+                listing[group.name].append(number)
+    return listing
 
 
 def match(
     group: Group, sequence: int, records: Mapping[int, Record], known_members: Sequence[int] = ()
 ) -> MatchedCollective:
+    """Return what each member of a group has done about its collective of this number."""
     calls: dict[tuple[object, ...], MadeCall] = {}
     absent: list[int] = []
     unrecorded, finished, key = [], set(), group.key
 
     @cache  # Thousands of ranks share one history.
     def part_in(history: CallHistory, index: int) -> tuple[list[int], int | None]:
-        """The list that its ranks belong on, and the position of their call."""
-        position, last = history.find(index, sequence), history.find(index, _LAST)
+        """Return the list that this history's ranks belong on, and the position of their call."""
+        position, last = history.find(index, sequence), history.newest(index)
         if last is None or history.sequences[last] < sequence:
             return absent, None
         if position is None or history.sequences[position] != sequence:
@@ -91,7 +106,7 @@ def match(
 
 
 def were_sizes_equal(collective: MatchedCollective, records: Mapping[int, Record]) -> bool | None:
-    """The last time that its line was called on this group. None if there is no such time."""
+    """Return whether the sizes were equal at the last call from its line, or None without one."""
     if len({made.call.place for made in collective.calls}) > 1:
         return None
     sizes = set()
@@ -107,6 +122,6 @@ def were_sizes_equal(collective: MatchedCollective, records: Mapping[int, Record
 
 
 def signature(call: Call) -> tuple[str, int, str]:
-    """What should be equal on all members."""
+    """Return what must be equal on all members: the operation, and mostly its size and type."""
     is_free = call.operation.lstrip("_").startswith(_ANY_SIZE)
     return (call.operation, 0, "") if is_free else (call.operation, call.elements, call.dtype)

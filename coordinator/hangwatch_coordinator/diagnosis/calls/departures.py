@@ -9,17 +9,12 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from hangwatch_coordinator.diagnosis.calls.call_pattern import HABIT, pattern_of
+from hangwatch_coordinator.diagnosis.calls.call_pattern import pattern_of
 from hangwatch_coordinator.diagnosis.calls.collectives import signature
+from hangwatch_coordinator.diagnosis.calls.limits import HABIT, STUDIED_BREAKS, STUDIED_HISTORIES
 from hangwatch_coordinator.diagnosis.ranks.stack_groups import are_alternatives
 from hangwatch_coordinator.model.collectives import Departure, DepartureKind, MatchedCollective
 from hangwatch_coordinator.model.records import Call, CallHistory, Group, Record
-
-_STUDIED = 48
-"""Distinct histories. Ranks that did the same share one, so this is many."""
-_BREAKS = 32
-"""The newest of each history."""
-_LAST = 1 << 64
 
 
 class _Member(NamedTuple):
@@ -32,8 +27,11 @@ class _Member(NamedTuple):
 def find_departure(
     involved: Sequence[MatchedCollective], records: Mapping[int, Record], first: Iterable[int]
 ) -> Departure | None:
-    """`involved` are the collectives that are stuck. The ranks in `first` are studied first."""
-    alike = _by_outline(records[number] for number in [*first, *records] if number in records)
+    """Return the earliest call at which some members of a stuck collective left their pattern.
+
+    The histories of the ranks in `first` are studied first.
+    """
+    alike = _by_outline([*map(records.get, first), *records.values()])
     found: dict[tuple[object, ...], tuple[Departure, set[int]]] = {}
     for group in dict.fromkeys(each.group for each in involved):
         members = _members(group, records, alike)
@@ -48,7 +46,7 @@ def find_departure(
 
 
 def find_reshaped(collective: MatchedCollective, records: Mapping[int, Record]) -> Departure | None:
-    """The ranks whose size differs from the one that this line has always had."""
+    """Return the departure of the ranks whose size is not the one that this line always had."""
     group, usual = collective.group, None
     if len({made.call.operation for made in collective.calls}) > 1:
         return None
@@ -74,12 +72,13 @@ def find_reshaped(collective: MatchedCollective, records: Mapping[int, Record]) 
 def find_one_sided(
     collective: MatchedCollective, records: Mapping[int, Record]
 ) -> Departure | None:
-    """For a fault that is there from the first step, and so breaks no pattern.
+    """Return the departure of ranks that have had a call site of their own from the first step.
 
-    Sites that each side has for itself, as in `if rank == 0: ... else: ...`, are no parting.
+    Such a fault breaks no pattern. Sites that each side has for itself, as in
+    `if rank == 0: ... else: ...`, are no parting.
     """
     group = collective.group
-    members = _members(group, records, _by_outline(filter(None, map(records.get, group.ranks()))))
+    members = _members(group, records, _by_outline(map(records.get, group.ranks())))
     studied = list(members)
     if len(studied) < 2:
         return None
@@ -105,19 +104,19 @@ def find_one_sided(
 
 
 def callers_by_place(records: Mapping[int, Record]) -> Counter[str]:
-    """How many ranks have made a call from each place."""
+    """Return how many ranks have made a call from each place."""
     callers: Counter[str] = Counter()
-    for history, ranks in Counter(record.history for record in records.values()).items():
+    for history, ranks in Counter([record.history for record in records.values()]).items():
         callers.update(dict.fromkeys((kind.place for kind in history.kinds), ranks))
     return callers
 
 
-def _by_outline(records: Iterable[Record]) -> dict[int, CallHistory]:
-    """One history to stand for all that differ from it only in sizes. The first few are kept."""
+def _by_outline(records: Iterable[Record | None]) -> dict[int, CallHistory]:
+    """Return one history to stand for all that differ from it only in sizes, for the first few."""
     found: dict[int, CallHistory] = {}
-    for record in records:
-        found.setdefault(record.history.outline, record.history)
-        if len(found) == _STUDIED:
+    for history in dict.fromkeys([record.history for record in records if record]):
+        found.setdefault(history.outline, history)
+        if len(found) == STUDIED_HISTORIES:
             break
     return found
 
@@ -125,17 +124,17 @@ def _by_outline(records: Iterable[Record]) -> dict[int, CallHistory]:
 def _members(
     group: Group, records: Mapping[int, Record], studied: Mapping[int, CallHistory]
 ) -> dict[_Member, list[int]]:
-    members: dict[_Member, list[int]] = defaultdict(list)
+    """Return the numbers of a group's members, by the studied history that stands for theirs."""
+    members: dict[tuple[int, int], list[int]] = defaultdict(list)
+    key = group.key
     for number in group.ranks():
-        record = records.get(number)
-        index = record.index_of(group.key) if record else None
-        if (
-            record
-            and index is not None
-            and (history := studied.get(record.history.outline)) is not None
-        ):
-            members[_Member(history, index)].append(number)
-    return members
+        if (record := records.get(number)) and (index := record.index_of(key)) is not None:
+            members[record.history.outline, index].append(number)
+    return {
+        _Member(studied[outline], index): ranks
+        for (outline, index), ranks in members.items()
+        if outline in studied
+    }
 
 
 def _by_sequence(member: _Member) -> dict[int, Call]:
@@ -147,9 +146,10 @@ def _by_sequence(member: _Member) -> dict[int, Call]:
 def _first_departure(
     group: Group, member: _Member, members: Collection[_Member], record: Record
 ) -> Departure | None:
+    """Return the first break in a member's pattern that the group's other members did not share."""
     history, others = member.history, [other for other in members if other != member]
     stuck_at = record.unfinished[0] if record.unfinished else len(history) - 1
-    for each in pattern_of(history).breaks[-_BREAKS:]:
+    for each in pattern_of(history).breaks[-STUDIED_BREAKS:]:
         if each.position > stuck_at:
             break  # Run-ahead, which nothing waits for yet.
         expected, actual = history[each.expected], history[each.position]
@@ -173,6 +173,7 @@ def _first_departure(
 
 
 def _is_put_off(history: CallHistory, expected: Call, position: int, stuck_at: int) -> bool:
+    """Return whether the expected call comes next, behind an awaited call on another group."""
     is_next = position + 1 < len(history) and history[position + 1] == expected
     return is_next and position == stuck_at and history[position].group != expected.group
 
@@ -180,9 +181,7 @@ def _is_put_off(history: CallHistory, expected: Call, position: int, stuck_at: i
 def _is_routine(
     history: CallHistory, position: int, sequence: int, others: Iterable[_Member]
 ) -> bool:
-    """A call that the rank has often made, and that another member makes with it again, was only
-    predicted badly.
-    """
+    """Return whether the rank has often made this call, and another member makes it with it."""
     call = history[position]
     partners = filter(None, (_call_at(other, sequence) for other in others))
     return history.calls[:position].count(history.calls[position]) >= HABIT and any(
@@ -199,7 +198,7 @@ def _call_at(member: _Member, sequence: int) -> Call | None:
 
 
 def _next_sequence(member: _Member, position: int) -> int:
-    """The number that the group's next collective had at this point of the history."""
+    """Return the number that the group's next collective had at this point of the history."""
     history = member.history
     if history[position].group == member.group:
         return history.sequences[position]
@@ -208,13 +207,14 @@ def _next_sequence(member: _Member, position: int) -> int:
 
 
 def _broke_too(other: _Member, sequence: int, extra: Call | None) -> bool:
-    """Whether another member, too, did something unusual at this collective or, for a skip, on its
-    way there.
+    """Return whether another member also did something unusual at this collective.
+
+    For a skip, which has no `extra` call, its way to the collective counts too.
     """
     history = other.history
     before, position = (history.find(other.group, n) for n in (sequence - 1, sequence))
     if position is None or history.sequences[position] != sequence:
-        if history.find(other.group, _LAST) != before:
+        if history.newest(other.group) != before:
             return True  # That collective is older than its record.
         return not extra and pattern_of(history).has_surprise(before or -1, len(history))
     if extra and _is_same_call(history[position], extra):
@@ -227,8 +227,10 @@ def _is_same_call(one: Call, other: Call) -> bool:
 
 
 def _earliest(found: Sequence[Departure], records: Mapping[int, Record]) -> Departure | None:
-    """When a rank has drifted, all the others reach the end of the loop without it. That looks
-    like a departure of theirs, and is explained by the earlier one.
+    """Return the departure that came first, if one did.
+
+    When a rank has drifted, all the others reach the end of the loop without it. That looks like a
+    departure of theirs, and is explained by the earlier one.
     """
     if len(found) > 1:  # A new call that other ranks make too is where the program leads.
         callers = callers_by_place(records)

@@ -4,16 +4,16 @@ import itertools
 from collections import defaultdict
 from collections.abc import Mapping
 
+from hangwatch_coordinator.diagnosis.calls.limits import COMPARED_NEW_GROUPS
 from hangwatch_coordinator.model.collectives import GroupConflict
 from hangwatch_coordinator.model.evidence import Job
 from hangwatch_coordinator.model.records import Group, Record
 
 _DEFAULT_GROUP = "0"
-_COMPARED = 8
-"""Distinct groups that are being created at once."""
 
 
 def find_group_conflict(job: Job, records: Mapping[int, Record]) -> GroupConflict | None:
+    """Return the ranks that describe one process group differently, if any do."""
     return _among_new_groups(job, records) or _among_finished_groups(records)
 
 
@@ -42,7 +42,7 @@ def ranks_awaited_by_creator(creator: Record, records: Mapping[int, Record]) -> 
 def _among_new_groups(job: Job, records: Mapping[int, Record]) -> GroupConflict | None:
     joining = {number: r.joining for number, r in sorted(records.items()) if r.joining}
     distinct = dict.fromkeys(_plain(group) for group in joining.values())
-    for group in itertools.islice(distinct, _COMPARED):
+    for group in itertools.islice(distinct, COMPARED_NEW_GROUPS):
         is_default = group.name == _DEFAULT_GROUP
         versions: dict[Group, list[int]] = defaultdict(list)
         for number in records if is_default else filter(records.__contains__, group.ranks()):
@@ -63,7 +63,7 @@ def _among_new_groups(job: Job, records: Mapping[int, Record]) -> GroupConflict 
 
 
 def _among_finished_groups(records: Mapping[int, Record]) -> GroupConflict | None:
-    """A group that one of its members has under the same name, with other members.
+    """Return a group that one of its members has under the same name, with other members.
 
     A wrong `new_group` can return: NCCL connects only at the first call, and gloo may connect to
     the addresses that its peers left under that name.
@@ -98,7 +98,7 @@ def _by_support(versions: Mapping[Group, list[int]]) -> list[tuple[Group, list[i
 
 
 def _version_of(group: Group, record: Record) -> Group | None:
-    """What a member takes this group to be. torch names groups by counting `new_group` calls."""
+    """Return what a member takes this group to be. torch names groups by counting them."""
     own = (record.joining, *record.groups) if record.joining else record.groups
     named = next((each for each in own if each.name == group.name), None)
     is_renamed = record.joining is not None and record.joining.members == group.members

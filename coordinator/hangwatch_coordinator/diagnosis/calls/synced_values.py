@@ -5,17 +5,19 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from hangwatch_coordinator.catalog.library import Mark
 from hangwatch_coordinator.catalog.meaning import has_mark
+from hangwatch_coordinator.diagnosis.calls.limits import JUST_SYNCED_CALLS
 from hangwatch_coordinator.model.assessment import Assessment
 from hangwatch_coordinator.model.collectives import KeyDifference
 from hangwatch_coordinator.model.records import Record, SyncedValue
-
-_RECENT_CALLS = 16
 
 
 def find_key_difference(
     assessments: Iterable[Assessment], records: Mapping[int, Record]
 ) -> KeyDifference | None:
-    """Only if a rank is syncing such values or has just done so: the hang may be about else."""
+    """Return a logged value that only some ranks sync.
+
+    It counts only if a rank syncs such values or has just done so, or the hang has another cause.
+    """
     if not any(record.synced for record in records.values()):
         return None
     if not any(_has_just_synced(each, records.get(each.rank.rank)) for each in assessments):
@@ -51,6 +53,6 @@ def find_key_after_exits(
 
 
 def _has_just_synced(assessment: Assessment, record: Record | None) -> bool:
-    recent = record.history.calls[-_RECENT_CALLS:] if record else ()
+    recent = record.history.calls[-JUST_SYNCED_CALLS:] if record else ()
     sites = [record.history.kinds[kind].site for kind in recent] if record else []
     return any(has_mark(stack, Mark.SYNCS_LOGGED_VALUES) for stack in (assessment.stack, *sites))

@@ -8,22 +8,19 @@ import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from hangwatch_coordinator.diagnosis.calls.call_pattern import HABIT, pattern_of
+from hangwatch_coordinator.diagnosis.calls.call_pattern import pattern_of
 from hangwatch_coordinator.diagnosis.calls.collectives import signature
+from hangwatch_coordinator.diagnosis.calls.limits import HABIT, RUN_CALLS, STUDIED_HISTORIES
 from hangwatch_coordinator.diagnosis.calls.present_calls import is_posted
 from hangwatch_coordinator.model.collectives import Departure, DepartureKind
 from hangwatch_coordinator.model.records import Call, Record
-
-_STUDIED_RANKS = 48
-_CONTEXT_CALLS = 16
-"""Where no collective marks the steps, a run of calls begins at most so many before the wait."""
 
 
 def find_transfer_departure(
     numbers: Iterable[int], records: Mapping[int, Record], awaited: Mapping[int, Call]
 ) -> Departure | None:
-    """Return None unless some of these ranks, and not all, did one and the same new thing."""
-    studied = list(itertools.islice(filter(records.__contains__, numbers), _STUDIED_RANKS))
+    """Return the departure of those of these ranks, if not all, that did the same new thing."""
+    studied = list(itertools.islice(filter(records.__contains__, numbers), STUDIED_HISTORIES))
     found = {
         number: departure
         for number in studied
@@ -51,7 +48,7 @@ def has_new_calls(record: Record, awaited: Call | None) -> bool:
     before = (p for p in range(unfinished[0] - 1, -1, -1) if not history[p].is_p2p)
     start = next(before, None)
     if start is None or history.calls[:start].count(history.calls[start]) < HABIT:
-        start = max(start or 0, unfinished[0] - _CONTEXT_CALLS)
+        start = max(start or 0, unfinished[0] - RUN_CALLS)
     numbers: dict[tuple[str, str, int | None], int] = {}
     letters = [chr(numbers.setdefault(_line_of(kind), len(numbers))) for kind in history.kinds]
     text = "".join(letters[kind] for kind in history.calls)

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from hangwatch_coordinator.catalog.meaning import meaning_of
+from hangwatch_coordinator.diagnosis.calls.limits import COMPARED_CALLS
 from hangwatch_coordinator.diagnosis.calls.present_calls import CallsOfRanks, RankCalls, is_posted
 from hangwatch_coordinator.model.collectives import Edge, UnmatchedTransfer
 from hangwatch_coordinator.model.evidence import GpuActivity
@@ -13,8 +14,6 @@ from hangwatch_coordinator.model.stacks import Stack
 from hangwatch_coordinator.model.terms import WAITS_ON_PEERS, Wait
 
 _OPPOSITE = {"send": "recv", "recv": "send"}
-_SEARCHED_CALLS = 512
-"""How far back two records are compared."""
 
 
 class TransferNeeds(NamedTuple):
@@ -25,7 +24,7 @@ class TransferNeeds(NamedTuple):
 
 
 def needs_of_transfers(waiter: RankCalls, ranks: CallsOfRanks) -> TransferNeeds | None:
-    """Return None unless the rank waits in sends or receives whose peers are known."""
+    """Return whom a rank's sends and receives wait for, or None if that is not known."""
     number, found = waiter.located.rank.rank, TransferNeeds({}, [])
     transfers = list(_awaited_transfers(waiter))
     if not transfers:
@@ -48,7 +47,7 @@ def needs_of_transfers(waiter: RankCalls, ranks: CallsOfRanks) -> TransferNeeds 
 
 
 def _awaited_transfers(rank: RankCalls) -> Iterator[tuple[GroupKey | None, Call]]:
-    """Yield each with its group. Without a record, the rank's stack may show one."""
+    """Yield the sends and receives that a rank waits in, by its record or else by its stack."""
     if (record := rank.record) and rank.present.awaited:
         calls = (record.history[position] for position in rank.present.awaited)
         yield from ((record.groups[call.group].key, call) for call in calls if call.is_p2p)
@@ -67,7 +66,7 @@ def _begun(rank: RankCalls) -> Iterator[tuple[GroupKey | None, Call]]:
 
 
 def _records_transfers(rank: RankCalls, key: GroupKey) -> bool:
-    """A backend on the host does not show a send that was started and left to finish."""
+    """Return whether its record shows all its transfers, which a CPU backend's does not."""
     index = rank.record.index_of(key) if rank.record else None
     return rank.record is not None and index is not None and rank.record.groups[index].on_stream
 
@@ -80,6 +79,7 @@ def _answers(theirs: Call, call: Call, number: int) -> bool:
 
 
 def _unmatched(number: int, call: Call, key: GroupKey, peer: RankCalls) -> UnmatchedTransfer | None:
+    """Return None if the peer has begun the opposite call, and else what it has done instead."""
     assert peer.record is not None
     begun = [each for group, each in _begun(peer) if group == key and _answers(each, call, number)]
     if begun:
@@ -108,12 +108,12 @@ def _has_kept_pace(waiter: RankCalls, call: Call, key: GroupKey, peer: RankCalls
         calls = (theirs.history[position] for position in finished)
         return sum(each.group == index and _answers(each, call, number) for each in calls)
 
-    for start in range(awaited[0] - 1, max(-1, awaited[0] - _SEARCHED_CALLS), -1):
+    for start in range(awaited[0] - 1, max(-1, awaited[0] - COMPARED_CALLS), -1):
         if (their_start := _same_collective(ours, start, theirs)) is not None:
             made = (ours.history[position] for position in range(start, awaited[-1] + 1))
             needed = sum(each.is_p2p and _route_of(each) == _route_of(call) for each in made)
             return needed <= count_answers(their_start)
-    return None if count_answers(max(0, len(theirs.history) - _SEARCHED_CALLS)) else False
+    return None if count_answers(max(0, len(theirs.history) - COMPARED_CALLS)) else False
 
 
 def _route_of(call: Call) -> tuple[int, str, int | None]:

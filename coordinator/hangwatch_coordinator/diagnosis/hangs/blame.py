@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from hangwatch_coordinator.catalog.library import Mark
 from hangwatch_coordinator.catalog.meaning import has_mark
-from hangwatch_coordinator.diagnosis.calls.call_pattern import HABIT
+from hangwatch_coordinator.diagnosis.calls.limits import HABIT
 from hangwatch_coordinator.diagnosis.hangs.deadlock_sides import Dispute
 from hangwatch_coordinator.diagnosis.ranks.stack_groups import is_transfer
 from hangwatch_coordinator.model.assessment import StackGroup

@@ -43,9 +43,9 @@ class Dispute:
     """Ranks that wait for one another, and what their records say about them."""
 
     sides: Sequence[StackGroup]
-    """The largest first."""
+    """The ranks by the call that they are in, the largest side first."""
     step: int | None = None
-    """The one that most waiting ranks are at."""
+    """The step that most waiting ranks are at."""
     collectives: Sequence[MatchedCollective] = ()
     departure: Departure | None = None
     key: KeyDifference | None = None
@@ -55,6 +55,7 @@ class Dispute:
 def dispute_over_calls(
     collectives: Sequence[MatchedCollective], records: Mapping[int, Record], waiting: Waiting
 ) -> Dispute:
+    """Return the sides of a deadlock in which members have made different calls as the same one."""
     parties = ((call, signature(call), ranks) for each in collectives for call, ranks in each.calls)
     return _with_records(_sides(parties, waiting), collectives, records, waiting)
 
@@ -62,6 +63,7 @@ def dispute_over_calls(
 def dispute_in_cycle(
     cycle: Sequence[Waiters], graph: WaitGraph, records: Mapping[int, Record], waiting: Waiting
 ) -> Dispute:
+    """Return the sides of a deadlock in which each call of a cycle lacks a rank of the next."""
     sides = _sides((_party(node, graph) for node in cycle), waiting)
     if len({side.stack and side.stack.place for side in sides}) == len(sides):
         # Ranks that wait behind the cycle at the same place show that place to be the common one.
@@ -92,18 +94,24 @@ def dispute_by_stacks(
     records: Mapping[int, Record],
     assessments: Sequence[Assessment],
 ) -> Dispute:
-    """What records there are still count, and a known cycle leaves out those who wait behind it."""
+    """Return the sides of a deadlock that the records do not prove. `groups` have been studied.
+
+    What records there are still count, and a known cycle leaves out those who wait behind it.
+    """
+    if not records and not graph.cycle(Edge.INFERRED):
+        return Dispute(groups, usual_step(assessments))
     waiting = {each.rank.rank: each for each in assessments}
-    dispute = dispute_in_cycle(graph.cycle(Edge.INFERRED), graph, records, waiting)
-    if len(dispute.sides) > 1:
-        return dispute
+    if cycle := graph.cycle(Edge.INFERRED):
+        dispute = dispute_in_cycle(cycle, graph, records, waiting)
+        if len(dispute.sides) > 1:
+            return dispute
     return _with_records(
         groups, [n.collective for n in graph.nodes if n.collective], records, waiting
     )
 
 
 def _has_odd_count(number: int, others: Iterable[int], records: Mapping[int, Record]) -> bool:
-    """Whether the ranks that run the same code got to the same call with other numbers of calls."""
+    """Return whether ranks that run the same code got to this call with other numbers of calls."""
     own = records.get(number)
     if own is None:
         return False
@@ -114,7 +122,7 @@ def _has_odd_count(number: int, others: Iterable[int], records: Mapping[int, Rec
 
 
 def _counts(record: Record) -> list[int]:
-    """Of the collectives on each of its groups, up to the one that it waits in."""
+    """Return the number of collectives on each of its groups, up to the one that it waits in."""
     history, counts = record.history, [0] * len(record.groups)
     for position in range(record.unfinished[0] if record.unfinished else len(history)):
         if not history[position].is_p2p:
@@ -123,6 +131,7 @@ def _counts(record: Record) -> list[int]:
 
 
 def was_made_before(call: Call | None, record: Record | None) -> bool:
+    """Return whether the record has a finished call from the same place."""
     if call is None or record is None:
         return False
     kinds = {n for n, kind in enumerate(record.history.kinds) if kind.place == call.place}
@@ -140,7 +149,7 @@ def _site(call: Call | None, assessment: Assessment) -> Stack | None:
 
 
 def _sides(parties: Iterable[_Party], waiting: Waiting) -> list[StackGroup]:
-    """The same dispute in many groups makes two sides, and not many."""
+    """Return one side for each distinct call, so the same fault in many groups makes only two."""
     found: dict[tuple[object, object], StackGroup] = {}
     placed: set[int] = set()
     for call, difference, numbers in parties:
@@ -166,6 +175,7 @@ def _with_records(
     records: Mapping[int, Record],
     waiting: Waiting,
 ) -> Dispute:
+    """Return the dispute between these sides, with what the records add about each."""
     if not sides or not records:
         study(sides)
         return Dispute(sides, usual_step(waiting.values()))
@@ -200,6 +210,7 @@ def _departure(
     sides: Sequence[StackGroup],
     records: Mapping[int, Record],
 ) -> Departure | None:
+    """Return the call at which some of the ranks left the job's pattern, if one stands out."""
     involved = sorted(involved, key=lambda each: each.group.size)
     found = find_departure(involved, records, (n for side in sides[::-1] for n in side.numbers))
     if found is None and involved and involved[0].has_unequal_sizes:
@@ -215,8 +226,10 @@ def _departure(
 
 
 def _is_conditional(departure: Departure, sides: Sequence[StackGroup]) -> bool:
-    """Whether the new call is under a condition that sets its ranks apart. For most of the ranks to
-    be wrong, it must be one on the rank: a periodic call that one rank misses looks the same.
+    """Return whether the new call is under a condition that sets its ranks apart.
+
+    For most of the ranks to be wrong, it must be a check of the rank, since a periodic call that
+    one rank misses looks the same.
     """
     side = next((side for side in sides if side.numbers[0] in departure.ranks), None)
     is_few = len(departure.ranks) * 2 <= departure.group.size
@@ -224,7 +237,7 @@ def _is_conditional(departure: Departure, sides: Sequence[StackGroup]) -> bool:
 
 
 def _recent_sites(record: Record | None) -> list[Stack]:
-    """Where the larger side has just been. An `if` that it went through too sets nobody apart."""
+    """Return where the larger side has just been: an `if` that it passed sets nobody apart."""
     if record is None:
         return []
     end = record.unfinished[0] if record.unfinished else len(record.history)

@@ -54,7 +54,7 @@ def find_hang(
         busy = judge_all_busy(ranks, thresholds)
         wanted = wanted_records(job, ranks, busy, thresholds.stall_after_s, thresholds)
         return Standstill(busy, busy.since if busy else None, wanted)
-    hang: Hang | None = find_recorded_deadlock(graph, records, assessments, thresholds)
+    hang: Hang | None = find_recorded_deadlock(graph, records, assessments, waiting, thresholds)
     needed_s = 0.0 if hang else thresholds.stall_after_s
     if ranks[Activity.WORKING]:
         hang = hang or judge_partly_busy(graph, ranks, thresholds)

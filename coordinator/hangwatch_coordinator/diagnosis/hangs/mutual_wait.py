@@ -22,6 +22,7 @@ from hangwatch_coordinator.diagnosis.hangs.limits import (
     NEW_ORDER_SHARE,
     PROVEN_SHARE,
 )
+from hangwatch_coordinator.diagnosis.hangs.stall import overlap_of
 from hangwatch_coordinator.diagnosis.hangs.wait_graph import build_wait_graph
 from hangwatch_coordinator.diagnosis.ranks.culprits import culprit_of
 from hangwatch_coordinator.diagnosis.ranks.stack_groups import (
@@ -53,24 +54,29 @@ def find_recorded_deadlock(
     graph: WaitGraph,
     records: Mapping[int, Record],
     assessments: Sequence[Assessment],
+    waiting: Sequence[Assessment],
     thresholds: Thresholds,
 ) -> MutualWait | None:
-    """Members that disagree on a call, or a cycle of recorded waits. No other rank undoes these."""
+    """Return the deadlock that the records show, whatever the ranks outside it do.
+
+    That is members that disagree on a call, or a cycle of recorded waits.
+    """
     if not records:
         return None
-    waiting = [each for each in assessments if each.activity is Activity.WAITING]
     by_number = {each.rank.rank: each for each in waiting}
-    recorded = {each.rank.rank: each for each in assessments if each.rank.rank in records}
+    everyone = by_number
+    if len(waiting) < len(assessments):  # A rank may have made a wrong call and not wait for it.
+        everyone = {each.rank.rank: each for each in assessments}
     involved = [m for m in graph.mismatches if _is_awaited(m, by_number)]
     # Sizes that have differed before, or that a member has yet to come to, prove nothing.
     soft = [m for m in involved if not m.absent and were_sizes_equal(m, records) is not False]
     if hard := [each for each in involved if each.is_mismatched]:
-        dispute, share = dispute_over_calls(hard, records, recorded), PROVEN_SHARE
+        dispute, share = dispute_over_calls(hard, records, everyone), PROVEN_SHARE
     elif cycle := graph.cycle(Edge.RECORDED):
         dispute = dispute_in_cycle(cycle, graph, records, by_number)
         share = _share_of_cycle(cycle, dispute, by_number)
     elif soft:
-        dispute, share = dispute_over_calls(soft, records, recorded), None
+        dispute, share = dispute_over_calls(soft, records, everyone), None
     elif queued := _dispute_over_order(graph, records, assessments, by_number):
         dispute = queued
         share = _share_of_order(dispute) if dispute.departure or dispute.transfers else None
@@ -80,7 +86,7 @@ def find_recorded_deadlock(
     is_odd = dispute.departure or any(each.absent for each in dispute.collectives)
     threshold = Threshold.CONFIRM if share or is_odd else Threshold.STALL
     members = [m for side in dispute.sides for m in side.members if m.rank.rank in by_number]
-    since = max(member.since for member in members)
+    since, until = overlap_of(members, ())
     is_one_line = len({side.stack.place if side.stack else "" for side in dispute.sides}) == 1
     is_drift = dispute.departure is not None and dispute.departure.calls_since > 0
     is_mismatch = is_one_line and not is_drift and not dispute.transfers
@@ -90,8 +96,7 @@ def find_recorded_deadlock(
     # Calls that differ or cross stay so whatever the hosts do, so it is enough that no count moves.
     is_in_the_calls = hard or share == NEW_ORDER_SHARE
     counted_from = max(map(_calls_stand_since, members)) if is_in_the_calls else since
-    lasted_s = min(member.until for member in members) - counted_from
-    is_due = lasted_s >= thresholds[threshold] * (share or 1)
+    is_due = until - counted_from >= thresholds[threshold] * (share or 1)
     return replace(finding, is_due=is_due, threshold=threshold)
 
 
@@ -145,26 +150,30 @@ def judge_mutual_wait(
     ranks: Mapping[Activity, Sequence[Assessment]],
     since: float,
 ) -> MutualWait:
-    """For when every living rank waits, and the records prove no deadlock. It is not yet due."""
+    """Return the verdict, not yet due, if all living ranks wait and no record proves a deadlock."""
     waiting, gone = ranks[Activity.WAITING], graph.awaited(ranks[Activity.GONE])
     groups = group_by_stack(waiting)
     study(groups)
-    details = {each.detail for each in waiting}
+    details = [each.detail for each in waiting]
+    is_setup, do_all_spin = (
+        Detail.IN_SETUP in details,
+        details.count(Detail.GPU_SPINS) == len(details),
+    )
     deaf_peers = sorted({each.rank.process.retransmitting_to for each in waiting} - {""})
     # Set-up can take minutes, and ranks that no agent sees may be working.
-    may_recover = Detail.IN_SETUP in details or any(node.may_be_partial for node in job.nodes)
+    may_recover = is_setup or any(node.may_be_partial for node in job.nodes)
     is_split = len(groups) > 1 and not all(
         are_alternatives(groups[0].stack, g.stack) for g in groups[1:]
     )
     # Where all GPUs spin, a slow link could have caught the hosts on different lines.
-    is_told_apart = details != {Detail.GPU_SPINS} or any(map(_has_no_counterpart, groups))
+    is_told_apart = not do_all_spin or any(map(_has_no_counterpart, groups))
     is_clear = is_split and is_told_apart and not _may_be_whole(groups)
-    conflict = find_group_conflict(job, records) if Detail.IN_SETUP in details else None
+    conflict = find_group_conflict(job, records) if is_setup else None
     dispute, cause = Dispute(groups), Cause.DIVERGENT_CALL
     if gone:
         # If most have finished, it may be the rest that make one call too many.
         confidence = Confidence.CERTAIN if len(gone) < len(waiting) else Confidence.LIKELY
-        cause, verdict, is_clear = Cause.RANK_EXITED, _plainly(gone, confidence), True
+        cause, verdict, is_clear = Cause.RANK_EXITED, _blame_without_reasons(gone, confidence), True
         # A value that is reduced at every step only shows where the exit caught the others.
         is_new = not any(was_made_before(call, records[n]) for n, call in graph.calls.items())
         if is_new and (key := find_key_after_exits(records, sorted(verdict.ranks))):
@@ -176,9 +185,9 @@ def judge_mutual_wait(
         cause = Cause.MISMATCHED_CALL if conflict.is_default_group else Cause.DIVERGENT_CALL
         verdict, may_recover = _blame_for(conflict, records), True
     elif graph.may_complete():
-        verdict = _plainly((), Confidence.LIKELY)
+        verdict = _blame_without_reasons((), Confidence.LIKELY)
     elif (alike := _cycle_on_one_line(graph, waiting)) and not deaf_peers:
-        verdict, is_clear = _plainly(alike, Confidence.LIKELY), True
+        verdict, is_clear = _blame_without_reasons(alike, Confidence.LIKELY), True
         dispute = Dispute(
             [
                 *group_by_stack(alike),
@@ -189,7 +198,9 @@ def judge_mutual_wait(
         dispute = dispute_by_stacks(graph, groups, records, waiting)
         verdict = blame(dispute)
     else:
-        verdict = _plainly(() if deaf_peers else _out_of_step(waiting), Confidence.LIKELY)
+        verdict = _blame_without_reasons(
+            () if deaf_peers else _out_of_step(waiting), Confidence.LIKELY
+        )
     if not verdict.ranks:
         cause = Cause.COMMUNICATION
     is_deadlock = cause is not Cause.COMMUNICATION and not may_recover
@@ -214,8 +225,12 @@ def _finding(
     dispute: Dispute,
     gone: Sequence[Assessment] = (),
 ) -> MutualWait:
-    everyone = (*waiting, *gone, *(member for side in dispute.sides for member in side.members))
-    suspects = list({a.rank.rank: a for a in everyone if a.rank.rank in verdict.ranks}.values())
+    blamed = verdict.ranks
+    found = {each.rank.rank: each for each in (*waiting, *gone) if each.rank.rank in blamed}
+    if len(found) < len(blamed):  # A rank may have made a wrong call and not wait for it.
+        members = (member for side in dispute.sides for member in side.members)
+        found |= {each.rank.rank: each for each in members if each.rank.rank in blamed}
+    suspects = list(found.values())
     key = dispute.key if Reason.LOGGED_KEY in verdict.reasons else None
     departure = dispute.departure if verdict.reasons[:1] == (Reason.LEFT_PATTERN,) else None
     return MutualWait(
@@ -244,7 +259,7 @@ def _origin(
     departure: Departure | None,
     key: KeyDifference | None,
 ) -> Origin | None:
-    """With no earlier sign, it is the recorded call that the blamed ranks are stuck in."""
+    """Return where the ranks parted. With no earlier sign, that is the blamed ranks' call."""
     ranks, site = sorted(verdict.ranks), None
     if key:
         ranks, site = key.having, key.value.site
@@ -282,11 +297,12 @@ def _cycle_on_one_line(graph: WaitGraph, waiting: Sequence[Assessment]) -> list[
     return members if is_one_line and is_transfer(members[0].stack) else []
 
 
-def _plainly(suspects: Iterable[Assessment], confidence: Confidence) -> Blame:
+def _blame_without_reasons(suspects: Iterable[Assessment], confidence: Confidence) -> Blame:
     return Blame(frozenset(each.rank.rank for each in suspects), confidence, ())
 
 
 def _blame_for(conflict: GroupConflict, records: Mapping[int, Record]) -> Blame:
+    """Return the blame for ranks that describe one process group differently."""
     counts = [len(ranks) for _, ranks in conflict.versions]
     has_majority = len(counts) > 1 and counts[0] > counts[1]
     blamed = {n for _, ranks in conflict.versions[has_majority:] for n in ranks}
@@ -316,8 +332,9 @@ def _has_busy_thread(assessment: Assessment) -> bool:
 
 
 def _may_be_whole(groups: Sequence[StackGroup]) -> bool:
-    """Whether some ranks may be all of a subgroup, in a call that is only slow. A CPU backend shows
-    its progress, and NCCL does not.
+    """Return whether some ranks may be all of a subgroup, in a call that is only slow.
+
+    That takes NCCL, since a CPU backend shows its progress.
     """
     ranks = sum(len(group.members) for group in groups)
     return any(
@@ -330,18 +347,22 @@ def _may_be_whole(groups: Sequence[StackGroup]) -> bool:
 
 
 def _shows_divergence(groups: Sequence[StackGroup], deaf_peers: Sequence[str]) -> bool:
-    """Different lines may be only run-ahead, pipeline stages, or where a dead link caught each."""
-    members = [member for group in groups for member in group.members]
+    """Return whether more than their different lines shows that the ranks have parted.
+
+    Lines alone may be run-ahead, the stages of a pipeline, or where a dead link caught each rank.
+    """
     is_one_guarded = any(g.guard for g in groups) and not all(g.guard for g in groups)
-    if any(
-        g.is_odd and (not deaf_peers or (g.guard and is_one_guarded)) for g in groups
-    ) or _out_of_step(members):
+    if any(g.is_odd and (not deaf_peers or (g.guard and is_one_guarded)) for g in groups):
+        return True
+    members = [member for group in groups for member in group.members]
+    if _out_of_step(members):
         return True
     has_history = any(member.rank.healthy_samples for member in members)
     return not has_history and is_one_guarded
 
 
 def _out_of_step(waiting: Sequence[Assessment]) -> list[Assessment]:
+    """Return the few ranks whose step is more than one away from the usual step."""
     step = usual_step(waiting)
     if step is None or not any(a.step and a.step.rose for a in waiting):
         return []

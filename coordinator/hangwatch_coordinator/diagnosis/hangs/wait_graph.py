@@ -15,6 +15,8 @@ from hangwatch_coordinator.model.stacks import Stack
 from hangwatch_coordinator.model.terms import Activity
 from hangwatch_coordinator.model.waits import Waiters, WaitGraph
 
+_WAITING = Activity.WAITING  # Before Python 3.12, looking a member up is slow.
+
 
 def build_wait_graph(
     ranks: Sequence[LocatedRank], records: Mapping[int, Record], *, posted_hold: bool = False
@@ -23,7 +25,7 @@ def build_wait_graph(
 
     With `posted_hold`, a posted send or recv is taken to hold up all later calls on its stream.
     """
-    waiting = {each.rank.rank: each for each in ranks if each.is_waiting}
+    waiting = {each.rank.rank: each for each in ranks if each.activity is _WAITING}
     if not waiting:
         return WaitGraph()
     calls_of = CallsOfRanks(ranks, records, posted_hold=posted_hold)

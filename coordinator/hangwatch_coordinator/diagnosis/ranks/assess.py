@@ -14,6 +14,8 @@ Evidence that is too old shows neither work nor a wait, so such a rank is unknow
 
 from collections.abc import Sequence
 
+from hangwatch_coordinator.catalog.library import Mark
+from hangwatch_coordinator.catalog.meaning import has_mark
 from hangwatch_coordinator.diagnosis.ranks.counts import wait_by_counts
 from hangwatch_coordinator.diagnosis.ranks.idleness import read_as_workers
 from hangwatch_coordinator.diagnosis.ranks.peers import read_beside_peers
@@ -35,33 +37,33 @@ from hangwatch_coordinator.model.thresholds import Thresholds
 def view_ranks(job: Job, step_key: StepKey | None, thresholds: Thresholds) -> list[RankView]:
     """Return what each source of evidence indicates for each rank, apart from the records."""
     read = RankReader(job, step_key).read
-    views = list(map(read, job.ranks, training_threads(job.ranks)))
+    main_stacks = {rank.process.threads[0].stack for rank in job.ranks}
+    views = list(map(read, job.ranks, training_threads(job.ranks, main_stacks)))
     context = read_beside_peers(views)
     if job.is_snapshot:
         context |= read_as_snapshot(views)
-    context |= read_as_workers(views, thresholds)
+    if any(has_mark(stack, Mark.WORKER) for stack in main_stacks):
+        context |= read_as_workers(views, thresholds)
     if context:
         views = [view._replace(in_context=context.get(view.rank.rank)) for view in views]
     if job.has_duplicates:  # Its records cannot be matched, so no count could be borne out.
         return views
-    return [
-        view._replace(by_counts=wait) if (wait := wait_by_counts(view, job.resumed_at)) else view
-        for view in views
-    ]
+    for at, view in enumerate(views):
+        if view.rank.call_counts and (wait := wait_by_counts(view, job.resumed_at)):
+            views[at] = view._replace(by_counts=wait)
+    return views
 
 
 def assess_ranks(views: Sequence[RankView], proof: RecordProof) -> list[Assessment]:
     """Return the assessment of each rank, from the most trusted of its indications."""
-    return [_assess(view, proof) for view in views]
-
-
-def _assess(view: RankView, proof: RecordProof) -> Assessment:
-    rank, thread, stack, step, by_readings, in_context, by_counts = view
-    seen = in_context or by_readings
-    if by_counts is None:
-        return Assessment(rank, thread, stack, step, *seen)
-    if rank.rank in proof.waiting:
-        return Assessment(rank, thread, stack, step, *by_counts)
-    if seen.detail is Detail.GPU_UNREAD and proof.may_complete:
-        seen = seen._replace(detail=Detail.MAY_RUN_LONG_KERNEL)
-    return Assessment(rank, thread, stack, step, *seen, Span(by_counts.since, by_counts.until))
+    assessments = []
+    for rank, thread, stack, step, by_readings, in_context, by_counts in views:
+        decisive, unproven_wait = in_context or by_readings, None
+        if by_counts and rank.rank in proof.waiting:
+            decisive = by_counts
+        elif by_counts:
+            unproven_wait = Span(by_counts.since, by_counts.until)
+            if decisive.detail is Detail.GPU_UNREAD and proof.may_complete:
+                decisive = decisive._replace(detail=Detail.MAY_RUN_LONG_KERNEL)
+        assessments.append(Assessment._make((rank, thread, stack, step, *decisive, unproven_wait)))
+    return assessments

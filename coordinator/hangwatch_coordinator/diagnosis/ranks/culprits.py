@@ -6,7 +6,7 @@ from hangwatch_coordinator.model.stacks import user_frame_of
 
 
 def culprit_of(assessment: Assessment) -> Culprit:
-    """At the end of its wait, or as far along as the user's own code goes."""
+    """Return the rank with the last line of the user's code along its wait, or where it failed."""
     rank = assessment.rank
     if rank.uncaught and rank.uncaught.stack:
         return Culprit(rank, rank.process.pid, rank.uncaught.stack.user_frame)

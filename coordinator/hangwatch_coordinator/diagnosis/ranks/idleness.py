@@ -23,9 +23,6 @@ _RECEIVING_CALL = re.compile("broadcast|recv|point_to_point")
 
 def read_as_workers(views: Sequence[RankView], thresholds: Thresholds) -> dict[int, Indication]:
     """Return, by rank number, the indications for the ranks that wait for a task or a request."""
-    stacks = {view.rank.process.threads[0].stack for view in views if not view.rank.exit}
-    if not any(has_mark(stack, Mark.WORKER) for stack in stacks):
-        return {}
     living = [view for view in views if not view.rank.exit]
     found = {
         view.rank.rank: _since_last_task(

@@ -1,5 +1,7 @@
 """What a thread waits for, and where that wait ends: in a worker, a child or another thread."""
 
+from functools import lru_cache
+
 from hangwatch_coordinator.catalog.kernel import SENDING_CALLS, kernel_wait
 from hangwatch_coordinator.catalog.meaning import meaning_of
 from hangwatch_coordinator.diagnosis.ranks.dependencies import dependencies_of, is_data_worker
@@ -7,6 +9,7 @@ from hangwatch_coordinator.diagnosis.ranks.limits import BURNING_S, MAX_WAIT_DEP
 from hangwatch_coordinator.diagnosis.ranks.progress import advanced_at, native_work_at
 from hangwatch_coordinator.model.assessment import Role, WaitLink
 from hangwatch_coordinator.model.evidence import NEVER, Process, Rank, Thread
+from hangwatch_coordinator.model.stacks import Stack
 from hangwatch_coordinator.model.terms import WAITS_ON_PEERS, Wait
 
 _LOCAL_WAITS = (
@@ -19,16 +22,20 @@ _LOCAL_WAITS = (
     Wait.LOCK,
     Wait.IO,
 )
-"""Those that are no way of waiting for a GPU. A sleep may be one, between two polls."""
+"""The waits that are no way of waiting for a GPU. A sleep may be one, between two polls."""
+_OVERRIDING_STATES = ("T", "t", "D")
+"""A thread that is stopped, or blocked in the kernel, does not wait for what its frames show."""
 
 
 def wait_of(thread: Thread) -> Wait:
-    """Known frames say most; then the kernel; then the text of the line."""
+    """Return what a thread waits for: by its known frames, else the kernel, else its line."""
+    if thread.state not in _OVERRIDING_STATES and (known := _wait_in_known_frames(thread.stack)):
+        return known
     if thread.is_stopped:
         return Wait.STOPPED
-    wait, from_line = meaning_of(thread.stack)[:2]
-    if wait is not Wait.NONE and not from_line:
-        return Wait.IO if thread.state == "D" and wait is not Wait.EXITING else wait
+    wait = meaning_of(thread.stack).wait
+    if _wait_in_known_frames(thread.stack):
+        return wait if wait is Wait.EXITING else Wait.IO
     kernel = kernel_wait(thread)
     if kernel in (Wait.NONE, Wait.FUTEX) and wait is not Wait.NONE:
         return wait
@@ -38,19 +45,26 @@ def wait_of(thread: Thread) -> Wait:
     )
 
 
+@lru_cache(maxsize=256)
+def _wait_in_known_frames(stack: Stack | None) -> Wait | None:
+    meaning = meaning_of(stack)
+    return None if meaning.wait is Wait.NONE or meaning.from_line else meaning.wait
+
+
 def is_burning(rank: Rank, thread: Thread) -> bool:
+    """Return whether a thread uses CPU and has not slept for a while."""
     return thread.slept_at < rank.observed_at - BURNING_S < thread.busy_at
 
 
 def waits_locally(rank: Rank, thread: Thread) -> bool:
-    """Whether its frames show a wait that its GPU has no part in, whatever is posted there."""
+    """Return whether its frames show a wait that nothing posted on its GPU has a part in."""
     return meaning_of(thread.stack).wait in _LOCAL_WAITS and not any(
         _may_await_gpu(rank, each) for each in rank.process.threads
     )
 
 
 def _may_await_gpu(rank: Rank, thread: Thread) -> bool:
-    """Pinning memory can wait for a running kernel, and a DataLoader then waits for the pinning."""
+    """Return whether a thread may wait for a kernel, as one that pins a DataLoader's batch may."""
     innermost = thread.stack.frames[:1] if thread.stack else ()
     return (
         is_burning(rank, thread)
@@ -67,12 +81,12 @@ def follow(rank: Rank, process: Process, thread: Thread, role: Role = Role.THREA
 
 
 def shares_barrier_with_children(rank: Rank) -> bool:
-    """Whether the Barrier that a rank waits at is for its children, and not for other ranks."""
+    """Return whether the Barrier that a rank waits at is for its children, and not for ranks."""
     return any(meaning_of(c.main_thread.stack).wait is Wait.BARRIER for c in rank.children)
 
 
 def children_worked_at(rank: Rank) -> float:
-    """Leaves out DataLoader workers, which are no party to anything else."""
+    """Return when a rank's children last worked, apart from its DataLoader workers."""
     children = (child for child in rank.children if not is_data_worker(child))
     return max((max(c.busy_at, c.io_at, c.traffic_at) for c in children), default=NEVER)
 
@@ -89,7 +103,11 @@ def _extend(
     depth: int,
     known: dict[tuple[int, int, Role], WaitLink],
 ) -> None:
-    """The threads of a pool may all depend on one another, so the paths are too many to walk."""
+    """Set a link's `next`, and bring its `since` up to the last work that it may depend on.
+
+    `known` holds the links made so far: the threads of a pool may all depend on one another, so
+    the paths are too many to walk.
+    """
     if link.wait is Wait.STOPPED or depth >= MAX_WAIT_DEPTH:
         return
     seen |= {link.thread.id}
@@ -119,6 +137,7 @@ def _worked_at(link: WaitLink) -> float:
 
 
 def _own_since(rank: Rank, process: Process, thread: Thread, wait: Wait) -> float:
+    """Return when the thread itself last worked or moved, as far as that bears on its wait."""
     since = max(thread.place_since, thread.busy_at, thread.io_at)
     if wait is Wait.STOPPED:
         return max(since, thread.ran_at)
@@ -138,7 +157,7 @@ def _own_since(rank: Rank, process: Process, thread: Thread, wait: Wait) -> floa
 
 
 def _interest(link: WaitLink) -> tuple[bool, bool, float]:
-    """Which of several awaited threads the report should follow."""
+    """Return a key by which the report follows the most telling of several awaited threads."""
     end = link.chain[-1]
     is_in_kernel = end.wait is Wait.STOPPED or end.thread.state == "D"
     return is_in_kernel, end.user_frame is not None, -link.since

@@ -1,4 +1,4 @@
-"""Did a rank get anywhere? Finds the step counter, and when it and the collectives last moved."""
+"""Finds the job's step counter, and when a rank's steps, calls and GPUs last made progress."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -18,35 +18,35 @@ from hangwatch_coordinator.model.evidence import (
 
 
 def progressed_at(rank: Rank, thread: Thread, step: LoopCounter | None) -> float:
-    """When it last got further. `thread` is the one that trains."""
-    at = max(advanced_at(rank.process, step), min(called_at(rank), thread.ran_at))
+    """Return when a rank last got further. A call counts only if its training thread ran too."""
+    at, call_at = advanced_at(rank.process, step), called_at(rank)
+    if call_at > at and thread.ran_at > at:
+        at = min(call_at, thread.ran_at)
     for gpu in rank.gpus:
-        at = max(at, gpu.active_at)
+        if gpu.active_at > at:
+            at = gpu.active_at
     return at
 
 
 def called_at(rank: Rank) -> float:
-    """When it last issued or finished a collective, on any thread."""
-    return (
-        max(rank.collective_at, rank.call_counts.changed_at)
-        if rank.call_counts
-        else rank.collective_at
-    )
+    """Return when a rank last issued or finished a collective, on any thread."""
+    counts = rank.call_counts
+    return max(rank.collective_at, counts.changed_at) if counts else rank.collective_at
 
 
 def has_call_in_flight(rank: Rank) -> bool:
-    """Whether NCCL has work outstanding. Its proxy thread then burns CPU, hung or not."""
+    """Return whether NCCL has work outstanding. Its proxy thread then burns CPU, hung or not."""
     is_counted = rank.call_counts is not None and rank.call_counts.unfinished > 0
     return is_counted or any(gpu.activity is GpuActivity.SPINNING for gpu in rank.gpus)
 
 
 def native_work_at(rank: Rank, process: Process) -> float:
-    """When the native threads of one of a rank's processes last worked, as far as it shows."""
+    """Return when the native threads of one of a rank's processes were last seen to work."""
     return NEVER if process is rank.process and has_call_in_flight(rank) else process.native_busy_at
 
 
 def span_without_progress(assessment: Assessment) -> tuple[float, float] | None:
-    """From when to when its steps and calls were seen to stand still. None if neither ever rose."""
+    """Return when a rank's steps and calls were seen to stand, or None if neither ever rose."""
     rank, step, counts = assessment.rank, assessment.step, assessment.rank.call_counts
     is_counting = counts is not None and counts.changed_at > NEVER
     since = advanced_at(rank.process, step)
@@ -57,7 +57,7 @@ def span_without_progress(assessment: Assessment) -> tuple[float, float] | None:
 
 
 def worked_at(assessment: Assessment) -> float:
-    """When it last did something that a hung rank does not."""
+    """Return when a rank last did something that a hung rank does not."""
     rank, thread = assessment.rank, assessment.thread
     computed_at = max((gpu.active_at for gpu in rank.gpus), default=thread.busy_at)
     stepped_at = advanced_at(rank.process, assessment.step)
@@ -65,9 +65,10 @@ def worked_at(assessment: Assessment) -> float:
 
 
 def choose_step(ranks: Sequence[Rank]) -> StepKey | None:
-    """A step counter advances on all ranks together; one rank's own count does not.
+    """Return the counter that counts the job's steps, if there is one.
 
-    A trainer's own step comes before any variable.
+    A trainer's own step comes before any variable. A step counter advances on all ranks together,
+    and one rank's own count does not.
     """
     surveyed = ranks if len(ranks) <= SURVEYED_RANKS else ranks[:: len(ranks) // SURVEYED_RANKS]
     counted = [rank.process.counters for rank in surveyed if rank.process.counters]
@@ -95,6 +96,7 @@ def choose_step(ranks: Sequence[Rank]) -> StepKey | None:
 
 
 def trained_at(rank: Rank) -> float:
+    """Return when a rank last made a call or computed on a GPU."""
     return max([called_at(rank), *(gpu.active_at for gpu in rank.gpus)])
 
 
@@ -108,7 +110,7 @@ def step_of(rank: Rank, key: StepKey | None) -> LoopCounter | None:
 
 
 def advanced_at(process: Process, step: LoopCounter | None = None) -> float:
-    """When it last got further through a loop. A `while` loop that counts its tries does not."""
+    """Return when a process last got further through a loop that does not only count its tries."""
     latest = step.changed_at if step else NEVER
     for counter in process.counters:
         if counter.changed_at > latest:

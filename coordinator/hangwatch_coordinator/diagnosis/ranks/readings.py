@@ -37,6 +37,10 @@ from hangwatch_coordinator.model.terms import WAITS_ON_PEERS, Activity, Wait
 
 _PASSED_ON = (Wait.JOIN, Wait.FUTURE, Wait.QUEUE)
 """The waits whose cause is whatever the awaited thread waits for."""
+# Before Python 3.12, looking a member up is slow, and these are needed for every rank.
+_WORKING, _WAITING, _GPU_SPINS = Activity.WORKING, Activity.WAITING, Detail.GPU_SPINS
+_BARRIER, _BACKWARD, _STOPPED = Wait.BARRIER, Wait.BACKWARD, Wait.STOPPED
+_IDLE_GPU, _SPINNING_GPU, _LOST_GPU = GpuActivity.IDLE, GpuActivity.SPINNING, GpuActivity.LOST
 
 
 class RankReader:
@@ -52,7 +56,9 @@ class RankReader:
     def read(self, rank: Rank, thread: Thread) -> RankView:
         """Return a view with only `by_readings`. `thread` is the one that trains."""
         seen_at, stack, step = rank.observed_at, thread.stack, step_of(rank, self._step_key)
-        since = max(self._resumed_at, progressed_at(rank, thread, step))
+        since = progressed_at(rank, thread, step)
+        if since < self._resumed_at:
+            since = self._resumed_at
         still_s = COUNTED_STILL_S if rank.call_counts else STILL_S
         if rank.exit is not None:
             shown = Indication(Activity.GONE, rank.exit.at, seen_at)
@@ -61,7 +67,7 @@ class RankReader:
         elif self._is_suspended:  # Its pause does not count, and it does not work either.
             shown = Indication(Activity.BLOCKED, seen_at, seen_at, stall_causes.STOPPED)
         elif seen_at - since < still_s:
-            shown = Indication(Activity.WORKING, seen_at, seen_at)
+            shown = Indication(_WORKING, seen_at, seen_at)
         elif stack is None or not is_fresh(thread, seen_at):
             shown = _if_lasting(_without_stack(rank, thread, since), still_s)
         else:
@@ -74,24 +80,24 @@ class RankReader:
     ) -> tuple[Stack, Indication]:
         """Return the stack to show and the indication, for a rank without progress since then."""
         wait, acting, until = wait_of(thread), thread, thread.confirmed_at
-        if wait is Wait.BARRIER and self._has_peers and not shares_barrier_with_children(rank):
+        if wait is _BARRIER and self._has_peers and not shares_barrier_with_children(rank):
             wait, since = Wait.COLLECTIVE, max(since, children_worked_at(rank))
-        elif wait is Wait.BACKWARD and (hook := autograd_thread_of(rank)) and hook.stack:
+        elif wait is _BACKWARD and (hook := autograd_thread_of(rank)) and hook.stack:
             stack, acting = _joined(hook.stack, stack), hook
             wait, since = wait_of(hook), max(since, thread.frozen_since)
         gpu, wire_at = _worst_gpu(rank), rank.process.traffic_at
-        if gpu and wait is not Wait.STOPPED:
+        if gpu and wait is not _STOPPED:
             # The ports are the node's. Their traffic is a rank's own only through its GPU.
-            if gpu.activity is not GpuActivity.IDLE:
-                wire_at = max(wire_at, rank.fabric_at)
+            if rank.fabric_at > wire_at and gpu.activity is not _IDLE_GPU:
+                wire_at = rank.fabric_at
             frozen_since = max(since, acting.frozen_since, acting.io_at)
             if by_gpu := self._by_gpu(rank, thread, gpu, frozen_since, wire_at):
                 return stack, by_gpu
         if wait in WAITS_ON_PEERS and self._has_peers:
             detail, moved_at = self._wait_on_peers(rank, acting, wait, wire_at)
-            return stack, Indication(Activity.WAITING, max(since, moved_at), until, None, detail)
-        if wait is not Wait.STOPPED and has_mark(acting.stack, Mark.AWAITS_REMOTE_WORK):
-            return stack, Indication(Activity.WORKING, rank.observed_at, until)
+            return stack, Indication(_WAITING, max(since, moved_at), until, None, detail)
+        if wait is not _STOPPED and has_mark(acting.stack, Mark.AWAITS_REMOTE_WORK):
+            return stack, Indication(_WORKING, rank.observed_at, until)
         link = follow(rank, rank.process, acting)
         return stack, self._by_local_wait(rank, link, max(since, link.since), until, wire_at)
 
@@ -100,14 +106,14 @@ class RankReader:
     ) -> Indication | None:
         """Return None unless the GPU has failed, or shows a wait that the stack leaves open."""
         activity, until = gpu.activity, thread.confirmed_at
-        if activity is GpuActivity.LOST or (gpu.xids and _has_fatal_xid(gpu, frozen_since)):
+        if activity is _LOST_GPU or (gpu.xids and _has_fatal_xid(gpu, frozen_since)):
             return Indication(Activity.BLOCKED, frozen_since, until, stall_causes.GPU)
         if waits_locally(rank, thread):
             return None
-        if activity is GpuActivity.SPINNING:
+        if activity is _SPINNING_GPU:
             since = max(frozen_since, gpu.activity_since, wire_at)
             if self._has_peers:
-                return Indication(Activity.WAITING, since, until, None, Detail.GPU_SPINS)
+                return Indication(_WAITING, since, until, None, _GPU_SPINS)
             return Indication(Activity.BLOCKED, since, until, stall_causes.GPU)
         if _burns_on_unread_gpu(rank, gpu):
             since = max(frozen_since, wire_at)
@@ -123,7 +129,7 @@ class RankReader:
             # NCCL spins while it makes a communicator, so there the use of a core is no work.
             unmoved_since = frozen_since if is_burning(rank, thread) else thread.place_since
             return Detail.IN_SETUP, max(unmoved_since, wire_at)
-        if is_burning(rank, thread) and wait is not Wait.BACKWARD:
+        if is_burning(rank, thread) and wait is not _BACKWARD:
             # MPI spins, and so does NCCL while it sets up a communicator with the GPU idle.
             return Detail.IN_SETUP, max(frozen_since, thread.slept_at, wire_at)
         if has_mark(thread.stack, Mark.POLLING_CALL):
@@ -133,7 +139,7 @@ class RankReader:
         if rank.collective_at > NEVER and not (rank.gpus or has_call_in_flight(rank)):
             wire_at = NEVER  # gloo's own traffic counts as native work; the rest is not its.
         native_at = native_work_at(rank, rank.process)
-        if wait is Wait.BACKWARD:  # It runs on a native thread, which looks like NCCL's proxy.
+        if wait is _BACKWARD:  # It runs on a native thread, which looks like NCCL's proxy.
             native_at = rank.process.native_busy_at
         return None, max(frozen_since, self._woke_at(rank, thread), wire_at, native_at)
 
@@ -162,9 +168,9 @@ class RankReader:
             )
             since = max(since, end.thread.ran_at, wire_at)
             detail = None if is_sure else Detail.IN_SETUP
-            return Indication(Activity.WAITING, since, until, None, detail, link)
+            return Indication(_WAITING, since, until, None, detail, link)
         is_exiting = (
-            link.wait is not Wait.STOPPED
+            link.wait is not _STOPPED
             and link.thread is rank.process.main_thread
             and rank.snapshot is None  # A pasted stack may just have lost its last line.
             and (rank.uncaught or has_left_program(rank))
@@ -187,9 +193,9 @@ def has_left_program(rank: Rank) -> bool:
 
 def _if_lasting(shown: Indication, waiting_s: float) -> Indication:
     """Return the indication, or one of work if the rank has not stood still for long enough."""
-    if shown.until - shown.since >= (waiting_s if shown.activity is Activity.WAITING else STILL_S):
+    if shown.until - shown.since >= (waiting_s if shown.activity is _WAITING else STILL_S):
         return shown
-    return Indication(Activity.WORKING, shown.since, shown.until, link=shown.link)
+    return Indication(_WORKING, shown.since, shown.until, link=shown.link)
 
 
 def _without_stack(rank: Rank, thread: Thread, since: float) -> Indication:
@@ -198,16 +204,16 @@ def _without_stack(rank: Rank, thread: Thread, since: float) -> Indication:
     is_old = thread.stack is not None and not process.stack_error
     if is_old:
         since = max(since, thread.frozen_since)
-    if gpu and gpu.activity in (GpuActivity.LOST, GpuActivity.SPINNING):
+    if gpu and gpu.activity in (_LOST_GPU, _SPINNING_GPU):
         since = max(since, gpu.activity_since, process.traffic_at, rank.fabric_at)
-        if gpu.activity is GpuActivity.LOST:
+        if gpu.activity is _LOST_GPU:
             return Indication(Activity.BLOCKED, since, until, stall_causes.GPU)
-        return Indication(Activity.UNKNOWN, since, until, detail=Detail.GPU_SPINS)
+        return Indication(Activity.UNKNOWN, since, until, detail=_GPU_SPINS)
     if thread.is_stopped or thread.state == "D":
         cause = stall_causes.STOPPED if thread.is_stopped else stall_causes.DISK
         return Indication(Activity.BLOCKED, max(since, thread.ran_at), until, cause)
     if not (is_old or process.stack_error):  # Its first dump is still to come.
-        return Indication(Activity.WORKING, until, until)
+        return Indication(_WORKING, until, until)
     family = (process, *rank.children)
     worked_at = max(max(p.busy_at, p.io_at, p.traffic_at, p.started_at) for p in family)
     # A thread that sleeps on a futex and wakes has got what it waited for.
@@ -221,9 +227,7 @@ def _worst_gpu(rank: Rank) -> Gpu | None:
     gpus = rank.gpus
     if len(gpus) < 2:
         return gpus[0] if gpus else None
-    return max(
-        gpus, key=lambda g: (g.activity is GpuActivity.LOST, g.activity is GpuActivity.SPINNING)
-    )
+    return max(gpus, key=lambda g: (g.activity is _LOST_GPU, g.activity is _SPINNING_GPU))
 
 
 def _burns_on_unread_gpu(rank: Rank, gpu: Gpu) -> bool:

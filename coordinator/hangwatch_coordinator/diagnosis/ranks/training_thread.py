@@ -1,30 +1,29 @@
 """Turns a rank's present threads into the signs by which the shared picker finds who trains."""
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Sequence, Set
+from functools import lru_cache, partial
 
 from hangwatch_coordinator.catalog.library import Mark
 from hangwatch_coordinator.catalog.meaning import has_mark, meaning_of
 from hangwatch_coordinator.diagnosis.ranks.limits import LEFT_BEHIND_S
 from hangwatch_coordinator.diagnosis.ranks.progress import trained_at
 from hangwatch_coordinator.model.evidence import NEVER, Rank, Thread
-from hangwatch_coordinator.model.stacks import user_frame_of
+from hangwatch_coordinator.model.stacks import Stack, user_frame_of
 from hangwatch_coordinator.model.terms import WAITS_ON_PEERS, Wait
 from hangwatch_proto.training_thread import ThreadSigns, pick_training_thread
 
 _TRAINING_WAITS = (*WAITS_ON_PEERS, Wait.DATALOADER, Wait.DEVICE, Wait.BARRIER)
 
 
-def training_threads(ranks: Sequence[Rank]) -> list[Thread]:
+def training_threads(ranks: Sequence[Rank], main_stacks: Set[Stack | None]) -> list[Thread]:
     """Return the thread that trains, for each rank.
 
     Ranks run one program, so what one rank shows counts for all: that its main thread trains, or
     else the function that its training thread runs.
     """
     mains = [rank.process.threads[0] for rank in ranks]
-    stacks = {thread.stack for thread in mains}
-    mains_train = any(meaning_of(stack).wait in _TRAINING_WAITS for stack in stacks)
-    if mains_train and not any(has_mark(stack, Mark.WORKER) for stack in stacks):
+    mains_train = any(meaning_of(stack).wait in _TRAINING_WAITS for stack in main_stacks)
+    if mains_train and not any(has_mark(stack, Mark.WORKER) for stack in main_stacks):
         return mains  # No other thread could have a stronger sign.
     entry = "" if mains_train else _training_entry(ranks)
     return [
@@ -42,7 +41,7 @@ def training_threads(ranks: Sequence[Rank]) -> list[Thread]:
 def autograd_thread_of(rank: Rank) -> Thread | None:
     """Return the thread on which autograd runs a Python hook for a rank that is in `backward()`."""
     for thread in rank.process.threads[1:]:
-        if _runs_native_callback(thread):
+        if _is_native_callback(thread.stack):
             return thread
     return None
 
@@ -95,13 +94,13 @@ def _is_autograds(rank: Rank, thread: Thread) -> bool:
     threads = rank.process.threads
     return (
         thread is not threads[0]
-        and _runs_native_callback(thread)
+        and _is_native_callback(thread.stack)
         and any(t is not thread and meaning_of(t.stack).wait is Wait.BACKWARD for t in threads)
     )
 
 
-def _runs_native_callback(thread: Thread) -> bool:
-    stack = thread.stack
+@lru_cache(maxsize=256)
+def _is_native_callback(stack: Stack | None) -> bool:
     return stack is not None and stack.is_called_from_native_code and not has_mark(stack, Mark.TASK)
 
 
