@@ -1,10 +1,11 @@
-"""When ranks wait for one another, which of them went the wrong way?
+"""Decides which of the ranks that wait for one another went the wrong way.
 
 Each reason points at some of the ranks. The strongest picks the suspects, and each weaker one
 narrows them down, or else counts against the verdict.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from hangwatch_coordinator.catalog.library import Mark
@@ -19,7 +20,7 @@ from hangwatch_coordinator.model.terms import RECORDED_REASONS, Confidence, Reas
 
 _SHOWS_INTENT = (Reason.RANK_CHECK, Reason.STEP, Reason.GUARD, Reason.OCCASIONAL_CALL)
 """Reasons that say more than that a rank is the odd one out."""
-_NOT_BY_NUMBERS = (
+_DEPENDENT_REASONS = (
     Reason.LONE_CALL,
     Reason.UNUSUAL_PLACE,
     Reason.GUARD,
@@ -38,11 +39,12 @@ class Blame(NamedTuple):
 
 
 def blame(dispute: Dispute) -> Blame:
-    everyone = frozenset(number for side in dispute.sides for number in side.numbers)
+    """Return the ranks of a deadlock that the strongest reasons point at."""
+    everyone = _ranks_of(dispute.sides)
     suspects = everyone
     supporting: list[Reason] = []
     against: list[Reason] = []
-    for reason, ranks in _pointers(dispute):
+    for reason, ranks in _reasons(dispute):
         if not ranks or ranks == everyone:
             continue
         if not supporting:
@@ -56,8 +58,8 @@ def blame(dispute: Dispute) -> Blame:
     return Blame(suspects, _confidence(dispute, suspects, supporting, against), tuple(supporting))
 
 
-def _pointers(dispute: Dispute) -> Iterator[tuple[Reason, frozenset[int]]]:
-    """The strongest first."""
+def _reasons(dispute: Dispute) -> Iterator[tuple[Reason, frozenset[int]]]:
+    """Yield each reason with the ranks that it points at, the strongest reason first."""
     sides = dispute.sides
     if key := dispute.key:
         # A tie goes against those that logged it: that is the line that can be pointed at.
@@ -89,11 +91,15 @@ def _pointers(dispute: Dispute) -> Iterator[tuple[Reason, frozenset[int]]]:
         Reason.FEWER: (side for side in sides if _is_outnumbered(side, sides)),
     }
     for reason, pointed in found.items():
-        yield reason, frozenset(number for side in pointed for number in side.numbers)
+        yield reason, _ranks_of(pointed)
+
+
+def _ranks_of(sides: Iterable[StackGroup]) -> frozenset[int]:
+    return frozenset(chain.from_iterable(side.numbers for side in sides))
 
 
 def _past_a_transfer(sides: Sequence[StackGroup]) -> list[StackGroup]:
-    """Of sides that all wait to send or receive, those that have gone on to a later step."""
+    """Return the sides that have gone on to a later step, if all wait to send or receive."""
     steps = [side.step for side in sides if side.step is not None and is_transfer(side.stack)]
     if len(steps) < len(sides) or not steps:
         return []
@@ -101,19 +107,22 @@ def _past_a_transfer(sides: Sequence[StackGroup]) -> list[StackGroup]:
 
 
 def _has_rank_check(side: StackGroup) -> bool:
-    """Pipeline stages are under such checks at every step."""
+    """Return whether it is under a rank check, other than one that it passes at every step."""
     return side.is_under_rank_check and not side.was_visited
 
 
 def _is_outnumbered(side: StackGroup, sides: Sequence[StackGroup]) -> bool:
-    """The sides are in order of size."""
+    """Return whether it is smaller than one side that is the largest alone, which comes first."""
     return side.size < sides[0].size and (len(sides) < 2 or sides[1].size < sides[0].size)
 
 
 def _at_unusual_places(
     sides: Sequence[StackGroup], guarded: Sequence[StackGroup]
 ) -> list[StackGroup]:
-    """When most ranks reach a new place under no condition, that is where the program leads."""
+    """Return the sides at a place where the healthy job was not seen, if another side was.
+
+    When most ranks reach a new place under no condition, that is where the program leads.
+    """
     if not any(side.is_usual for side in sides):
         return []
     is_majority = _is_outnumbered(sides[-1], sides)
@@ -125,7 +134,7 @@ def _at_unusual_places(
 
 
 def _past_a_usual_call(sides: Sequence[StackGroup]) -> list[StackGroup]:
-    """Those that left out a conditional call in which the job has often been seen."""
+    """Return the sides that left out a conditional call in which the job has often been seen."""
     guarded = [side for side in sides if side.guard and side.was_visited]
     return [s for s in sides if not s.guard and guarded and s.size <= guarded[0].size]
 
@@ -151,8 +160,10 @@ def _confidence(
 
 
 def _is_proven(dispute: Dispute, suspects: frozenset[int], supporting: Sequence[Reason]) -> bool:
-    """A record shows who did something new. That may yet be right, and the others wrong to miss
-    it, unless they are the few, or have left out what all of them always did.
+    """Return whether the records leave no doubt about the suspects.
+
+    A record shows who did something new. That may yet be right, and the others wrong to miss it,
+    unless the suspects are the few, or have left out what all ranks always did.
     """
     others = sum(side.size for side in dispute.sides) - len(suspects)
     departure = dispute.departure
@@ -169,15 +180,21 @@ def _is_proven(dispute: Dispute, suspects: frozenset[int], supporting: Sequence[
 
 
 def _is_corroborated(side: StackGroup, supporting: Sequence[Reason]) -> bool:
-    """In a subgroup the many may be bystanders, so numbers say little there."""
+    """Return whether two independent reasons point at a side, one of which shows intent.
+
+    In a subgroup the many may be bystanders, so numbers say little there.
+    """
     reasons = set(supporting)
     if may_be_in_subgroup(side):
         reasons -= {Reason.FEWER, Reason.STEP}
-    count = len(reasons.difference(_NOT_BY_NUMBERS)) + (not reasons.isdisjoint(_NOT_BY_NUMBERS))
+    count = len(reasons.difference(_DEPENDENT_REASONS)) + (
+        not reasons.isdisjoint(_DEPENDENT_REASONS)
+    )
     return count >= 2 and not reasons.isdisjoint(_SHOWS_INTENT)
 
 
 def may_be_in_subgroup(side: StackGroup) -> bool:
+    """Return whether its call may be on a group of only some of the job's ranks."""
     frame = user_frame_of(side.stack)
     is_named = frame is not None and frame.facts.names_group
     return is_named or has_mark(side.stack, Mark.SUBGROUP)

@@ -19,7 +19,11 @@ from hangwatch_coordinator.diagnosis.hangs.limits import (
     RARE_CALL_ONE_IN,
     RECENT_CALLS,
 )
-from hangwatch_coordinator.diagnosis.ranks.stack_groups import are_alternatives, study, usual_step
+from hangwatch_coordinator.diagnosis.ranks.stack_groups import (
+    are_alternatives,
+    note_peculiarities,
+    usual_step,
+)
 from hangwatch_coordinator.model.assessment import Assessment, StackGroup
 from hangwatch_coordinator.model.collectives import (
     Departure,
@@ -94,7 +98,7 @@ def dispute_by_stacks(
     records: Mapping[int, Record],
     assessments: Sequence[Assessment],
 ) -> Dispute:
-    """Return the sides of a deadlock that the records do not prove. `groups` have been studied.
+    """Return the sides of a deadlock that the records do not prove.
 
     What records there are still count, and a known cycle leaves out those who wait behind it.
     """
@@ -177,9 +181,9 @@ def _with_records(
 ) -> Dispute:
     """Return the dispute between these sides, with what the records add about each."""
     if not sides or not records:
-        study(sides)
+        note_peculiarities(sides)
         return Dispute(sides, usual_step(waiting.values()))
-    study(sides, _recent_sites(records.get(sides[0].numbers[0])))
+    note_peculiarities(sides, _recent_sites(records.get(sides[0].numbers[0])))
     for side in sides:
         if was_made_before(side.call, records.get(side.numbers[0])):
             side.was_visited, side.is_usual, side.is_odd = True, True, False

@@ -29,7 +29,7 @@ from hangwatch_coordinator.diagnosis.ranks.stack_groups import (
     are_alternatives,
     group_by_stack,
     is_transfer,
-    study,
+    note_peculiarities,
     usual_step,
 )
 from hangwatch_coordinator.model.assessment import Assessment, Detail, StackGroup
@@ -153,7 +153,7 @@ def judge_mutual_wait(
     """Return the verdict, not yet due, if all living ranks wait and no record proves a deadlock."""
     waiting, gone = ranks[Activity.WAITING], graph.awaited(ranks[Activity.GONE])
     groups = group_by_stack(waiting)
-    study(groups)
+    note_peculiarities(groups)
     details = [each.detail for each in waiting]
     is_setup, do_all_spin = (
         Detail.IN_SETUP in details,

@@ -6,14 +6,13 @@ from typing import NamedTuple
 from hangwatch_coordinator.catalog.kernel import DATA_WORKER_NAME, kernel_wait
 from hangwatch_coordinator.catalog.library import Mark
 from hangwatch_coordinator.catalog.meaning import has_mark, meaning_of
+from hangwatch_coordinator.diagnosis.ranks.limits import JUST_BEFORE_S
 from hangwatch_coordinator.model.assessment import Role, WaitLink
 from hangwatch_coordinator.model.evidence import NEVER, Process, Rank, Thread
 from hangwatch_coordinator.model.stacks import STANDARD_LIBRARY, Frame, Stack, user_frame_of
 from hangwatch_coordinator.model.terms import Wait
 from hangwatch_proto.frames.facts import BlockKind
 
-_JUST_BEFORE_S = 5.0
-"""A child that was started this soon before a wait was probably started for it."""
 _DATA_WORKER_MARKS = (Mark.DATA_WORKER, Mark.FORKS_DATA_WORKER)
 
 
@@ -80,7 +79,7 @@ def _never_started(link: WaitLink, child: Process) -> bool:
     """Return whether a child is stuck inside its fork, where py-spy may find no interpreter."""
     return (
         child.name == link.process.name
-        and child.started_at > link.since - _JUST_BEFORE_S
+        and child.started_at > link.since - JUST_BEFORE_S
         and kernel_wait(child.main_thread) is Wait.FUTEX
     )
 
@@ -104,7 +103,7 @@ def _of_task(link: WaitLink, others: list[Thread], children: list[Process]) -> l
         main = child.main_thread
         if link.wait is Wait.FUTURE:  # Only a pool's worker completes one.
             return has_mark(main.stack, Mark.POOL_PROCESS) and _has_task(main)
-        is_command = child.started_at > link.since - _JUST_BEFORE_S
+        is_command = child.started_at > link.since - JUST_BEFORE_S
         is_command &= not has_mark(main.stack, Mark.POOL_THREAD)
         return link.wait is not Wait.IO and (_has_task(main) or is_command)
 
@@ -169,7 +168,7 @@ def _of_polling(link: WaitLink, others: list[Thread], children: list[Process]) -
     frame = link.user_frame
     polls = frame is not None and (frame.facts.polls or not frame.facts.knows_function)
     loops = frame is not None and any(b.kind is BlockKind.WHILE for b in frame.facts.blocks)
-    recently = link.thread.place_since - _JUST_BEFORE_S
+    recently = link.thread.place_since - JUST_BEFORE_S
     return [_thread(link.process, other, is_awaited=False) for other in others if polls] + [
         _child(child, is_awaited=False)
         for child in children

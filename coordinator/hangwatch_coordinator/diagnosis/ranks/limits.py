@@ -23,3 +23,9 @@ MAX_WAIT_DEPTH = 5
 """A wait is followed through at most this many threads and children, to bound the work."""
 POOL_THREADS = 16
 """More dependencies than this are a pool, whose members are not followed to one another."""
+JUST_BEFORE_S = 5.0
+"""A child that was started this soon before a wait was probably started for it."""
+ENOUGH_SAMPLES = 3
+"""A place is odd for a rank only if it is not among at least this many of its healthy samples."""
+COMPARED_GROUPS = 16
+"""A stack is compared with those of this many of the largest groups, to bound the work."""

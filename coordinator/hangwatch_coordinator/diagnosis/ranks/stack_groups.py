@@ -1,52 +1,52 @@
 """Sorts ranks by where they stand, and notes what is peculiar to each place."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
 from hangwatch_coordinator.catalog.library import Mark
 from hangwatch_coordinator.catalog.meaning import has_mark, meaning_of
+from hangwatch_coordinator.diagnosis.ranks.limits import COMPARED_GROUPS, ENOUGH_SAMPLES
 from hangwatch_coordinator.model.assessment import Assessment, StackGroup
+from hangwatch_coordinator.model.evidence import Rank
 from hangwatch_coordinator.model.stacks import Frame, Guard, Stack, blocks_of, parting_depth
 from hangwatch_proto.frames.facts import BRANCHES, CLEAN_UPS, BlockKind
 
-_ENOUGH_SAMPLES = 3
-"""Of a healthy rank, for a place that is not among them to be odd."""
-_COMPARED = 16
-
 
 def group_by_stack(assessments: Iterable[Assessment]) -> list[StackGroup]:
-    """The largest first."""
-    found: dict[str, StackGroup] = {}
-    for assessment in assessments:
-        stack = assessment.stack
-        key = stack.place if stack else ""
-        group = found.get(key)
-        if group is None:
-            group = found[key] = StackGroup(stack, [])
-        group.members.append(assessment)
-    return [found[key] for key in sorted(found, key=lambda key: (-len(found[key].members), key))]
+    """Return the ranks grouped by their place in the code, the largest group first."""
+    found: dict[str, list[Assessment]] = defaultdict(list)
+    for each in assessments:
+        found[each.stack.place if each.stack else ""].append(each)
+    places = sorted(found, key=lambda place: (-len(found[place]), place))
+    return [StackGroup(found[place][0].stack, found[place]) for place in places]
 
 
-def study(groups: Sequence[StackGroup], also_entered: Sequence[Stack] = ()) -> None:
-    """`also_entered` are places that the others have just passed, so their blocks are no guards."""
-    compared = [group.stack for group in groups[:_COMPARED] if group.stack]
+def note_peculiarities(groups: Sequence[StackGroup], also_entered: Sequence[Stack] = ()) -> None:
+    """Note on each group its guard, and whether the job has been at its place while healthy.
+
+    `also_entered` are places that the others have just passed, so their blocks are no guards.
+    """
+    compared = [group.stack for group in groups[:COMPARED_GROUPS] if group.stack]
     for group in groups:
         if group.stack is None:
             continue
         others = [stack for stack in compared if stack is not group.stack]
         group.guard = guard_of(group.stack, others, also_entered)
-        # The agent keeps its samples of the main thread only.
-        sampled = [m.rank for m in group.members if m.thread is m.rank.process.main_thread]
-        group.was_visited = any(rank.visits for rank in sampled)
+        group.was_visited = any(rank.visits for rank in _sampled(group))
         group.is_usual = group.was_visited or has_mark(group.stack, Mark.ROUTINE)
-        is_known = any(rank.healthy_samples >= _ENOUGH_SAMPLES for rank in sampled)
+        is_known = any(rank.healthy_samples >= ENOUGH_SAMPLES for rank in _sampled(group))
         group.is_odd = is_known and not group.is_usual
 
 
+def _sampled(group: StackGroup) -> Iterator[Rank]:
+    """Yield the members whose healthy samples, which are of the main thread, bear on its place."""
+    return (each.rank for each in group.members if each.thread is each.rank.process.main_thread)
+
+
 def usual_step(assessments: Iterable[Assessment]) -> int | None:
-    """The step that more ranks are at than any other."""
-    top = Counter(a.step.value for a in assessments if a.step).most_common(2)
+    """Return the step that more ranks are at than any other."""
+    top = Counter([each.step.value for each in assessments if each.step]).most_common(2)
     return top[0][0] if top and (len(top) == 1 or top[0][1] > top[1][1]) else None
 
 
@@ -65,13 +65,14 @@ def guard_of(
 
 
 def is_transfer(stack: Stack | None) -> bool:
-    """Whether it is in a send or a receive."""
+    """Return whether a stack is in a send or a receive."""
     return bool(re.search("send|recv", meaning_of(stack).call))
 
 
 def are_alternatives(one: Stack | None, other: Stack | None) -> bool:
-    """Whether they are the same collective in the two branches of one `if`, as a broadcast often is
-    for its root and for the rest.
+    """Return whether two stacks are in the same collective, in the two branches of one `if`.
+
+    A broadcast is often written so, for its root and for the rest.
     """
     if not (one and other) or (call := meaning_of(one).call) != meaning_of(other).call:
         return False
