@@ -29,7 +29,7 @@ class State(enum.Enum):
     LEARNING = enum.auto()
     """It has begun to train, and too few dumps show where it usually is."""
     STEADY = enum.auto()
-    """It trains without a break, and its probe will tell of a standstill at once."""
+    """Its calls go on, and its probe will tell of a standstill at once."""
     STEADY_UNCOUNTED = enum.auto()
     """It trains without a break, but only a reading can find a standstill."""
     OUTSIDE_CALLS = enum.auto()
@@ -119,7 +119,7 @@ SLACK_S = 0.2
 STEADY_AFTER_S = 10.0
 """A rank is steady after training for this long. By then its first dumps have been taken."""
 UNCOUNTED_STEADY_AFTER_S = 20.0
-"""The same for a rank whose calls are not counted, for which rarer rounds delay a report."""
+"""A rank whose calls are not counted must train for this long without a break."""
 OUTSIDE_CALLS_AFTER_S = 2.0
 """A rank that works for this long without a call has left its usual loop."""
 PAUSED_FOR_S = 8.0

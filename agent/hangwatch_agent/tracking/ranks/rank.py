@@ -84,7 +84,7 @@ class RankTracker:
         self._followed: list[int] = [self.pid]
         self._thread_count = 0
         self._has_looked_for_probe = False
-        self._counted_sample_at, self._dumps_in_pause, self._troubled_at = 0.0, 0, now
+        self._counted_sample_at, self._dumps_in_pause, self._untrained_at = 0.0, 0, now
         has_pidfd = collectors.exits.watch(
             self.pid, role.entry.stat.start_ticks, siblings, on_signal
         )
@@ -142,12 +142,9 @@ class RankTracker:
     def update_state(self, now: float) -> None:
         """Work out which row of the schedule applies to it."""
         progress = self.progress
-        if progress.counted_at:
-            trains = progress.counts_advance(now)
-        else:
-            trains = progress.works and self.is_training
-        if not trains:
-            self._troubled_at = now
+        # A probe tells of the next standstill at once, so the last one is no reason to look closer.
+        if not (progress.counted_at or (progress.works and self.is_training)):
+            self._untrained_at = now
         self.state, self.state_s = self._state(now), progress.idle_s(now)
         if self.state is State.OUTSIDE_CALLS:
             self.state_s = self._outside_calls_s()
@@ -212,10 +209,10 @@ class RankTracker:
             return State.LOOPING if main.sampled_at - moved_at < _SAME_MOMENT_S else State.HUNG
         if progress.works and self._outside_calls_s() > schedule.OUTSIDE_CALLS_AFTER_S:
             return State.OUTSIDE_CALLS
-        trained_s = now - self._troubled_at
-        if progress.counted_at and trained_s >= schedule.STEADY_AFTER_S:
+        trained_s = now - self._untrained_at
+        if progress.counts_advance(now) and trained_s >= schedule.STEADY_AFTER_S:
             return State.STEADY
-        if trained_s >= schedule.UNCOUNTED_STEADY_AFTER_S:
+        if not progress.counted_at and trained_s >= schedule.UNCOUNTED_STEADY_AFTER_S:
             return State.STEADY_UNCOUNTED
         is_learning = progress.works and self.baseline.wants_samples and self.is_training
         return State.LEARNING if is_learning else State.STARTING
