@@ -6,10 +6,7 @@ dictionaries at run time, so that the document of a huge job needs no conversion
 tuple comes back as a list.
 """
 
-from typing import Any, TypedDict
-
-Document = Any
-"""Do not use: it goes once its last users name the type that they mean."""
+from typing import TypedDict
 
 FORMAT = 1
 """The format of an incident document. Adding a field does not change it."""

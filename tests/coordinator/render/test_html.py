@@ -1,12 +1,12 @@
 """report.html, as Chromium shows it."""
 
 import copy
-import json
 import re
 import time
 
 import pytest
 
+from hangwatch_coordinator.incidents.store import read_document
 from hangwatch_coordinator.render.html import incident_html
 from support import simulated_incidents
 from support.browser import Browser
@@ -149,7 +149,7 @@ def test_recorded_waits_are_drawn_as_a_chain(browser, show, document):
     "path", sorted(DATA.glob("incidents/*/*/incident.json")), ids=lambda path: path.parent.name
 )
 def test_released_incidents_are_still_drawn(browser, show, path):
-    document = json.loads(path.read_text())
+    document = read_document(path.parent)
     show(document)
     assert browser.each(".rank.culprit") == [str(each["rank"]) for each in document["culprits"]]
 
