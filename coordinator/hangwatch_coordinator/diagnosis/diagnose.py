@@ -32,8 +32,8 @@ def diagnose(job: Job, thresholds: Thresholds, now: float) -> Diagnosis:
     """Return the state of a job, the assessment of each of its ranks, and what is wrong with it."""
     step_key, records = choose_step(job.ranks), records_of(job)
     assessments, graph = _assess(view_ranks(job, step_key, thresholds), records)
-    heard = [rank for rank in job.ranks if not rank.silent]
-    is_over = bool(heard) and all(rank.exit for rank in heard)
+    have_exited = (rank.exit is not None for rank in job.ranks if not rank.silent)
+    is_over = next(have_exited, False) and all(have_exited)
     is_suspended = job.is_suspended
     death, is_cancelled = (None, True) if were_dismissed(job, now) else find_death(job, now)
     hang, stuck_since, wanted = (

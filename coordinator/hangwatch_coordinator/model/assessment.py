@@ -177,7 +177,11 @@ class StackGroup:
         return [member.rank.rank for member in self.members]
 
     @cached_property
+    def steps(self) -> Counter[int]:
+        """How many of its members are at each step."""
+        return Counter([member.step.value for member in self.members if member.step])
+
+    @property
     def step(self) -> int | None:
         """The step that most of its members are at, or the latest of several such."""
-        values = Counter([member.step.value for member in self.members if member.step])
-        return max(values, key=lambda value: (values[value], value)) if values else None
+        return max(self.steps, key=lambda value: (self.steps[value], value), default=None)

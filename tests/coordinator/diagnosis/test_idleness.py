@@ -140,6 +140,14 @@ def test_a_server_whose_gpu_computes_is_running_wherever_its_dumps_fell():
     assert outcome(*vllm(ASKING_ENGINE, 40, on="computing")) == ("running", None)
 
 
+@pytest.mark.parametrize(("busy_ago_s", "state"), [(100, "idle"), (0, "running")])
+def test_an_engines_old_stack_does_not_keep_an_idle_server_running(busy_ago_s, state):
+    ranks = vllm(ASKING_ENGINE, 130)
+    engine = ranks[0].children[0].main_thread
+    engine.confirmed_at, engine.busy_at = NOW - 130, NOW - busy_ago_s
+    assert outcome(*ranks) == (state, None)
+
+
 def test_an_engine_may_take_long_to_start():
     assert outcome(*vllm(STARTING_ENGINE, 300)) == ("running", None)
 

@@ -5,7 +5,6 @@ narrows them down, or else counts against the verdict.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
 from typing import NamedTuple
 
 from hangwatch_coordinator.catalog.library import Mark
@@ -40,8 +39,7 @@ class Blame(NamedTuple):
 
 def blame(dispute: Dispute) -> Blame:
     """Return the ranks of a deadlock that the strongest reasons point at."""
-    everyone = _ranks_of(dispute.sides)
-    suspects = everyone
+    suspects = everyone = _ranks_of(dispute.sides)
     supporting: list[Reason] = []
     against: list[Reason] = []
     for reason, ranks in _reasons(dispute):
@@ -95,7 +93,7 @@ def _reasons(dispute: Dispute) -> Iterator[tuple[Reason, frozenset[int]]]:
 
 
 def _ranks_of(sides: Iterable[StackGroup]) -> frozenset[int]:
-    return frozenset(chain.from_iterable(side.numbers for side in sides))
+    return frozenset[int]().union(*(side.numbers for side in sides))
 
 
 def _past_a_transfer(sides: Sequence[StackGroup]) -> list[StackGroup]:

@@ -103,7 +103,7 @@ def dispute_by_stacks(
     What records there are still count, and a known cycle leaves out those who wait behind it.
     """
     if not records and not graph.cycle(Edge.INFERRED):
-        return Dispute(groups, usual_step(assessments))
+        return Dispute(groups, usual_step(groups))
     waiting = {each.rank.rank: each for each in assessments}
     if cycle := graph.cycle(Edge.INFERRED):
         dispute = dispute_in_cycle(cycle, graph, records, waiting)
@@ -180,9 +180,10 @@ def _with_records(
     waiting: Waiting,
 ) -> Dispute:
     """Return the dispute between these sides, with what the records add about each."""
+    step = usual_step([StackGroup(None, list(waiting.values()))])
     if not sides or not records:
         note_peculiarities(sides)
-        return Dispute(sides, usual_step(waiting.values()))
+        return Dispute(sides, step)
     note_peculiarities(sides, _recent_sites(records.get(sides[0].numbers[0])))
     for side in sides:
         if was_made_before(side.call, records.get(side.numbers[0])):
@@ -206,7 +207,7 @@ def _with_records(
         # Ranks that are stuck under a condition of their own have simply not got to that hook.
         lacking = set(key.lacking)
         key = None if any(s.guard and s.numbers[0] in lacking for s in sides) else key
-    return Dispute(sides, usual_step(waiting.values()), collectives, departure, key)
+    return Dispute(sides, step, collectives, departure, key)
 
 
 def _departure(

@@ -17,7 +17,7 @@ from hangwatch_coordinator.diagnosis.hangs.stall import (
     judge_partly_busy,
     overlap_of,
 )
-from hangwatch_coordinator.diagnosis.hangs.wanted_records import lacks_record, wanted_records
+from hangwatch_coordinator.diagnosis.hangs.wanted_records import wanted_records
 from hangwatch_coordinator.model.assessment import Assessment, Detail
 from hangwatch_coordinator.model.evidence import Job
 from hangwatch_coordinator.model.findings import Hang, HeldUp
@@ -54,12 +54,12 @@ def find_hang(
         busy = judge_all_busy(ranks, thresholds)
         wanted = wanted_records(job, ranks, busy, thresholds.stall_after_s, thresholds)
         return Standstill(busy, busy.since if busy else None, wanted)
+    since, until = overlap_of(still, ranks[Activity.GONE])
     hang: Hang | None = find_recorded_deadlock(graph, records, assessments, waiting, thresholds)
     needed_s = 0.0 if hang else thresholds.stall_after_s
     if ranks[Activity.WORKING]:
         hang = hang or judge_partly_busy(graph, ranks, thresholds)
     elif hang is None and _do_all_wait(job, graph, ranks):
-        since, until = overlap_of(still, ranks[Activity.GONE])
         hang = judge_mutual_wait(job, graph, records, ranks, since)
         needed_s = thresholds[hang.threshold]
         hang = replace(hang, is_due=until - since >= needed_s)
@@ -67,8 +67,7 @@ def find_hang(
         hang = judge_blocked(job, graph, ranks, thresholds, now)
     hang = _allow_for_long_kernel(hang, unknown, thresholds)
     wanted = wanted_records(job, ranks, hang, needed_s, thresholds)
-    if hang.is_due and waiting and not ranks[Activity.WORKING] and any(map(lacks_record, still)):
-        since, until = overlap_of(still, ranks[Activity.GONE])
+    if hang.is_due and wanted and waiting and not ranks[Activity.WORKING]:
         hang = replace(hang, is_due=until - since >= needed_s + AWAITING_RECORDS_S)
     return Standstill(hang, min([each.since for each in waiting or still]), wanted)
 

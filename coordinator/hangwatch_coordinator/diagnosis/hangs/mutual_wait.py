@@ -199,7 +199,7 @@ def judge_mutual_wait(
         verdict = blame(dispute)
     else:
         verdict = _blame_without_reasons(
-            () if deaf_peers else _out_of_step(waiting), Confidence.LIKELY
+            () if deaf_peers else _out_of_step(groups), Confidence.LIKELY
         )
     if not verdict.ranks:
         cause = Cause.COMMUNICATION
@@ -225,12 +225,12 @@ def _finding(
     dispute: Dispute,
     gone: Sequence[Assessment] = (),
 ) -> MutualWait:
-    blamed = verdict.ranks
-    found = {each.rank.rank: each for each in (*waiting, *gone) if each.rank.rank in blamed}
-    if len(found) < len(blamed):  # A rank may have made a wrong call and not wait for it.
-        members = (member for side in dispute.sides for member in side.members)
-        found |= {each.rank.rank: each for each in members if each.rank.rank in blamed}
-    suspects = list(found.values())
+    # Blame mostly falls on the smallest sides, so the rest need not be searched.
+    found: dict[int, Assessment] = {}
+    for members in (gone, *(side.members for side in reversed(dispute.sides)), waiting):
+        if len(found) < len(verdict.ranks):
+            found |= {each.rank.rank: each for each in members if each.rank.rank in verdict.ranks}
+    suspects = [found[number] for number in sorted(found)]
     key = dispute.key if Reason.LOGGED_KEY in verdict.reasons else None
     departure = dispute.departure if verdict.reasons[:1] == (Reason.LEFT_PATTERN,) else None
     return MutualWait(
@@ -354,16 +354,15 @@ def _shows_divergence(groups: Sequence[StackGroup], deaf_peers: Sequence[str]) -
     is_one_guarded = any(g.guard for g in groups) and not all(g.guard for g in groups)
     if any(g.is_odd and (not deaf_peers or (g.guard and is_one_guarded)) for g in groups):
         return True
-    members = [member for group in groups for member in group.members]
-    if _out_of_step(members):
+    if _out_of_step(groups):
         return True
-    has_history = any(member.rank.healthy_samples for member in members)
+    has_history = any(member.rank.healthy_samples for g in groups for member in g.members)
     return not has_history and is_one_guarded
 
 
-def _out_of_step(waiting: Sequence[Assessment]) -> list[Assessment]:
+def _out_of_step(groups: Sequence[StackGroup]) -> list[Assessment]:
     """Return the few ranks whose step is more than one away from the usual step."""
-    step = usual_step(waiting)
+    step, waiting = usual_step(groups), [member for group in groups for member in group.members]
     if step is None or not any(a.step and a.step.rose for a in waiting):
         return []
     odd = [a for a in waiting if a.step and abs(a.step.value - step) > 1]

@@ -25,9 +25,12 @@ def build_wait_graph(
 
     With `posted_hold`, a posted send or recv is taken to hold up all later calls on its stream.
     """
-    waiting = {each.rank.rank: each for each in ranks if each.activity is _WAITING}
-    if not waiting:
+    waiters = [each for each in ranks if each.activity is _WAITING]
+    if not waiters:
         return WaitGraph()
+    if not records and not any(map(transfer_in, {each.stack for each in waiters})):
+        return WaitGraph([Waiters([each.rank.rank for each in waiters], None)])
+    waiting = {each.rank.rank: each for each in waiters}
     calls_of = CallsOfRanks(ranks, records, posted_hold=posted_hold)
     in_collective: dict[tuple[GroupKey, int, bool], tuple[Group, list[int]]] = {}
     creating: dict[tuple[Group, int], list[int]] = defaultdict(list)
@@ -36,9 +39,7 @@ def build_wait_graph(
     unknown: list[int] = []
     for number, each in waiting.items():
         record = records.get(number)
-        if record is None and transfer_in(each.stack) is None:
-            unknown.append(number)
-        elif record and record.joining:
+        if record and record.joining:
             creating[record.joining, record.creation_count].append(number)
         elif record and (awaited := calls_of.awaited_collective(each, record)):
             call, sequence, is_sure = awaited

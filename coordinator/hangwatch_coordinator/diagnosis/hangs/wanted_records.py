@@ -28,7 +28,7 @@ def wanted_records(
     waiting = [*ranks[Activity.WAITING], *unproven]
     others = [*ranks[Activity.BLOCKED], *(each for each in unknown if not each.unproven_wait)]
     still = waiting + [each for each in others if not each.rank.silent]
-    lacking = list(filter(lacks_record, still))
+    lacking = [each for each in still if each.rank.has_probe and _lacks_record(each)]
     if not lacking or not waiting:
         return []
     sides = len(hang.sides) if isinstance(hang, MutualWait) else 0
@@ -48,10 +48,10 @@ def wanted_records(
     return sorted(each.rank.rank for each in lacking) if is_time else []
 
 
-def lacks_record(assessment: Assessment) -> bool:
-    """Return whether the rank has yet to send a record that it could send."""
+def _lacks_record(assessment: Assessment) -> bool:
+    """Return whether a rank with a probe has yet to send a record that it could send."""
     rank = assessment.rank
-    return rank.has_probe and not (rank.record or rank.record_error or assessment.thread.is_stopped)
+    return not (rank.record or rank.record_error or assessment.thread.is_stopped)
 
 
 def _is_unusual(lasted_s: float, assessments: Sequence[Assessment]) -> bool:

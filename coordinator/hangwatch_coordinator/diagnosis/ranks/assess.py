@@ -44,13 +44,13 @@ def view_ranks(job: Job, step_key: StepKey | None, thresholds: Thresholds) -> li
         context |= read_as_snapshot(views)
     if any(has_mark(stack, Mark.WORKER) for stack in main_stacks):
         context |= read_as_workers(views, thresholds)
-    if context:
-        views = [view._replace(in_context=context.get(view.rank.rank)) for view in views]
-    if job.has_duplicates:  # Its records cannot be matched, so no count could be borne out.
-        return views
     for at, view in enumerate(views):
-        if view.rank.call_counts and (wait := wait_by_counts(view, job.resumed_at)):
-            views[at] = view._replace(by_counts=wait)
+        if context and (shown := context.get(view.rank.rank)):
+            view = views[at] = view._replace(in_context=shown)
+        # Where two processes claim one rank number, no record could bear out a count.
+        if view.rank.call_counts and not job.has_duplicates:
+            wait = wait_by_counts(view, job.resumed_at)
+            views[at] = view._replace(by_counts=wait) if wait else view
     return views
 
 

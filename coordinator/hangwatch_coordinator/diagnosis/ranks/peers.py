@@ -12,18 +12,22 @@ from hangwatch_coordinator.diagnosis.ranks.training_thread import unseen_thread_
 from hangwatch_coordinator.model.assessment import Detail, Indication, RankView
 from hangwatch_coordinator.model.terms import Activity, Wait
 
-# Before Python 3.12, looking a member up is slow, and these are needed for every rank.
-_WAITING, _IN_SETUP = Activity.WAITING, Detail.IN_SETUP
+_IN_SETUP = Detail.IN_SETUP  # Before Python 3.12, looking a member up is slow.
 
 
 def read_beside_peers(views: Sequence[RankView]) -> dict[int, Indication]:
     """Return, by rank number, the indications that differ from a rank's readings alone."""
-    waiting = [view for view in views if view.by_readings.activity is _WAITING]
+    doubtful = [
+        v for v in views if (own := v.by_readings).link or own.blocked_by or own.detail is _IN_SETUP
+    ]
+    if not doubtful:
+        return {}
+    waiting = [view for view in views if view.by_readings.activity is Activity.WAITING]
     # A rank that waits in an exit handler is done with training too, and may await a last save.
     one_waits_in_training = any(not has_left_program(view.rank) for view in waiting)
     one_sleeps_in_call = any(view.by_readings.detail is None for view in waiting)
     found: dict[int, Indication] = {}
-    for view in views:
+    for view in doubtful:
         own, other = view.by_readings, None
         if own.detail is _IN_SETUP:
             # Samples of ranks that all spin may agree by chance. One that sleeps proves the wait.

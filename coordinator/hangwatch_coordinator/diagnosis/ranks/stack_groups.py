@@ -44,9 +44,12 @@ def _sampled(group: StackGroup) -> Iterator[Rank]:
     return (each.rank for each in group.members if each.thread is each.rank.process.main_thread)
 
 
-def usual_step(assessments: Iterable[Assessment]) -> int | None:
-    """Return the step that more ranks are at than any other."""
-    top = Counter([each.step.value for each in assessments if each.step]).most_common(2)
+def usual_step(groups: Iterable[StackGroup]) -> int | None:
+    """Return the step that more ranks of these groups are at than any other."""
+    steps: Counter[int] = Counter()
+    for group in groups:
+        steps.update(group.steps)
+    top = steps.most_common(2)
     return top[0][0] if top and (len(top) == 1 or top[0][1] > top[1][1]) else None
 
 
