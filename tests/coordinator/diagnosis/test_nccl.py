@@ -229,3 +229,15 @@ def test_the_two_backends_of_one_group_number_their_calls_apart():
         each.record.groups = (nccl, replace(nccl, backend="gloo"))
     assert alarm(evidence) is None
     assert judge(evidence).fault.cause == "communication"
+
+
+def test_unequal_sizes_are_soon_a_deadlock_only_if_a_skipped_call_explains_them():
+    def layers():
+        return loop([Op(TWO, 11, "all_gather", 64), Op(TWO, 12, "all_gather", 8)], 30)
+
+    skipping, resized = [layers(), layers()], [layers(), layers()]
+    del skipping[1][40]
+    resized[1][40] = Op(TWO, 11, "all_gather", 8)
+    assert alarm(stuck_job(skipping, 2, run_ahead=3))[::2] == ("deadlock", [1])
+    assert alarm(stuck_job(resized, 2, run_ahead=3)) is None
+    assert alarm(stuck_job(resized, 5, run_ahead=3))[::2] == ("deadlock", [1])

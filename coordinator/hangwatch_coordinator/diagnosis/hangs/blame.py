@@ -10,7 +10,7 @@ from typing import NamedTuple
 from hangwatch_coordinator.catalog.library import Mark
 from hangwatch_coordinator.catalog.meaning import has_mark
 from hangwatch_coordinator.diagnosis.calls.limits import HABIT
-from hangwatch_coordinator.diagnosis.hangs.deadlock_sides import Dispute
+from hangwatch_coordinator.diagnosis.hangs.deadlock_sides import ComparedSides
 from hangwatch_coordinator.diagnosis.ranks.stack_groups import is_transfer
 from hangwatch_coordinator.model.assessment import StackGroup
 from hangwatch_coordinator.model.collectives import DepartureKind
@@ -37,12 +37,12 @@ class Blame(NamedTuple):
     reasons: tuple[Reason, ...]
 
 
-def blame(dispute: Dispute) -> Blame:
+def blame(compared: ComparedSides) -> Blame:
     """Return the ranks of a deadlock that the strongest reasons point at."""
-    suspects = everyone = _ranks_of(dispute.sides)
+    suspects = everyone = _ranks_of(compared.sides)
     supporting: list[Reason] = []
     against: list[Reason] = []
-    for reason, ranks in _reasons(dispute):
+    for reason, ranks in _reasons(compared):
         if not ranks or ranks == everyone:
             continue
         if not supporting:
@@ -53,21 +53,21 @@ def blame(dispute: Dispute) -> Blame:
         elif supporting[0] not in RECORDED_REASONS:
             suspects &= ranks
         supporting.append(reason)
-    return Blame(suspects, _confidence(dispute, suspects, supporting, against), tuple(supporting))
+    return Blame(suspects, _confidence(compared, suspects, supporting, against), tuple(supporting))
 
 
-def _reasons(dispute: Dispute) -> Iterator[tuple[Reason, frozenset[int]]]:
+def _reasons(compared: ComparedSides) -> Iterator[tuple[Reason, frozenset[int]]]:
     """Yield each reason with the ranks that it points at, the strongest reason first."""
-    sides = dispute.sides
-    if key := dispute.key:
+    sides = compared.sides
+    if key := compared.key:
         # A tie goes against those that logged it: that is the line that can be pointed at.
         yield (
             Reason.LOGGED_KEY,
             frozenset(key.lacking if len(key.lacking) < len(key.having) else key.having),
         )
-    if dispute.departure:
-        yield Reason.LEFT_PATTERN, frozenset(dispute.departure.ranks)
-    step = dispute.step
+    if compared.departure:
+        yield Reason.LEFT_PATTERN, frozenset(compared.departure.ranks)
+    step = compared.step
     leads = {id(s): s.step - step for s in sides if step is not None and s.step is not None}
     ahead = [s for s in sides if leads.get(id(s), 0) > 0 and _is_outnumbered(s, sides)]
     # Stages of a pipeline are under checks of their rank by design, so steps say more there.
@@ -138,34 +138,36 @@ def _past_a_usual_call(sides: Sequence[StackGroup]) -> list[StackGroup]:
 
 
 def _confidence(
-    dispute: Dispute,
+    compared: ComparedSides,
     suspects: frozenset[int],
     supporting: Sequence[Reason],
     against: Sequence[Reason],
 ) -> Confidence:
-    blamed = [side for side in dispute.sides if not suspects.isdisjoint(side.numbers)]
+    blamed = [side for side in compared.sides if not suspects.isdisjoint(side.numbers)]
     if supporting and supporting[0] in RECORDED_REASONS:
-        is_sure = _is_proven(dispute, suspects, supporting)
+        is_sure = _is_proven(compared, suspects, supporting)
     elif len(blamed) != 1 or not supporting:
         return Confidence.UNDECIDED
     else:
         is_sure = (
-            not against and len(dispute.sides) == 2 and _is_corroborated(blamed[0], supporting)
+            not against and len(compared.sides) == 2 and _is_corroborated(blamed[0], supporting)
         )
     # When two threads race, the rank that came out differently did nothing that the rest did not.
-    is_race = len({side.call.thread for side in dispute.sides if side.call}) > 1
+    is_race = len({side.call.thread for side in compared.sides if side.call}) > 1
     return Confidence.CERTAIN if is_sure and not is_race else Confidence.LIKELY
 
 
-def _is_proven(dispute: Dispute, suspects: frozenset[int], supporting: Sequence[Reason]) -> bool:
+def _is_proven(
+    compared: ComparedSides, suspects: frozenset[int], supporting: Sequence[Reason]
+) -> bool:
     """Return whether the records leave no doubt about the suspects.
 
     A record shows who did something new. That may yet be right, and the others wrong to miss it,
     unless the suspects are the few, or have left out what all ranks always did.
     """
-    others = sum(side.size for side in dispute.sides) - len(suspects)
-    departure = dispute.departure
-    if (key := dispute.key) and supporting[0] is Reason.LOGGED_KEY:
+    others = sum(side.size for side in compared.sides) - len(suspects)
+    departure = compared.departure
+    if (key := compared.key) and supporting[0] is Reason.LOGGED_KEY:
         return len(suspects) < others and (key.is_hook_shared or key.having[0] in suspects)
     if departure is None:
         return False

@@ -43,8 +43,8 @@ _Party = tuple[Call | None, object, Sequence[int]]
 
 
 @dataclass(frozen=True)
-class Dispute:
-    """Ranks that wait for one another, and what their records say about them."""
+class ComparedSides:
+    """The sides into which waiting ranks fall, and what a comparison of their records shows."""
 
     sides: Sequence[StackGroup]
     """The ranks by the call that they are in, the largest side first."""
@@ -56,17 +56,17 @@ class Dispute:
     transfers: Sequence[UnmatchedTransfer] = ()
 
 
-def dispute_over_calls(
+def sides_by_calls(
     collectives: Sequence[MatchedCollective], records: Mapping[int, Record], waiting: Waiting
-) -> Dispute:
+) -> ComparedSides:
     """Return the sides of a deadlock in which members have made different calls as the same one."""
     parties = ((call, signature(call), ranks) for each in collectives for call, ranks in each.calls)
     return _with_records(_sides(parties, waiting), collectives, records, waiting)
 
 
-def dispute_in_cycle(
+def sides_in_cycle(
     cycle: Sequence[Waiters], graph: WaitGraph, records: Mapping[int, Record], waiting: Waiting
-) -> Dispute:
+) -> ComparedSides:
     """Return the sides of a deadlock in which each call of a cycle lacks a rank of the next."""
     sides = _sides((_party(node, graph) for node in cycle), waiting)
     if len({side.stack and side.stack.place for side in sides}) == len(sides):
@@ -80,35 +80,35 @@ def dispute_in_cycle(
             side.bystanders = len(behind)
             side.has_odd_count = _has_odd_count(side.numbers[0], behind, records)
         sides.sort(key=lambda side: -side.size)
-    dispute = _with_records(sides, [n.collective for n in cycle if n.collective], records, waiting)
+    found = _with_records(sides, [n.collective for n in cycle if n.collective], records, waiting)
     transfers = [each for node in cycle for each in node.transfers]
-    if transfers and dispute.departure is None:
+    if transfers and found.departure is None:
         # The rank that left out a send may wait behind the cycle, and not in it.
         peers = (each.call.peer for node in graph.nodes for each in node.transfers)
         in_cycle = (number for side in sides for number in side.numbers)
         numbers = dict.fromkeys(n for n in (*in_cycle, *peers) if n is not None and n in waiting)
         departure = find_transfer_departure(numbers, records, graph.calls)
-        dispute = replace(dispute, departure=departure)
-    return replace(dispute, transfers=transfers)
+        found = replace(found, departure=departure)
+    return replace(found, transfers=transfers)
 
 
-def dispute_by_stacks(
+def sides_by_stacks(
     graph: WaitGraph,
     groups: Sequence[StackGroup],
     records: Mapping[int, Record],
     assessments: Sequence[Assessment],
-) -> Dispute:
+) -> ComparedSides:
     """Return the sides of a deadlock that the records do not prove.
 
     What records there are still count, and a known cycle leaves out those who wait behind it.
     """
     if not records and not graph.cycle(Edge.INFERRED):
-        return Dispute(groups, usual_step(groups))
+        return ComparedSides(groups, usual_step(groups))
     waiting = {each.rank.rank: each for each in assessments}
     if cycle := graph.cycle(Edge.INFERRED):
-        dispute = dispute_in_cycle(cycle, graph, records, waiting)
-        if len(dispute.sides) > 1:
-            return dispute
+        found = sides_in_cycle(cycle, graph, records, waiting)
+        if len(found.sides) > 1:
+            return found
     return _with_records(
         groups, [n.collective for n in graph.nodes if n.collective], records, waiting
     )
@@ -178,12 +178,12 @@ def _with_records(
     collectives: Sequence[MatchedCollective],
     records: Mapping[int, Record],
     waiting: Waiting,
-) -> Dispute:
-    """Return the dispute between these sides, with what the records add about each."""
+) -> ComparedSides:
+    """Return these sides, with what the records add about each."""
     step = usual_step([StackGroup(None, list(waiting.values()))])
     if not sides or not records:
         note_peculiarities(sides)
-        return Dispute(sides, step)
+        return ComparedSides(sides, step)
     note_peculiarities(sides, _recent_sites(records.get(sides[0].numbers[0])))
     for side in sides:
         if was_made_before(side.call, records.get(side.numbers[0])):
@@ -207,7 +207,7 @@ def _with_records(
         # Ranks that are stuck under a condition of their own have simply not got to that hook.
         lacking = set(key.lacking)
         key = None if any(s.guard and s.numbers[0] in lacking for s in sides) else key
-    return Dispute(sides, step, collectives, departure, key)
+    return ComparedSides(sides, step, collectives, departure, key)
 
 
 def _departure(

@@ -5,10 +5,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from hangwatch_coordinator.diagnosis.hangs.limits import AWAITING_RECORDS_S
-from hangwatch_coordinator.diagnosis.hangs.mutual_wait import (
-    find_recorded_deadlock,
-    judge_mutual_wait,
-)
+from hangwatch_coordinator.diagnosis.hangs.mutual_wait import judge_mutual_wait
+from hangwatch_coordinator.diagnosis.hangs.recorded_deadlock import find_recorded_deadlock
 from hangwatch_coordinator.diagnosis.hangs.setup_time import allow_for_setup
 from hangwatch_coordinator.diagnosis.hangs.stall import (
     ByActivity,

@@ -6,7 +6,10 @@ The thresholds that a user can set are in `model/thresholds.py`.
 PROVEN_SHARE = 0.2
 """A deadlock that the records prove is due after this share of the time to confirm one."""
 NEW_ORDER_SHARE = 0.35
-"""The same if calls cross that used not to. The end of a send may be noted a second late."""
+"""The same if calls cross, or differ in size, because a rank has left its usual order.
+
+That is longer, since the end of a call may be noted a second late.
+"""
 AWAITING_RECORDS_S = 5.0
 """A verdict from stacks is held back for this long, for the records that may overturn it."""
 RECORDS_AHEAD_S = 3.0

@@ -1,0 +1,83 @@
+"""Puts sides and blame together as a finding, with the line at which the ranks parted."""
+
+from collections.abc import Sequence
+
+from hangwatch_coordinator.diagnosis.hangs.blame import Blame
+from hangwatch_coordinator.diagnosis.hangs.deadlock_sides import (
+    ComparedSides,
+)
+from hangwatch_coordinator.diagnosis.ranks.culprits import culprit_of
+from hangwatch_coordinator.model.assessment import Assessment, StackGroup
+from hangwatch_coordinator.model.collectives import (
+    Departure,
+    KeyDifference,
+    Origin,
+)
+from hangwatch_coordinator.model.findings import MutualWait
+from hangwatch_coordinator.model.stacks import Stack, user_frame_of
+from hangwatch_coordinator.model.terms import Cause, Confidence, Kind, Reason
+from hangwatch_coordinator.model.thresholds import Threshold
+
+
+def mutual_wait_finding(
+    kind: Kind,
+    cause: Cause,
+    waiting: Sequence[Assessment],
+    since: float,
+    verdict: Blame,
+    compared: ComparedSides,
+    gone: Sequence[Assessment] = (),
+) -> MutualWait:
+    """Return the finding on ranks that wait for one another. It is not yet due."""
+    # Blame mostly falls on the smallest sides, so the rest need not be searched.
+    found: dict[int, Assessment] = {}
+    for members in (gone, *(side.members for side in reversed(compared.sides)), waiting):
+        if len(found) < len(verdict.ranks):
+            found |= {each.rank.rank: each for each in members if each.rank.rank in verdict.ranks}
+    suspects = [found[number] for number in sorted(found)]
+    key = compared.key if Reason.LOGGED_KEY in verdict.reasons else None
+    departure = compared.departure if verdict.reasons[:1] == (Reason.LEFT_PATTERN,) else None
+    return MutualWait(
+        kind=kind,
+        cause=cause,
+        confidence=verdict.confidence,
+        culprits=tuple(map(culprit_of, suspects)),
+        since=since,
+        is_due=False,
+        threshold=Threshold.STALL,
+        suspects=suspects,
+        waiting=waiting,
+        sides=compared.sides,
+        collectives=compared.collectives,
+        transfers=compared.transfers,
+        reasons=verdict.reasons,
+        departure=departure,
+        key=key,
+        origin=_origin(verdict, compared.sides, departure, key),
+    )
+
+
+def _origin(
+    verdict: Blame,
+    sides: Sequence[StackGroup],
+    departure: Departure | None,
+    key: KeyDifference | None,
+) -> Origin | None:
+    """Return where the ranks parted. With no earlier sign, that is the blamed ranks' call."""
+    ranks, site = sorted(verdict.ranks), None
+    if key:
+        ranks, site = key.having, key.value.site
+    elif departure:
+        site = departure.call.site
+    elif verdict.confidence is not Confidence.UNDECIDED:
+        site = next(
+            filter(None, (_site_of(s) for s in sides if s.numbers[0] in verdict.ranks)), None
+        )
+    frame = user_frame_of(site)
+    return Origin(ranks, frame) if frame else None
+
+
+def _site_of(side: StackGroup) -> Stack | None:
+    """Return where the side made the call that its record shows it in."""
+    record = side.members[0].rank.record
+    return side.call.site if side.call else side.stack if record and record.joining else None

@@ -1,0 +1,151 @@
+"""Finds the deadlocks that the ranks' records show, and how soon each is due."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from hangwatch_coordinator.diagnosis.calls.collectives import were_sizes_equal
+from hangwatch_coordinator.diagnosis.calls.present_calls import has_calls_behind_posted
+from hangwatch_coordinator.diagnosis.calls.transfer_departures import has_new_calls
+from hangwatch_coordinator.diagnosis.hangs.blame import blame
+from hangwatch_coordinator.diagnosis.hangs.deadlock_sides import (
+    ComparedSides,
+    sides_by_calls,
+    sides_in_cycle,
+)
+from hangwatch_coordinator.diagnosis.hangs.limits import (
+    NEW_ORDER_SHARE,
+    PROVEN_SHARE,
+)
+from hangwatch_coordinator.diagnosis.hangs.mutual_wait_finding import mutual_wait_finding
+from hangwatch_coordinator.diagnosis.hangs.stall import overlap_of
+from hangwatch_coordinator.diagnosis.hangs.wait_graph import build_wait_graph
+from hangwatch_coordinator.model.assessment import Assessment
+from hangwatch_coordinator.model.collectives import (
+    Departure,
+    DepartureKind,
+    Edge,
+    MatchedCollective,
+)
+from hangwatch_coordinator.model.evidence import NEVER
+from hangwatch_coordinator.model.findings import MutualWait
+from hangwatch_coordinator.model.records import Record
+from hangwatch_coordinator.model.terms import Cause, Kind
+from hangwatch_coordinator.model.thresholds import Threshold, Thresholds
+from hangwatch_coordinator.model.waits import Waiters, WaitGraph
+
+
+def find_recorded_deadlock(
+    graph: WaitGraph,
+    records: Mapping[int, Record],
+    assessments: Sequence[Assessment],
+    waiting: Sequence[Assessment],
+    thresholds: Thresholds,
+) -> MutualWait | None:
+    """Return the deadlock that the records show, whatever the ranks outside it do.
+
+    That is members that disagree on a call, or a cycle of recorded waits.
+    """
+    if not records:
+        return None
+    by_number = {each.rank.rank: each for each in waiting}
+    everyone = by_number
+    if len(waiting) < len(assessments):  # A rank may have made a wrong call and not wait for it.
+        everyone = {each.rank.rank: each for each in assessments}
+    involved = [m for m in graph.mismatches if _is_awaited(m, by_number)]
+    # Sizes that have differed before, or that a member has yet to come to, prove nothing.
+    soft = [m for m in involved if not m.absent and were_sizes_equal(m, records) is not False]
+    share: float | None
+    if hard := [each for each in involved if each.is_mismatched]:
+        compared, share = sides_by_calls(hard, records, everyone), PROVEN_SHARE
+    elif cycle := graph.cycle(Edge.RECORDED):
+        compared = sides_in_cycle(cycle, graph, records, by_number)
+        share = _share_of_cycle(cycle, compared, by_number)
+    elif soft:
+        compared = sides_by_calls(soft, records, everyone)
+        share = NEW_ORDER_SHARE if _is_plain_skip(compared.departure) else None
+    elif queued := _sides_by_order(graph, records, assessments, by_number):
+        compared = queued
+        share = _share_of_order(compared) if compared.departure or compared.transfers else None
+    else:
+        return None
+    # Unequal sizes and orders may be meant, unless they are new or a member is also missing.
+    is_odd = compared.departure or any(each.absent for each in compared.collectives)
+    threshold = Threshold.CONFIRM if share or is_odd else Threshold.STALL
+    members = [m for side in compared.sides for m in side.members if m.rank.rank in by_number]
+    since, until = overlap_of(members, ())
+    is_one_line = len({side.stack.place if side.stack else "" for side in compared.sides}) == 1
+    is_drift = compared.departure is not None and compared.departure.calls_since > 0
+    is_mismatch = is_one_line and not is_drift and not compared.transfers
+    is_mismatch |= any(each.counterpart and not each.is_queued for each in compared.transfers)
+    cause = Cause.MISMATCHED_CALL if is_mismatch else Cause.DIVERGENT_CALL
+    finding = mutual_wait_finding(Kind.DEADLOCK, cause, waiting, since, blame(compared), compared)
+    # Calls that differ or cross stay so whatever the hosts do, so it is enough that no count moves.
+    is_in_the_calls = hard or share == NEW_ORDER_SHARE
+    counted_from = max(map(_calls_stand_since, members)) if is_in_the_calls else since
+    is_due = until - counted_from >= thresholds[threshold] * (share or 1)
+    return replace(finding, is_due=is_due, threshold=threshold)
+
+
+def _sides_by_order(
+    graph: WaitGraph,
+    records: Mapping[int, Record],
+    assessments: Sequence[Assessment],
+    waiting: Mapping[int, Assessment],
+) -> ComparedSides | None:
+    """Find a cycle that holds only if calls on a stream run in the order in which they were made.
+
+    Sends and receives may well run beside later calls. So a cycle through them counts only if no
+    rank outside it explains the wait, and if the job has not got through the same calls before.
+    """
+    cycle = graph.cycle(Edge.QUEUED)
+    is_explained = any(n not in waiting for node in graph.nodes for n in node.needs or ())
+    if not cycle and not is_explained and any(map(has_calls_behind_posted, records.values())):
+        graph = build_wait_graph(assessments, records, posted_hold=True)
+        cycle = graph.cycle(Edge.QUEUED)
+    if not cycle:
+        return None
+    compared = sides_in_cycle(cycle, graph, records, waiting)
+    if not compared.transfers:
+        return compared
+    firsts = [side.numbers[0] for side in compared.sides if side.numbers[0] in records]
+    is_new = any(has_new_calls(records[number], graph.calls.get(number)) for number in firsts)
+    return compared if (is_new or compared.departure) and not is_explained else None
+
+
+def _share_of_cycle(
+    cycle: Sequence[Waiters], compared: ComparedSides, waiting: Mapping[int, Assessment]
+) -> float:
+    """Return what share of the time to confirm a deadlock a recorded cycle must last."""
+    if any(_has_busy_thread(waiting[number]) for node in cycle for number in node.ranks):
+        return 1.0  # That thread may yet make the missing call.
+    return _share_of_order(compared) if compared.transfers else PROVEN_SHARE
+
+
+def _share_of_order(compared: ComparedSides) -> float:
+    """Return that share for a cycle that rests on the order of calls, or on sends and receives.
+
+    The end of one of those may be noted a second late, and until then it seems to lack its match.
+    """
+    return NEW_ORDER_SHARE if compared.departure else 1.0
+
+
+def _is_plain_skip(departure: Departure | None) -> bool:
+    """Return whether ranks left out a call that they always made, which explains unequal sizes."""
+    if departure is None or departure.is_contested:
+        return False
+    return departure.kind is DepartureKind.SKIPPED
+
+
+def _is_awaited(collective: MatchedCollective, waiting: Mapping[int, Assessment]) -> bool:
+    return any(number in waiting for made in collective.calls for number in made.ranks)
+
+
+def _calls_stand_since(assessment: Assessment) -> float:
+    counts = assessment.rank.call_counts
+    is_counting = counts is not None and counts.changed_at > NEVER
+    return min(assessment.since, counts.changed_at) if counts and is_counting else assessment.since
+
+
+def _has_busy_thread(assessment: Assessment) -> bool:
+    others = (t for t in assessment.rank.process.threads if t is not assessment.thread)
+    return any(max(thread.busy_at, thread.io_at) > assessment.since for thread in others)
