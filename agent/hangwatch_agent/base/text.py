@@ -1,8 +1,3 @@
-"""Bounds the text that comes from a job."""
+"""Bounds the text that comes from a job, as the parsers of its files do."""
 
-from hangwatch_proto import limits
-
-
-def clean(text: str) -> str:
-    """Text that the protocol accepts: bounded, and with no lone surrogates."""
-    return text[: limits.TEXT_CHARS].encode(errors="replace").decode()
+from hangwatch_proto.formats.values import clean as clean

@@ -12,8 +12,7 @@ import sysconfig
 import time
 from pathlib import Path
 
-from hangwatch_agent.base.frames import RawFrame
-from hangwatch_agent.base.frames import RawThread as RawThread
+from hangwatch_agent.base.frames import RawFrame, RawThread
 from hangwatch_agent.linux import procfs
 from hangwatch_agent.linux.permissions import ptrace_remedy
 from hangwatch_proto.formats import py_spy

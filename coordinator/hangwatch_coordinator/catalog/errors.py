@@ -5,7 +5,7 @@ the general one. Where a log tells of several ends of one job, the earliest row 
 """
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -209,8 +209,9 @@ class FoundError(NamedTuple):
     details: Mapping[str, str]
 
 
+@lru_cache(maxsize=1 << 10)  # Thousands of ranks may have the same error.
 def find_error(
-    source: Source, text: str, circumstances: Collection[Circumstance] = ()
+    source: Source, text: str, circumstances: tuple[Circumstance, ...] = ()
 ) -> FoundError:
     """Return the first row that fits the text, or UNKNOWN_ERROR."""
     for error in ERRORS:
@@ -220,7 +221,6 @@ def find_error(
     return FoundError(UNKNOWN_ERROR, {})
 
 
-@lru_cache(maxsize=1 << 10)
 def kind_of_exception(text: str) -> ErrorKind:
-    """Return what an exception says about its rank. Thousands of ranks may have the same one."""
+    """Return what an exception's text says about the rank that raised it."""
     return find_error(Source.EXCEPTION, text).error.kind

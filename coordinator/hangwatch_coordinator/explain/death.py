@@ -20,6 +20,7 @@ from hangwatch_coordinator.model.stacks import user_frame_of
 
 
 def explain_crash(finding: Crash, job: Job) -> Explanation:
+    """Explain a rank or a worker that ended with a signal, or a bad or unknown exit code."""
     first, dead = finding.culprits[0], finding.exit
     number, named = first.rank.rank, phrases.who([first.rank])
     if finding.is_worker:
@@ -89,6 +90,7 @@ def explain_exception(finding: UncaughtException, job: Job) -> Explanation:
 
 
 def explain_early_exit(finding: EarlyExit, job: Job) -> Explanation:
+    """Explain ranks that exited cleanly while their peers still needed them."""
     leavers = phrases.who([culprit.rank for culprit in finding.culprits])
     return Explanation(
         sentence(

@@ -42,6 +42,7 @@ _NOTABLE_SHARE = 0.2
 
 
 def explain_growth(finding: MemoryGrowth, job: Job) -> Explanation:
+    """Explain whose memory grows, how fast, and when it will reach the limit."""
     first, last, speed = finding.first, finding.last, finding.steps_per_s
     growers = [culprit.rank for culprit in finding.culprits]
     if not growers:
@@ -64,6 +65,7 @@ def explain_growth(finding: MemoryGrowth, job: Job) -> Explanation:
 
 
 def explain_oom_kill(finding: OomKill, job: Job) -> Explanation:
+    """Explain which process the kernel killed, and which ranks took the memory."""
     likely, todo = _ADVICE[finding.pattern]
     result = Explanation(_kill_summary(finding), [], [likely], [todo])
     if finding.killed:

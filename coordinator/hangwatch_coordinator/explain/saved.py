@@ -37,6 +37,7 @@ ASK_KERNEL = (
 
 
 def explain_no_hang(finding: NoHangShown, job: SavedJob) -> Explanation:
+    """Explain that the files show no rank that waits for another."""
     if job.has_only_stacks:
         why = (
             "no rank stays in a known wait. A rank that runs may be computing, or waiting for "
@@ -49,6 +50,7 @@ def explain_no_hang(finding: NoHangShown, job: SavedJob) -> Explanation:
 
 
 def explain_absence(finding: Absence, job: SavedJob) -> Explanation:
+    """Explain whom the ranks waited for, or lost their connection to."""
     absent, waiting = finding.absent, finding.waiting
     observed = calls.collective_lines(finding.collectives, job)
     observed += calls.transfer_lines(finding.transfers) + _last_call_lines(absent, job)
@@ -156,7 +158,10 @@ def _timed_out_or_waited(ranks: Sequence[Rank]) -> str:
 
 
 def _by_operation(ranks: Sequence[Rank]) -> dict[str, list[Rank]]:
-    """Group ranks by a phrase for their call. One that only waits, for no known call, joins in."""
+    """Group ranks by a phrase for their call.
+
+    A rank that has not timed out, and whose call is unknown, is taken to wait in the others' call.
+    """
     known = {
         rank.rank: record.history[record.unfinished[0]].operation
         for rank in ranks
@@ -186,6 +191,7 @@ def _silence_lines(absent: Sequence[Assessment], job: SavedJob) -> list[str]:
 
 
 def explain_unplaced_end(finding: UnplacedEnd, job: SavedJob) -> Explanation:
+    """Explain the end of a job that came from outside, or from a process of unknown rank."""
     failure = job.unplaced
     if failure is None:
         return _explain_ending(error_of(finding, job))

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
+from hangwatch_coordinator.diagnosis.deaths.limits import UNWINDING_S
 from hangwatch_coordinator.diagnosis.deaths.timeouts import (
     may_be_unwinding,
     was_timed_out,
 )
-from hangwatch_coordinator.diagnosis.deaths.tuning import UNWINDING_S
 from hangwatch_coordinator.diagnosis.ranks.progress import worked_at
 from hangwatch_coordinator.explain.findings import explain, explain_abort
 from hangwatch_coordinator.export.incident import incident_document, timestamp

@@ -18,10 +18,12 @@ _NONSENSE = (LookupError, TypeError, ValueError, ArithmeticError, AttributeError
 
 
 def is_evidence(data: bytes) -> bool:
+    """Return whether a file begins like the evidence that is stored with an incident."""
     return bool(_EVIDENCE.match(data))
 
 
 def replay_evidence(path: Path, data: bytes) -> IncidentDocument:
+    """Return the incident that stored evidence shows, without the report that was saved."""
     try:
         evidence = evidence_file.decode(data)
     except ValueError as error:
@@ -30,6 +32,7 @@ def replay_evidence(path: Path, data: bytes) -> IncidentDocument:
 
 
 def replay_folder(folder: Path) -> IncidentDocument:
+    """Return an incident as its evidence is diagnosed now, or as saved if that is missing."""
     saved = store.read_document(folder) if (folder / store.DOCUMENT).exists() else None
     if saved is None or (folder / store.EVIDENCE).exists():
         return _diagnose(folder / store.EVIDENCE, store.read_evidence(folder), saved)

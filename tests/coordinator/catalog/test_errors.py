@@ -54,7 +54,7 @@ def test_a_line_tells_what_ended_the_job(line, kind):
 def test_a_row_with_a_circumstance_fits_only_under_it():
     text = "RuntimeError: Gloo connectFullMesh failed with Connection refused"
     assert find_error(Source.EXCEPTION, text).error is UNKNOWN_ERROR
-    assert "restart" in find_error(Source.EXCEPTION, text, [Circumstance.RESTART]).error.cause
+    assert "restart" in find_error(Source.EXCEPTION, text, (Circumstance.RESTART,)).error.cause
 
 
 @pytest.mark.parametrize("error", ERRORS, ids=range(len(ERRORS)))

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from hangwatch_coordinator.catalog.errors import kind_of_exception
 from hangwatch_coordinator.catalog.meaning import shows_cancel
-from hangwatch_coordinator.diagnosis.deaths import tuning
+from hangwatch_coordinator.diagnosis.deaths import limits
 from hangwatch_coordinator.diagnosis.deaths.first_failure import (
     STOP_SIGNALS,
     describe_first_failure,
@@ -40,7 +40,7 @@ def find_death(job: Job, now: float) -> tuple[Death | None, bool]:
             return None, bool(failed)
         death = describe_first_failure(job, failed, ended, nodes.get(failed[0].rank))
     everyone = len(job.ranks) == job.world_size and all(rank.exit for rank in job.ranks)
-    is_due = death.is_due and (everyone or now - death.since >= tuning.SETTLE_S)
+    is_due = death.is_due and (everyone or now - death.since >= limits.SETTLE_S)
     named = {*death.blamed, *([death.victim.rank] if isinstance(death, OomKill) else [])}
     later = [r.rank for r in failed if r.rank not in named and exit_of(r).at >= death.since]
     return replace(death, is_due=is_due, failed_later=later), False
@@ -76,7 +76,7 @@ def _first_oom_kill(
     if not kills:
         return None
     killed, victim = min(kills, key=lambda kill: kill[0].at)
-    if failed and exit_of(failed[0]).at < killed.at - tuning.SLOW_DEATH_S:
+    if failed and exit_of(failed[0]).at < killed.at - limits.SLOW_DEATH_S:
         return None
     return describe_oom(victim, killed, nodes[victim.rank], ranks)
 
@@ -98,13 +98,13 @@ def _death_of_silent_node(
         ):
             continue
         lost_by = node.heard_at + node.unheard_s
-        went_on = collective_at > lost_by + tuning.SILENCE_S
+        went_on = collective_at > lost_by + limits.SILENCE_S
         finding = None if went_on else infer_oom(node, ranks)
         if finding is not None:
             has_witness = len(lost) < len(job.ranks) and not failed
-            is_due = now - node.heard_at >= tuning.SILENCE_S * (2 if has_witness else 1)
+            is_due = now - node.heard_at >= limits.SILENCE_S * (2 if has_witness else 1)
             return replace(finding, is_due=is_due)
-        if failed and not went_on and exit_of(failed[0]).at - lost_by < tuning.KNOCK_ON_S:
+        if failed and not went_on and exit_of(failed[0]).at - lost_by < limits.KNOCK_ON_S:
             return NodeLoss(
                 kind=Kind.DEATH,
                 cause=Cause.NODE_LOST,

@@ -4,7 +4,7 @@ import signal
 from collections.abc import Iterator
 
 from hangwatch_coordinator.catalog.errors import UNKNOWN_ERROR, find_error
-from hangwatch_coordinator.diagnosis.deaths import tuning
+from hangwatch_coordinator.diagnosis.deaths import limits
 from hangwatch_coordinator.diagnosis.deaths.first_failure import is_in_collective
 from hangwatch_coordinator.model.errors import Circumstance, KnownError, Source
 from hangwatch_coordinator.model.evidence import Job, OomVerdict
@@ -25,7 +25,7 @@ def error_of(death: Death | UnplacedEnd, job: Job) -> KnownError:
         if job.unplaced is None:
             return job.ending or UNKNOWN_ERROR
         text, code = job.unplaced.text, job.unplaced.code
-    circumstances = list(_circumstances(death, job))
+    circumstances = tuple(_circumstances(death, job))
     if code is not None and code < 0:
         return find_error(Source.SIGNAL, _SIGNAL_NAMES.get(code, ""), circumstances).error
     return find_error(Source.EXCEPTION, text, circumstances).error
@@ -41,7 +41,7 @@ def _circumstances(death: Death | UnplacedEnd, job: Job) -> Iterator[Circumstanc
     if death.exit.oom is not OomVerdict.NO:
         yield Circumstance.MAY_BE_OOM_KILL
     if (memory := death.memory) and memory.shm_size_bytes:
-        if memory.shm_used_bytes > tuning.SHM_NEARLY_FULL_SHARE * memory.shm_size_bytes:
+        if memory.shm_used_bytes > limits.SHM_NEARLY_FULL_SHARE * memory.shm_size_bytes:
             yield Circumstance.SHM_NEARLY_FULL
-        if death.is_worker and memory.shm_size_bytes <= tuning.SMALL_SHM_BYTES:
+        if death.is_worker and memory.shm_size_bytes <= limits.SMALL_SHM_BYTES:
             yield Circumstance.WORKER_WITH_SMALL_SHM

@@ -7,7 +7,7 @@ from hangwatch_coordinator.catalog.errors import kind_of_exception
 from hangwatch_coordinator.catalog.kernel import DATA_WORKER_NAME
 from hangwatch_coordinator.catalog.library import Mark
 from hangwatch_coordinator.catalog.meaning import has_mark, meaning_of
-from hangwatch_coordinator.diagnosis.deaths import tuning
+from hangwatch_coordinator.diagnosis.deaths import limits
 from hangwatch_coordinator.model.collectives import MadeCall
 from hangwatch_coordinator.model.errors import ErrorKind
 from hangwatch_coordinator.model.evidence import NEVER, Exit, Failure, Job, Node, OomVerdict, Rank
@@ -33,7 +33,7 @@ def failed_in_order(job: Job, ended: Sequence[Rank]) -> list[Rank]:
     unknown = [rank for rank in gone if exit_of(rank).code is None and not rank.uncaught]
     if failed:
         first_at = min(exit_of(rank).at for rank in failed)
-        failed += [r for r in unknown if first_at - tuning.KNOCK_ON_S < exit_of(r).at < first_at]
+        failed += [r for r in unknown if first_at - limits.KNOCK_ON_S < exit_of(r).at < first_at]
     elif any(node.launcher_exit_code for node in job.nodes):
         failed += unknown
     earliest = min((exit_of(rank).at for rank in failed), default=NEVER)
@@ -98,7 +98,7 @@ def worker_crashes(rank: Rank) -> list[Exit]:
     return [
         child
         for child in rank.child_exits
-        if ending.at - tuning.KNOCK_ON_S < child.at < ending.at
+        if ending.at - limits.KNOCK_ON_S < child.at < ending.at
         and (child.name == DATA_WORKER_NAME or has_mark(child.stack, Mark.DATA_WORKER))
     ]
 
@@ -139,7 +139,7 @@ def _exited_simultaneously(dead: Exit, others: Sequence[Rank]) -> list[Rank]:
         rank
         for rank in others
         if exit_of(rank).code == dead.code
-        and abs(exit_of(rank).at - dead.at) < tuning.SIMULTANEOUS_S
+        and abs(exit_of(rank).at - dead.at) < limits.SIMULTANEOUS_S
     ]
 
 
@@ -185,15 +185,15 @@ def _early_exit(job: Job, first: Rank, ended: Sequence[Rank]) -> Death | None:
         for rank in ended
         if rank.exit
         and rank.exit.code == 0
-        and at - tuning.KNOCK_ON_S < rank.exit.at < at + tuning.SETTLE_S
+        and at - limits.KNOCK_ON_S < rank.exit.at < at + limits.SETTLE_S
     ]
     if not leavers or ending.code not in (1, -signal.SIGABRT):
         return None
     was_waiting = (
         meaning_of(ending.stack).wait in (Wait.COLLECTIVE, Wait.BACKWARD)
-        and ending.stack_at > at - tuning.RECENT_STACK_S
+        and ending.stack_at > at - limits.RECENT_STACK_S
     )
-    have_just_left = all(exit_of(rank).at > at - tuning.JUST_LEFT_S for rank in leavers)
+    have_just_left = all(exit_of(rank).at > at - limits.JUST_LEFT_S for rank in leavers)
     are_few = len(leavers) * 2 < job.world_size + have_just_left
     if not (_lost_a_peer(first.failure) if first.failure else was_waiting or are_few):
         return None

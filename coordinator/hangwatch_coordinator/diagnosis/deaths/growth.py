@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from hangwatch_coordinator.diagnosis.deaths import tuning
+from hangwatch_coordinator.diagnosis.deaths import limits
 from hangwatch_coordinator.model.evidence import HistoryPoint, Memory, Node, Rank
 from hangwatch_coordinator.model.findings import (
     Culprit,
@@ -16,7 +16,7 @@ from hangwatch_coordinator.model.findings import (
 from hangwatch_coordinator.model.stacks import user_frame_of
 from hangwatch_coordinator.model.terms import Cause, Confidence, Kind
 
-_LEAST_POINTS = 2 * tuning.TREND_PARTS
+_LEAST_POINTS = 2 * limits.TREND_PARTS
 
 
 class Trend(NamedTuple):
@@ -51,14 +51,14 @@ def find_growers(
 ) -> list[MemoryShare]:
     """Return the gains of the ranks that account for the rise between two points."""
     gains = memory_by_rank(node, last, first)
-    if sum(gain.total_bytes for gain in gains) < tuning.LEAST_OWN_SHARE * (
+    if sum(gain.total_bytes for gain in gains) < limits.LEAST_OWN_SHARE * (
         last.used_bytes - first.used_bytes
     ):
         return []
     return [
         g
         for g in gains
-        if g.total_bytes >= tuning.LEAST_GROWER_SHARE * gains[0].total_bytes and g.rank in ranks
+        if g.total_bytes >= limits.LEAST_GROWER_SHARE * gains[0].total_bytes and g.rank in ranks
     ]
 
 
@@ -78,18 +78,18 @@ def is_in_workers(gains: Sequence[MemoryShare]) -> bool:
 
 
 def steady_trend(
-    history: Sequence[HistoryPoint], shortest_s: float = tuning.SHORTEST_GROWTH_S
+    history: Sequence[HistoryPoint], shortest_s: float = limits.SHORTEST_GROWTH_S
 ) -> Trend | None:
     """Return the longest stretch up to now in which memory rose evenly while the job trained."""
     if len(history) < _LEAST_POINTS:
         return None
     last = history[-1]
-    span_s = min(last.at - history[0].at, 2 * tuning.WARN_WITHIN_S)
+    span_s = min(last.at - history[0].at, 2 * limits.WARN_WITHIN_S)
     while span_s >= shortest_s:
         points = [point for point in history if point.at >= last.at - span_s]
         if trend := _even_rise(points):
             return trend
-        span_s /= tuning.STRETCH_RATIO
+        span_s /= limits.STRETCH_RATIO
     return None
 
 
@@ -99,10 +99,10 @@ def _even_rise(points: Sequence[HistoryPoint]) -> Trend | None:
     span_s = last.at - first.at
     if len(points) < _LEAST_POINTS or not first.training or not last.training:
         return None
-    parts: list[list[HistoryPoint]] = [[] for _ in range(tuning.TREND_PARTS)]
+    parts: list[list[HistoryPoint]] = [[] for _ in range(limits.TREND_PARTS)]
     for point in points:
         parts[
-            min(tuning.TREND_PARTS - 1, int((point.at - first.at) / span_s * tuning.TREND_PARTS))
+            min(limits.TREND_PARTS - 1, int((point.at - first.at) / span_s * limits.TREND_PARTS))
         ].append(point)
     if not all(part and any(point.training for point in part) for part in parts):
         return None
@@ -112,19 +112,19 @@ def _even_rise(points: Sequence[HistoryPoint]) -> Trend | None:
     mean = sum(rises) / len(rises)
     if (
         mean <= 0
-        or min(*rises, last.used_bytes - lows[-1].used_bytes) < tuning.LEAST_PART_RISE * mean
+        or min(*rises, last.used_bytes - lows[-1].used_bytes) < limits.LEAST_PART_RISE * mean
     ):
         return None
     rate = (lows[-1].used_bytes - lows[1].used_bytes) / (lows[-1].at - lows[1].at)
-    recent_s = max(tuning.LEAST_RECENT_S, tuning.RECENT_SHARE * span_s)
+    recent_s = max(limits.LEAST_RECENT_S, limits.RECENT_SHARE * span_s)
     recent = [point for point in points if point.at >= last.at - recent_s]
     gained = last.used_bytes - min(point.used_bytes for point in recent)
-    if gained < tuning.LEAST_RECENT_RATE * rate * (last.at - recent[0].at):
+    if gained < limits.LEAST_RECENT_RATE * rate * (last.at - recent[0].at):
         return None
     fitted = statistics.linear_regression(
         [p.at - first.at for p in points], [p.used_bytes for p in points]
     ).slope
-    rate = fitted if abs(fitted - rate) < tuning.FIT_TOLERANCE * rate else rate
+    rate = fitted if abs(fitted - rate) < limits.FIT_TOLERANCE * rate else rate
     return Trend(points, rate, (lows[0], lows[-1]))
 
 
@@ -136,12 +136,12 @@ def find_growth(node: Node, ranks: Mapping[int, Rank]) -> MemoryGrowth | None:
     trend = steady_trend(history)
     last = history[-1]
     peak = max(point.used_bytes for point in history)
-    if trend is None or last.used_bytes < peak - tuning.PEAK_SLACK_S * trend.bytes_per_s:
+    if trend is None or last.used_bytes < peak - limits.PEAK_SLACK_S * trend.bytes_per_s:
         return None
     left_s = max(0.0, (memory.limit_bytes - last.used_bytes) / trend.bytes_per_s)
     first = trend.points[0]
-    if left_s > tuning.WARN_WITHIN_S or last.at - first.at < min(
-        tuning.ALWAYS_ENOUGH_S, tuning.LEAST_SEEN_SHARE * left_s
+    if left_s > limits.WARN_WITHIN_S or last.at - first.at < min(
+        limits.ALWAYS_ENOUGH_S, limits.LEAST_SEEN_SHARE * left_s
     ):
         return None
     return _finding(node, memory, ranks, trend, left_s)
@@ -155,7 +155,7 @@ def may_reach_limit(node: Node) -> bool:
     last = history[-1]
     left = memory.limit_bytes - last.used_bytes
     return any(
-        (last.used_bytes - point.used_bytes) * 2 * tuning.WARN_WITHIN_S
+        (last.used_bytes - point.used_bytes) * 2 * limits.WARN_WITHIN_S
         > max(left, 0) * (last.at - point.at)
         for point in (history[-_LEAST_POINTS], history[len(history) // 2])
     )

@@ -4,7 +4,7 @@ import signal
 
 from hangwatch_coordinator.catalog.library import Mark
 from hangwatch_coordinator.catalog.meaning import has_mark
-from hangwatch_coordinator.diagnosis.deaths import tuning
+from hangwatch_coordinator.diagnosis.deaths import limits
 from hangwatch_coordinator.model.evidence import Exit, Job, Rank
 
 _CODES_AFTER_REQUEST = (0, -signal.SIGTERM, None)
@@ -21,7 +21,7 @@ def were_dismissed(job: Job, now: float) -> bool:
         return False
     last_at = max(ending.at for _, ending in ended) if len(ended) == len(job.ranks) else now
     first_at = min(ending.at for _, ending in ended)
-    return last_at - first_at < tuning.DISMISSAL_S or (
+    return last_at - first_at < limits.DISMISSAL_S or (
         len(ended) == len(job.ranks) and all(_ended_on_request(ending) for _, ending in ended)
     )
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby, pairwise
 
-from hangwatch_coordinator.diagnosis.deaths import tuning
+from hangwatch_coordinator.diagnosis.deaths import limits
 from hangwatch_coordinator.diagnosis.deaths.growth import (
     Trend,
     find_growers,
@@ -53,7 +53,7 @@ def describe_oom(
         return finding
     held = memory_by_rank(node, history[-1])
     stands_out = (
-        len(held) == 1 or held[0].total_bytes > tuning.STANDS_OUT_RATIO * held[1].total_bytes
+        len(held) == 1 or held[0].total_bytes > limits.STANDS_OUT_RATIO * held[1].total_bytes
     )
     finding = replace(finding, held=held, stands_out=stands_out)
     # The kernel picks the largest process, which need not be the one that used up the room.
@@ -82,10 +82,10 @@ def infer_oom(node: Node, ranks: Mapping[int, Rank]) -> OomKill | None:
     last = history[-1]
     rate = max(
         (last.used_bytes - point.used_bytes) / (last.at - point.at)
-        for point in history[-1 - tuning.RATE_READINGS : -1]
+        for point in history[-1 - limits.RATE_READINGS : -1]
         if point.at < last.at
     )
-    if rate <= 0 or memory.limit_bytes - last.used_bytes > rate * tuning.IMMINENT_S:
+    if rate <= 0 or memory.limit_bytes - last.used_bytes > rate * limits.IMMINENT_S:
         return None
     largest = ranks.get(memory_by_rank(node, last)[0].rank)
     return describe_oom(largest, None, node, ranks) if largest else None
@@ -95,7 +95,7 @@ def until_peak(history: Sequence[HistoryPoint], killed_at: float) -> list[Histor
     """Return the history up to the peak before a kill, and not as the victim's memory is freed."""
     before = [point for point in history if point.at <= killed_at]
     peak = max(
-        reversed(before[-tuning.PEAK_READINGS :]), key=lambda point: point.used_bytes, default=None
+        reversed(before[-limits.PEAK_READINGS :]), key=lambda point: point.used_bytes, default=None
     )
     return [point for point in before if peak and point.at <= peak.at]
 
@@ -114,13 +114,13 @@ def _last_trend(node: Node, history: list[HistoryPoint]) -> Trend | None:
     A node may thrash at its limit for minutes before the kill, and nothing grows meanwhile.
     """
     last = history[-1]
-    peak = (1 - tuning.AT_PEAK_SHARE) * last.used_bytes
+    peak = (1 - limits.AT_PEAK_SHARE) * last.used_bytes
     arrival = next(index for index, point in enumerate(history) if point.used_bytes >= peak)
     for points in [history] if _had_room(node, last) else [history, history[: arrival + 1]]:
         if trend := steady_trend(points):
             return trend
         # Loading can be this even for a few seconds, but no steps go by meanwhile.
-        if (trend := steady_trend(points, tuning.QUICK_LEAK_S)) and steps_per_s(trend.points):
+        if (trend := steady_trend(points, limits.QUICK_LEAK_S)) and steps_per_s(trend.points):
             return trend
     return None
 
@@ -129,7 +129,7 @@ def _blame_long_rise(
     finding: OomKill, history: list[HistoryPoint], ranks: Mapping[int, Rank]
 ) -> OomKill | None:
     """Blame ranks that grew evenly with no sign of training, as in evaluation or loading."""
-    trend = steady_trend([replace(point, training=True) for point in history], tuning.LONG_RISE_S)
+    trend = steady_trend([replace(point, training=True) for point in history], limits.LONG_RISE_S)
     has_trained = any(point.training for point in history)
     pattern = MemoryPattern.PER_STEP if has_trained else MemoryPattern.SPIKE
     return trend and _blame_trend(finding, trend, history[-1], pattern, ranks)
@@ -145,7 +145,7 @@ def _blame_trend(
     """Blame the ranks that grew along the trend, if that is what used up the room."""
     gains = steady_growers(finding.node, trend, ranks)
     gained = sum(gain.total_bytes for gain in gains)
-    notable = max(_free_bytes(finding.node, last), tuning.NOTABLE_LEAK_SHARE * last.used_bytes)
+    notable = max(_free_bytes(finding.node, last), limits.NOTABLE_LEAK_SHARE * last.used_bytes)
     if gained < notable or trend.ends_in_a_jump:
         return None
     gain = MemoryGain(gained, trend.points[-1].at - trend.points[0].at, steps_per_s(trend.points))
@@ -158,16 +158,16 @@ def _blame_repeated_rises(
     """Blame ranks that grew in a few jumps and kept it, as at each evaluation or checkpoint."""
     node, last = finding.node, history[-1]
     began = next((point for point in history if point.training), last)
-    moments = (began.at + (last.at - began.at) * share for share in tuning.STRETCH_STARTS)
+    moments = (began.at + (last.at - began.at) * share for share in limits.STRETCH_STARTS)
     lows = [min((p for p in history if p.at >= at), key=lambda p: p.used_bytes) for at in moments]
     first, gains = lows[0], find_growers(node, lows[0], last, ranks)
     rises = [b.used_bytes - a.used_bytes for a, b in pairwise([*lows, last])]
-    is_rising = [rise > tuning.LEAST_STRETCH_RISE * sum(rises) for rise in rises]
+    is_rising = [rise > limits.LEAST_STRETCH_RISE * sum(rises) for rise in rises]
     separate_rises = sum(rising for rising, _ in groupby(is_rising))
     gained = sum(gain.total_bytes for gain in gains)
     would_fit_again = max(rises) < _free_bytes(node, last)
     is_repeated = separate_rises > 1 or is_rising.count(False) <= 1
-    if gained < tuning.NOTABLE_GAIN_SHARE * last.used_bytes or would_fit_again or not is_repeated:
+    if gained < limits.NOTABLE_GAIN_SHARE * last.used_bytes or would_fit_again or not is_repeated:
         return None
     gain = MemoryGain(gained, last.at - first.at, None)
     return _with_growers(finding, gains, gain, MemoryPattern.PER_STEP, ranks)
@@ -179,14 +179,14 @@ def _blame_sudden_rise(
     """Blame the ranks that took the last of the memory, however much others took before."""
     node, last = finding.node, history[-1]
     first = _start_of_rise(history)
-    below = (1 - tuning.LAST_TAKEN_SHARE) * last.used_bytes
+    below = (1 - limits.LAST_TAKEN_SHARE) * last.used_bytes
     lately = next((p for p in reversed(history) if p.at > first.at and p.used_bytes < below), first)
     takers = {gain.rank for gain in find_growers(node, lately, last, ranks)}
     if takers.issuperset(node.ranks):
         takers = {_largest_or_victim(finding, ranks)}
     gains = [gain for gain in memory_by_rank(node, last, first) if gain.rank in takers]
     gained = sum(gain.total_bytes for gain in gains)
-    if gained < max(1, tuning.NOTABLE_GAIN_SHARE * last.used_bytes):
+    if gained < max(1, limits.NOTABLE_GAIN_SHARE * last.used_bytes):
         return None
     if finding.victim.rank not in takers and gained < _free_bytes(node, last):
         return None  # More was taken after the last reading, and probably by the victim.
@@ -212,7 +212,7 @@ def _blame_other_process(finding: OomKill) -> OomKill | None:
     memory, held = finding.node.memory, finding.held
     outsider = max((other.bytes for other in memory.others), default=0) if memory else 0
     of_all_ranks = sum(share.total_bytes for share in held)
-    if outsider > max(held[0].total_bytes, tuning.OUTSIDER_SHARE * of_all_ranks):
+    if outsider > max(held[0].total_bytes, limits.OUTSIDER_SHARE * of_all_ranks):
         return replace(finding, pattern=MemoryPattern.OTHER_PROCESS)
     return None
 
@@ -248,14 +248,14 @@ def _free_bytes(node: Node, point: HistoryPoint) -> int:
 
 
 def _had_room(node: Node, point: HistoryPoint) -> bool:
-    return _free_bytes(node, point) > tuning.NOTABLE_ROOM_SHARE * point.used_bytes
+    return _free_bytes(node, point) > limits.NOTABLE_ROOM_SHARE * point.used_bytes
 
 
 def _start_of_rise(history: list[HistoryPoint]) -> HistoryPoint:
     """Return the last point at which memory was near its recent low, in training if possible."""
     last = history[-1]
-    recent = [point for point in history if point.at > last.at - tuning.SPIKE_S]
+    recent = [point for point in history if point.at > last.at - limits.SPIKE_S]
     low = min(point.used_bytes for point in recent)
-    near_low = low + tuning.NEAR_LOW_SHARE * (last.used_bytes - low)
+    near_low = low + limits.NEAR_LOW_SHARE * (last.used_bytes - low)
     start = next(point for point in reversed(recent) if point.used_bytes <= near_low)
     return next((p for p in reversed(recent) if p.training and p.at <= start.at), start)

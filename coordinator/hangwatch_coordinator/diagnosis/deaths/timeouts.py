@@ -3,8 +3,7 @@
 import signal
 
 from hangwatch_coordinator.catalog.errors import kind_of_exception
-from hangwatch_coordinator.diagnosis.deaths import tuning
-from hangwatch_coordinator.diagnosis.deaths.tuning import UNWINDING_S as UNWINDING_S
+from hangwatch_coordinator.diagnosis.deaths import limits
 from hangwatch_coordinator.model.assessment import Assessment
 from hangwatch_coordinator.model.errors import ErrorKind
 from hangwatch_coordinator.model.evidence import NEVER, Job
@@ -19,12 +18,12 @@ def may_be_unwinding(pause: Diagnosis, later: Diagnosis) -> bool:
 
     They have stopped waiting, though the rank that they waited for never came.
     """
-    if pause.fault is None or later.now - pause.now > UNWINDING_S:
+    if pause.fault is None or later.now - pause.now > limits.UNWINDING_S:
         return False
     awaited = set(pause.fault.blamed)
     last = max((r.collective_at for r in later.job.ranks if r.rank in awaited), default=NEVER)
     has_fewer = len(_waiting(later)) < len(_waiting(pause))
-    return has_fewer and NEVER < last < pause.now - tuning.SHORTEST_TIMEOUT_S
+    return has_fewer and NEVER < last < pause.now - limits.SHORTEST_TIMEOUT_S
 
 
 def was_timed_out(pause: Diagnosis, job: Job, death: Death) -> bool:
@@ -36,7 +35,7 @@ def was_timed_out(pause: Diagnosis, job: Job, death: Death) -> bool:
     if any(r.rank in awaited and r.exit and (r.exit.code or 0) > 0 for r in job.ranks):
         return False
     by_timeout = first.failure is None or kind_of_exception(first.failure.text) in _TIMEOUTS
-    long_enough = first.exit.at - waiting[first.rank].since >= tuning.SHORTEST_TIMEOUT_S
+    long_enough = first.exit.at - waiting[first.rank].since >= limits.SHORTEST_TIMEOUT_S
     return by_timeout and long_enough and first.exit.code in (1, -signal.SIGABRT)
 
 

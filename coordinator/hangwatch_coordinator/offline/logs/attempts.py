@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from hangwatch_coordinator.model.errors import ErrorKind, KnownError
+from hangwatch_coordinator.offline.limits import OTHER_JOB_S, QUIET_S
 from hangwatch_coordinator.offline.logs.events import (
     Crashed,
     Ended,
@@ -17,12 +18,8 @@ from hangwatch_coordinator.offline.logs.events import (
 from hangwatch_coordinator.offline.logs.times import LogTime, seconds_between
 
 MOST_RANKS = 1 << 17
-QUIET_S = 300.0
-"""After so long without a known line, a new attempt may begin."""
 _KEPT_ATTEMPTS = 5
 _STOPS_THE_JOB = (ErrorKind.TOLD_TO_STOP, ErrorKind.SCHEDULED_END, ErrorKind.NODE_FAILURE)
-_APART_S = 4 * 3600.0
-"""Failures in two files that are further apart than this are of different jobs."""
 
 
 @dataclass
@@ -113,7 +110,7 @@ class Attempt:
         numbers = {self.folder_number, other.folder_number}, {self.slurm_job, other.slurm_job}
         if any(len(each - {None}) > 1 for each in numbers):
             return True
-        if abs(seconds_between(self.time, other.time) or 0) > _APART_S:
+        if abs(seconds_between(self.time, other.time) or 0) > OTHER_JOB_S:
             return True
         own, theirs = self._outcomes(), other._outcomes()
         return any(own[key] != theirs[key] for key in own.keys() & theirs.keys())

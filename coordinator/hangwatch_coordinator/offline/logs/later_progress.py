@@ -3,7 +3,8 @@
 import re
 from collections import deque
 from collections.abc import Callable, Hashable
-from typing import NamedTuple
+
+from hangwatch_coordinator.offline.limits import RECENT_STEPS, Progress
 
 _STEPS = [
     *(
@@ -13,14 +14,6 @@ _STEPS = [
     re.compile(r"\| *\d+/\d+ \["),
 ]
 """One pattern for each, since a search for a fixed start is many times as fast."""
-_RECENT_STEPS = 8
-
-
-class Progress(NamedTuple):
-    """An amount of progress in a log: so many new step numbers, or else so many ordinary lines."""
-
-    steps: int
-    lines: int
 
 
 class LaterProgress:
@@ -28,8 +21,7 @@ class LaterProgress:
 
     def __init__(self) -> None:
         self._steps = self._lines = 0
-        self._recent: deque[str] = deque(maxlen=_RECENT_STEPS)
-        """Each rank may print the same step, and one step shows nothing."""
+        self._recent: deque[str] = deque(maxlen=RECENT_STEPS)
         self._waiting: dict[Progress, dict[Hashable, tuple[Progress, Callable[[], None]]]] = {}
 
     def after(self, progress: Progress, key: Hashable, action: Callable[[], None]) -> None:

@@ -11,16 +11,16 @@ from hangwatch_coordinator.catalog.meaning import has_mark
 from hangwatch_coordinator.model.errors import ErrorKind
 from hangwatch_coordinator.model.stacks import Stack
 from hangwatch_coordinator.offline.file_names import spelled_rank
+from hangwatch_coordinator.offline.limits import LONG_AGO, QUIET_S, WENT_ON
 from hangwatch_coordinator.offline.logs import launcher_lines, tracebacks, watchdog_lines
 from hangwatch_coordinator.offline.logs.attempts import (
     MOST_RANKS,
-    QUIET_S,
     Attempt,
     Timeline,
     put_bounded,
 )
 from hangwatch_coordinator.offline.logs.events import Crashed, Raised, Where, Writer
-from hangwatch_coordinator.offline.logs.later_progress import LaterProgress, Progress
+from hangwatch_coordinator.offline.logs.later_progress import LaterProgress
 from hangwatch_coordinator.offline.logs.times import seconds_between, time_in
 from hangwatch_coordinator.offline.logs.tracebacks import ThreadDump
 from hangwatch_coordinator.offline.logs.unwrapping import PREFIX_CHARS, unwrapped
@@ -32,10 +32,6 @@ _RANK_TAG = re.compile(r"\[rank(\d{1,6})\[?\]:")
 _WRAPPED_LINES = 6
 _WRAPPED_ERROR_LINES = 2
 _MOST_UNPLACED = 4096
-_WENT_ON = Progress(steps=5, lines=1000)
-"""A stack that so much follows did not end the job, unless an exit says so."""
-_LONG_AGO = Progress(steps=50, lines=10_000)
-"""Then it does not explain an exit either, and a job that was told to stop has been requeued."""
 _SLURM_FILE = re.compile(r"\bslurm-(\d{3,12})\.(?:out|err)")
 _OF_A_RANK = re.compile(r"(?<!lora)(?<!lora.)rank.?\d", re.I)
 """The names of logs also hold settings, as in `run_r2` and `lora_rank8`."""
@@ -142,9 +138,9 @@ class LogReader:
             pending.time = time
             return False
         if self._stacks.has_thread_dumps:
-            self._progress.after(_WENT_ON, "threads", self._drop_thread_dumps)
+            self._progress.after(WENT_ON, "threads", self._drop_thread_dumps)
         if self.timeline.pending is not pending and self.timeline.was_told_to_stop:
-            self._progress.after(_LONG_AGO, "stop request", self.timeline.restart)
+            self._progress.after(LONG_AGO, "stop request", self.timeline.restart)
         return True
 
     def _add_raised(self, writer: Writer, raised: Raised, is_chained: bool) -> None:
@@ -170,8 +166,8 @@ class LogReader:
         if writer.rank is not None or earlier or len(self.timeline.pending.raised) < _MOST_UNPLACED:
             self.timeline.pending.raised[writer], self._last_error = raised, (writer, "")
             if is_doubtful or not raised.is_fatal:
-                self._progress.after(_WENT_ON, writer, lambda: self._take_as_caught(writer, raised))
-                self._progress.after(_LONG_AGO, writer, lambda: self._forget(writer, raised))
+                self._progress.after(WENT_ON, writer, lambda: self._take_as_caught(writer, raised))
+                self._progress.after(LONG_AGO, writer, lambda: self._forget(writer, raised))
 
     def _take_as_caught(self, writer: Writer, raised: Raised) -> None:
         if raised.is_fatal and self.timeline.pending.raised.get(writer) is raised:

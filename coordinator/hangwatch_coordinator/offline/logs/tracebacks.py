@@ -29,7 +29,7 @@ _ERROR = re.compile(
     r"|(?:\w+\.)+\w*(?:error|timeout):"
 )
 _ANY_CLASS = re.compile(r"[A-Z]\w*(?::|$)")
-"""Enough behind a rank's tag, which other output does not have."""
+"""Any name is taken for an exception's behind a rank's tag, which other output lacks."""
 _CLASS = re.compile(r"(?:(?:\w+\.)+_?[A-Z]\w*|(?:[A-Z][a-z]+){2,})(?<!Warning)(?::|$)")
 _OPEN_LINES = 2000
 """A stack that has not been continued for this many lines is over."""
@@ -76,7 +76,7 @@ class StackReader:
         on_raised: Callable[[Writer, Raised, bool], None],
         on_threads: Callable[[Writer, ThreadDump], None],
     ) -> None:
-        """`on_raised` is also told whether the exception was raised in handling the one before."""
+        """Take the callbacks. `on_raised` is also told whether the exception is a chained one."""
         self._source, self._on_raised, self._on_threads = source, on_raised, on_threads
         self._tracebacks: dict[Writer, _Traceback] = {}
         self._dumps: dict[Writer, ThreadDump] = {}
@@ -84,7 +84,7 @@ class StackReader:
         self._last_line = -_OPEN_LINES
 
     def expects_more(self, line: int) -> bool:
-        """If so, lines that have none of the triggers matter too."""
+        """Return whether a stack is open, so that lines with none of the triggers matter too."""
         if line > self._last_line + _OPEN_LINES and (self._tracebacks or self._dumps):
             self.close()
         return line <= self._last_line + (_OPEN_LINES if self._tracebacks else 3)
@@ -107,7 +107,7 @@ class StackReader:
         self._tracebacks, self._widths = {}, {}
 
     def read(self, rank: int | None, text: str, where: Where) -> bool:
-        """Whether the line was part of a stack. `text` follows the rank, if the line gives one."""
+        """Read a line, and return whether it was part of a stack. `text` follows any rank tag."""
 
         def writer(end: int) -> Writer:
             return Writer(rank) if rank is not None else Writer(None, writer_of(text[:end]))
@@ -132,7 +132,7 @@ class StackReader:
         return True
 
     def _add_frame(self, writer: Writer, found: re.Match[str], width: int) -> None:
-        """A log that was cut may lack the heading, and a web page swallows `<module>`."""
+        """Add a frame to the writer's traceback, whose heading a log that was cut may lack."""
         traceback = self._tracebacks.setdefault(writer, _Traceback(False, has_heading=False))
         traceback.frames.append(make_frame(found[1], int(found[2]), _function(found[3])))
         if len(traceback.frames) > limits.FRAMES_PER_STACK:
@@ -142,6 +142,7 @@ class StackReader:
             self._widths[width] = None
 
     def _continue(self, writer: Writer, rest: str, where: Where) -> bool:
+        """Read a source line or the exception of an open traceback. Return whether it was one."""
         traceback, text = self._tracebacks.get(writer), rest.strip()
         if traceback is None or not traceback.frames or not text:
             return False
@@ -181,6 +182,7 @@ def _stack_of(frames: tuple[Frame, ...]) -> Stack:
 
 
 def frames_at(places: Iterable[Place]) -> list[Frame]:
+    """Return the frames for the places that faulthandler has printed."""
     return [make_frame(file, line, _function(function)) for file, line, function in places]
 
 

@@ -11,6 +11,7 @@ from hangwatch_coordinator.model.records import Call, CallHistory
 from hangwatch_coordinator.model.stacks import STANDARD_LIBRARY, Stack
 from hangwatch_coordinator.offline.errors import DumpError, NoDump
 from hangwatch_coordinator.offline.file_names import spelled_rank, stem_of
+from hangwatch_coordinator.offline.limits import DEFAULT_TIMEOUT_S
 from hangwatch_coordinator.offline.source_code import Place, SourceCode
 from hangwatch_proto import limits
 from hangwatch_proto.formats import flight_recorder
@@ -18,7 +19,6 @@ from hangwatch_proto.formats.flight_recorder import Entry
 from hangwatch_proto.formats.values import JUNK, clean, place_of, shorten
 
 _MOST_ENTRIES = 1 << 20
-_USUAL_TIMEOUT_MS = 600_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,7 +118,7 @@ class DumpReader:
             [position for position, (entry, _) in enumerate(calls) if not entry.is_finished],
             first_call_at,
             last_call_at,
-            float(last.get("timeout_ms") or _USUAL_TIMEOUT_MS) / 1000,
+            float(last.get("timeout_ms") or 0) / 1000 or DEFAULT_TIMEOUT_S,
             self._members_of(config.get("", [])),
             is_on_host and last["op_id"] > last["collective_seq_id"] + last["p2p_seq_id"],
             is_on_host and bool(last["retired"]) and last["state"] != "completed",

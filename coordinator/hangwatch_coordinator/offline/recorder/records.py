@@ -7,12 +7,11 @@ from functools import lru_cache
 
 from hangwatch_coordinator.explain.wording import duration, ranks_phrase
 from hangwatch_coordinator.model.records import Group, Record
+from hangwatch_coordinator.offline.limits import ABORT_S, DEFAULT_TIMEOUT_S
 from hangwatch_coordinator.offline.recorder.dump import DumpedGroup, RecorderDump
 from hangwatch_proto.formats.flight_recorder import member_runs
 
 _NEEDS_EVERY_MEMBER = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "barrier")
-_LEAST_TIMEOUT_S = 600.0
-_ABORT_S = 60.0
 
 _Key = tuple[str, str, tuple[int, ...]]
 
@@ -79,7 +78,7 @@ def _of_the_last_job(dumps: Sequence[RecorderDump], notes: list[str]) -> list[Re
     started again at once is told by its whole record being newer than the old file's timeout.
     """
     newest = max(dumps, key=lambda dump: dump.last_call_at)
-    since = newest.last_call_at - max(newest.timeout_s, _LEAST_TIMEOUT_S) - _ABORT_S
+    since = newest.last_call_at - max(newest.timeout_s, DEFAULT_TIMEOUT_S) - ABORT_S
 
     def is_stale(dump: RecorderDump) -> bool:
         has_run = len(dump.unfinished) < len(dump.history)

@@ -1,0 +1,31 @@
+"""The numbers that decide which saved evidence belongs together, each with unit and reason."""
+
+from typing import NamedTuple
+
+
+class Progress(NamedTuple):
+    """An amount of progress in a log: so many new step numbers, or else so many ordinary lines."""
+
+    steps: int
+    lines: int
+
+
+# Logs
+
+WENT_ON = Progress(steps=5, lines=1000)
+"""A stack that is followed by this much did not end the job, unless an exit says so."""
+LONG_AGO = Progress(steps=50, lines=10_000)
+"""After this much, a stack explains no exit, and a job that was told to stop has been requeued."""
+RECENT_STEPS = 8
+"""A step number is new unless it is among this many last ones, since each rank may print it."""
+QUIET_S = 300.0
+"""After this long without a known line, a new attempt may begin. One job's end is quicker."""
+OTHER_JOB_S = 4 * 3600.0
+"""Failures in two files that are further apart than this are of different jobs."""
+
+# Flight Recorder's dumps
+
+DEFAULT_TIMEOUT_S = 600.0
+"""NCCL's default timeout. A job may have a group with it, though a dump shows a shorter one."""
+ABORT_S = 60.0
+"""A job may take this long after a timeout to write its dumps and end."""
