@@ -33,17 +33,22 @@ def group_documents(
     job, assessments, now = diagnosis.job, diagnosis.assessments, diagnosis.now
     blamed = {culprit.rank.rank: culprit.pid for culprit in finding.culprits} if finding else {}
     is_death = isinstance(finding, Death)
-    found: dict[tuple[bool, str, Activity], list[Assessment]] = defaultdict(list)
-    stacks: dict[tuple[bool, str, Activity], Stack | None] = {}
+    alike: dict[tuple[bool, Stack | None, Activity], list[Assessment]] = defaultdict(list)
     for assessment in assessments:
-        rank = assessment.rank
-        stack = rank.native_stack if native and rank.native_stack else assessment.stack
+        rank, stack = assessment.rank, assessment.stack
+        if native and rank.native_stack:
+            stack = rank.native_stack
         if rank.exit:
             stack = rank.exit.stack or stack
         if is_death and rank.uncaught:
             stack = rank.uncaught.stack or stack
-        key = rank.rank not in blamed, stack.place if stack else "", assessment.activity
-        found[key].append(assessment)
+        alike[rank.rank not in blamed, stack, assessment.activity].append(assessment)
+    # Thousands of ranks share one stack, so only the distinct stacks are compared by their places.
+    found: dict[tuple[bool, str, Activity], list[Assessment]] = defaultdict(list)
+    stacks: dict[tuple[bool, str, Activity], Stack | None] = {}
+    for (is_other, stack, activity), members in alike.items():
+        key = is_other, stack.place if stack else "", activity
+        found[key] += members
         stacks[key] = stack
     # The ranks of a hang stand still, and the steps in which they differ are part of its evidence.
     steps = {} if isinstance(finding, Hang) else present_steps(assessments)
@@ -108,9 +113,9 @@ def _group(
     """Describe one group. Without `steps`, each rank shows its own step counter."""
     first, thread = members[0].rank, members[0].thread
     if steps:
-        values = [steps[member.rank.rank].value for member in members if member.step]
+        values = {steps[member.rank.rank].value for member in members if member.step}
     else:
-        values = [member.step.value for member in members if member.step]
+        values = {member.step.value for member in members if member.step}
     first_step = steps.get(first.rank) or own_step(members[0])
     ended_at = first.exit.at if first.exit else now
     seen_at = first.exit.stack_at if first.exit else thread.confirmed_at
@@ -130,13 +135,18 @@ def _group(
 
 
 def _gpus(members: Sequence[Assessment]) -> GpuRangeDocument | None:
-    gpus = [gpu for member in members if not member.rank.exit for gpu in member.rank.gpus]
-    if not gpus:
+    readings = {
+        (gpu.activity, gpu.utilization_percent, gpu.power_watts)
+        for member in members
+        if not member.rank.exit
+        for gpu in member.rank.gpus
+    }
+    if not readings:
         return None
-    percents = [gpu.utilization_percent for gpu in gpus if gpu.utilization_percent is not None]
-    watts = [gpu.power_watts for gpu in gpus if gpu.power_watts is not None]
+    percents = [percent for _, percent, _ in readings if percent is not None]
+    watts = [power for _, _, power in readings if power is not None]
     return {
-        "pictures": sorted({gpu.activity for gpu in gpus}),
+        "pictures": sorted({activity for activity, _, _ in readings}),
         "utilization_percent": (min(percents), max(percents)) if percents else None,
         "power_watts": (round(min(watts)), round(max(watts))) if watts else None,
     }

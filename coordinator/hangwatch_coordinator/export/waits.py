@@ -14,6 +14,8 @@ _MOST_GROUPS = 32
 
 def wait_documents(diagnosis: Diagnosis, groups: Sequence[GroupDocument]) -> list[WaitDocument]:
     """Return the wait graph's edges between the first groups, which go by their positions."""
+    if not any(node.needs or node.collective for node in diagnosis.waits.nodes):
+        return []
     group_of = {n: at for at, group in enumerate(groups[:_MOST_GROUPS]) for n in group["ranks"]}
     edges: dict[tuple[int, int], bool] = {}
     for node in diagnosis.waits.nodes:
