@@ -67,7 +67,7 @@ class HeartbeatReader:
         return reported
 
     def timing(self, message: timing_pb2.PartTiming, node: Node) -> ReportedTiming:
-        """Of the heartbeat that was read last."""
+        """Return the timing of one job in the heartbeat that was read last."""
         return decode_timing(message, node.ranks, self._stacks)
 
     def _take_records(self, heartbeat: pb.Heartbeat, decoder: Decoder) -> None:
