@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 _STEADY_S, _SETTLING_S = 0.5, 4.0
 """How long after a rank was last found the opening line comes: if all is read, and otherwise."""
+_GUESSING_S = 20.0
+"""The same for a lone process that takes no steps. It may yet start ranks, as Lightning's does."""
 
 
 class RunLines:
@@ -32,11 +34,14 @@ class RunLines:
         self._summaries: dict[str, EndedRunDocument] = {}
         self._latest: LocalJob | None = None
         self._rank_count, self._found_at = 0, 0.0
-        self._has_opened = self._has_first_rank = False
+        self._has_opened = self._has_first_rank = self._has_guessed = False
         self._told_gaps: set[str] = set()
 
     def follow(self, jobs: Sequence["LocalJob"]) -> None:
-        """Print the opening line once the agent's newest job is in view, and any new gaps later."""
+        """Print the opening line once the agent's newest job is in view, and any new gaps later.
+
+        The line comes again if a process that seemed to be alone turns out to be one of several.
+        """
         if not jobs:
             return
         job, now = jobs[-1], time.monotonic()
@@ -47,9 +52,9 @@ class RunLines:
         self._has_first_rank |= 0 in job.ranks
         if len(job.living) < len(job.ranks):
             return
-        if self._has_opened:
+        if self._has_opened and not (self._has_guessed and job.key.world_size > 1):
             self._say(self._new_gaps(job))
-        elif now - self._found_at >= (_STEADY_S if self._is_in_view(job) else _SETTLING_S):
+        elif now - self._found_at >= self._delay_s(job):
             self._open(job)
 
     def take_summary(self, text: str) -> None:
@@ -70,6 +75,13 @@ class RunLines:
         elif hang := hang_sentence(incidents):
             self._say([hang])
 
+    def _delay_s(self, job: "LocalJob") -> float:
+        if _is_guess(job) and not any(
+            step.changed_at for rank in job.living for step in rank.probe.link.facts.steps
+        ):
+            return _GUESSING_S
+        return _STEADY_S if self._is_in_view(job) else _SETTLING_S
+
     def _is_in_view(self, job: "LocalJob") -> bool:
         """Return whether all ranks are found and read. A world size of one may be a guess."""
         return 1 < len(job.ranks) == job.key.world_size and all(
@@ -79,7 +91,7 @@ class RunLines:
         )
 
     def _open(self, job: "LocalJob") -> None:
-        gaps, self._has_opened = self._new_gaps(job), True
+        gaps, self._has_opened, self._has_guessed = self._new_gaps(job), True, _is_guess(job)
         unprobed = [number for number, r in job.ranks.items() if not r.probe.link.is_connected]
         if unprobed and self._expects_probe:
             gaps.append(
@@ -113,3 +125,7 @@ class RunLines:
     def _say(self, texts: Sequence[str]) -> None:
         if texts:
             output.print_aside([[span(f"hangwatch: {text}")] for text in texts])
+
+
+def _is_guess(job: "LocalJob") -> bool:
+    return all(rank.role.is_guess for rank in job.ranks.values())

@@ -24,14 +24,17 @@ _OWN_PROGRAMS = {"hangwatch", "hangwatch-agent", "hangwatch-coordinator"}
 _HELPERS = re.compile(
     r"/compile_worker/__main__\.py$|/hangwatch_agent/gpu/nvml\.py$"
     r"|^multiprocessing\.(?:resource|semaphore)_tracker$"
-    r"|^(?:wandb|tensorboard|ipykernel|ipykernel_launcher|jupyter|jupyterlab)(?:\.(?!py$)\w+)*$"
+    r"|^(?:wandb|tensorboard|jupyter|jupyterlab)(?:\.(?!py$)\w+)*$"
     r"|(?:^|/)(?:wandb|tensorboard|jupyter(?:-[a-z]+)?|pip[\d.]*|conda)$"
     r"|(?:^|/)ray/_private/workers/\w+\.py$|^ray::IDLE"
 )
 """Programs that carry a rank's variables and are no ranks, or not yet."""
+_NOTEBOOK_KERNEL = re.compile(r"^ipykernel(?:_launcher)?(?:\.(?!py$)\w+)*$|/ipykernel_launcher\.py$")
+"""It is no rank either, but its forks may be, as under accelerate's `notebook_launcher`."""
 
 
 def inspect(pid: int, stat: procfs.Stat, earlier: Inspection | None) -> Inspection:
+    """Read what a process is. What `earlier` found stays true unless it is now another program."""
     try:
         process = psutil.Process(pid)
         is_python = bool(_PYTHON.match(os.path.basename(os.readlink(f"/proc/{pid}/exe"))))
@@ -61,7 +64,7 @@ def inspect(pid: int, stat: procfs.Stat, earlier: Inspection | None) -> Inspecti
         has_mpi=before.has_mpi,
         is_launcher=stat.name in _LAUNCHER_NAMES
         or os.path.basename(program) in _LAUNCHER_PROGRAMS | _OWN_PROGRAMS,
-        is_helper=stat.name == "pt_data_worker" or bool(_HELPERS.search(program)),
+        is_helper=_is_helper(program, stat),
         is_multiprocessing_child=(stat.is_fork and not launcher.job_name)
         or "multiprocessing.spawn" in program,
         title=title,
@@ -76,8 +79,13 @@ def inspect(pid: int, stat: procfs.Stat, earlier: Inspection | None) -> Inspecti
     return found
 
 
+def _is_helper(program: str, stat: procfs.Stat) -> bool:
+    is_kernel = bool(_NOTEBOOK_KERNEL.search(program)) and not stat.is_fork
+    return is_kernel or stat.name == "pt_data_worker" or bool(_HELPERS.search(program))
+
+
 def program_of(arguments: list[str]) -> str:
-    """The script, the module after -m, or the multiprocessing module that -c imports."""
+    """Return the script, the module after -m, or the multiprocessing module that -c imports."""
     words = iter(arguments[1:])
     for word in words:
         if word in ("-W", "-X", "--check-hash-based-pycs"):
@@ -97,6 +105,7 @@ def program_of(arguments: list[str]) -> str:
 
 
 def read_hints(pid: int) -> StackHints:
+    """Search the integers on a process's stacks for its rank. Raises StackError."""
     found = StackHints()
     threads = pyspy.dump(pid)
     for frame in (frame for thread in threads for frame in thread.frames):

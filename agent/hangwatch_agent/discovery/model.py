@@ -114,6 +114,11 @@ class RankRole:
     engine: ProcessEntry | None = None
     """The process that hands out a server's requests. It is watched with its first worker."""
 
+    @property
+    def is_guess(self) -> bool:
+        """Whether it is taken for a job of one rank only because no rank has shown itself."""
+        return self.source is RankSource.ALONE
+
 
 def info(entry: ProcessEntry) -> Inspection:
     return entry.info or Inspection(False)

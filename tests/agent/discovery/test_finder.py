@@ -24,6 +24,10 @@ for command in sys.argv[1:]:
     if command == "fork":
         if os.fork() == 0:
             break
+    elif command == "fork-into-group":
+        if os.fork() == 0:
+            open("/proc/self/comm", "w").write("pt_gloo_runloop")
+            break
     elif command == "group":  # The name that torch gives to a process group's thread.
         open("/proc/self/comm", "w").write("pt_gloo_runloop")
     else:
@@ -107,6 +111,15 @@ def test_a_forked_worker_is_no_rank(shell):
     shell.start(f"{seat(0, 1)} py train.py fork", 2)
     [rank] = psutil.Process(shell.process.pid).children()
     assert Search(shell).seats() == {rank.pid: (0, 1)}
+
+
+def test_the_forks_of_a_notebooks_kernel_are_ranks_once_they_make_a_group(shell, tmp_path):
+    (tmp_path / "ipykernel_launcher.py").write_text(PROGRAM)
+    forks = "fork-into-group fork-into-group fork"
+    shell.start(f"{sys.executable} -S -m ipykernel_launcher {forks}", 4)
+    [kernel] = psutil.Process(shell.process.pid).children()
+    first, second = sorted(child.pid for child in kernel.children() if "gloo" in child.name())
+    assert Search(shell).seats() == {first: (0, 2), second: (1, 2)}
 
 
 @pytest.mark.parametrize(
