@@ -29,7 +29,9 @@ _HELPERS = re.compile(
     r"|(?:^|/)ray/_private/workers/\w+\.py$|^ray::IDLE"
 )
 """Programs that carry a rank's variables and are no ranks, or not yet."""
-_NOTEBOOK_KERNEL = re.compile(r"^ipykernel(?:_launcher)?(?:\.(?!py$)\w+)*$|/ipykernel_launcher\.py$")
+_NOTEBOOK_KERNEL = re.compile(
+    r"^ipykernel(?:_launcher)?(?:\.(?!py$)\w+)*$|/ipykernel_launcher\.py$"
+)
 """It is no rank either, but its forks may be, as under accelerate's `notebook_launcher`."""
 
 

@@ -52,7 +52,7 @@ def resume() -> None:
     set_threshold(*_jobs_thresholds[0])
 
 
-def resume_during(wait: Callable[..., Any], *arguments: Any) -> None:
+def resume_during(wait: Callable[..., Any], *arguments: Any) -> Any:
     """Call `wait`, a function in C, with the job's thresholds in force until it returns.
 
     All that the three calls need is made beforehand, and no bytecode runs between them.
@@ -62,4 +62,4 @@ def resume_during(wait: Callable[..., Any], *arguments: Any) -> None:
         starmap(wait, [arguments]),
         starmap(set_threshold, [_OUT_OF_REACH]),
     )
-    list(calls)
+    return list(calls)[1]

@@ -8,8 +8,7 @@ from __future__ import annotations
 import _socket
 
 # Bound now, before anything like eventlet replaces them.
-from _thread import allocate_lock
-from select import POLLIN, POLLOUT, poll
+from select import POLLOUT, poll
 from time import monotonic
 
 from . import collector, failures, files, groups
@@ -20,6 +19,7 @@ from .progress import READING_S, Progress
 from .record import RecordReader
 from .support import json_line, quietly
 from .thread import ProbeThread
+from .waiting import Waiter
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,8 +28,6 @@ if TYPE_CHECKING:
 FOLLOW, PROGRESS, EXCEPTION, RECORD, STACKS, SAMPLE_FAST = b"f", b"p", b"e", b"r", b"t", b"s"
 """The questions, which `Question` in the agent's client.py explains."""
 
-_LOOKING_S = 0.05
-"""The gap between looks for questions. A launcher ends a failing job's ranks within twice that."""
 _MAX_AGENTS = 8
 _SENDING_S = 5.0
 _PARTING_S = 1.0
@@ -58,10 +56,8 @@ class Server:
         self._exceptions, self._crashes = exceptions, crashes
         self._exit_file, self._progress = exit_file, Progress(records, exit_file)
         self._listener, self._path = files.listen()
-        self._agents: list[_Agent] = []
-        self._until_stopped = allocate_lock()
-        """It is held until `stop`, so that waiting for it is a sleep that `stop` ends."""
-        self._until_stopped.acquire()
+        self._waiter = Waiter()
+        self._set_agents([])
         self._is_stopping = False
 
     def start(self) -> None:
@@ -76,7 +72,7 @@ class Server:
         if self._is_stopping:
             return
         self._is_stopping = True
-        self._until_stopped.release()
+        self._waiter.stop()
         if self._listener.is_ours:
             self._listener.as_socket(lambda listener: listener.shutdown(_socket.SHUT_RDWR))
         if self._listener.is_ours or self._agents:
@@ -101,17 +97,18 @@ class Server:
             quietly(self.close)
 
     def _serve_once(self) -> bool:
-        waiting = poll()
-        for descriptor in [self._listener, *(agent.link for agent in self._agents)]:
-            waiting.register(descriptor.number, POLLIN)
+        """Wait, and do what has become due. Return whether to go on.
+
+        Each system call lets go of the GIL, and getting it back holds up the job once more. So a
+        wake-up with no question makes as few as it can.
+        """
         is_followed = any(agent.follows for agent in self._agents)
-        if self._agents:
-            self._wait(waiting, self._progress.due_at if is_followed else monotonic() + READING_S)
+        if is_followed:
+            ready = self._waiter.wait(max(0.0, self._progress.due_at - monotonic()))
         else:
-            collector.resume_during(waiting.poll)
-        if self._is_stopping or not self._listener.is_ours:
+            ready = self._waiter.wait(READING_S) if self._agents else self._waiter.wait_for_ever()
+        if self._is_stopping or (ready and not self._listener.is_ours):
             return False
-        ready = dict(waiting.poll(0))
         failures.noting("exceptions", self._exceptions.report_uncaught)
         for agent in [agent for agent in self._agents if agent.link.number in ready]:
             self._answer(agent)
@@ -121,28 +118,13 @@ class Server:
             quietly(self._crashes.check_file)
             if self._progress.read_if_due():
                 self._tell_followers()
-        return True
-
-    def _wait(self, waiting: Any, deadline: float) -> None:
-        """Sleep until a descriptor is ready, or until the deadline.
-
-        Waiting in `poll` would make a list at each wake-up, before a garbage collection can be
-        held off. So the thread sleeps in a way that makes no object, and looks in between.
-        """
-        while deadline - monotonic() > _LOOKING_S:
-            self._sleep(_LOOKING_S)
-            if self._is_stopping or waiting.poll(0):
-                return
-        self._sleep(max(0.0, deadline - monotonic()))
-
-    def _sleep(self, seconds: float) -> None:
-        collector.resume_during(self._until_stopped.acquire, True, seconds)
+        return bool(self._agents) or self._listener.is_ours
 
     def _accept(self) -> None:
         accepted = quietly(self._listener.as_socket, lambda listener: listener._accept()[0])
         link = None if accepted is None else quietly(Descriptor, accepted)
         if link is None:  # Out of descriptors. The agent is still queued, so we must not spin.
-            self._sleep(READING_S)
+            self._waiter.sleep(READING_S)
         elif len(self._agents) >= _MAX_AGENTS:
             link.close()
         else:
@@ -153,6 +135,7 @@ class Server:
 
     def _set_agents(self, agents: list[_Agent]) -> None:
         self._agents, self._exceptions.has_agent = agents, bool(agents)
+        self._waiter.watch([self._listener.number, *(agent.link.number for agent in agents)])
 
     def _drop(self, agent: _Agent) -> None:
         agent.link.close()
