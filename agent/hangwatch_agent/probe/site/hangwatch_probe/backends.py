@@ -18,10 +18,10 @@ _NO_BACKENDS = ("", "undefined", "fake")
 
 
 class Backend:
-    """One backend of a process group. It holds no reference to torch's objects."""
+    """One backend of a process group. It holds no reference that would keep the group alive."""
 
     def __init__(self, module: Any, group: Any, configured_name: str, device: str) -> None:
-        self._device = device
+        self._device = quietly(lambda: sys.modules["torch"].device(device))
         implementation = self._implementation(group)
         built_name = quietly(lambda: implementation.name())
         self.name = str(built_name or configured_name).lower()
@@ -40,10 +40,11 @@ class Backend:
         """Return how many calls it has numbered, or None if it does not number them."""
         if not self._is_numbered:  # Each refusal is a C++ exception, which is slow.
             return None
-        implementation = self._implementation(group)
-        sequence = quietly(lambda: int(implementation._get_sequence_number_for_group()))
-        self._is_numbered = sequence is not None
-        return sequence  # type: ignore[no-any-return]
+        try:
+            return int(self._implementation(group)._get_sequence_number_for_group())
+        except Exception:
+            self._is_numbered = False
+            return None
 
     def timeout_s(self, group: Any) -> float:
         """Return after how long torch gives up on one of its calls, or 0 if it does not tell."""
@@ -54,8 +55,9 @@ class Backend:
         """Return torch's object for it, or None if asking that could run the job's own code."""
         if not _is_torchs(group):
             return None
-        found = quietly(lambda: group._get_backend(sys.modules["torch"].device(self._device)))
-        if found is None:  # Before torch 2.0, a group is its own backend.
+        try:
+            found = group._get_backend(self._device)
+        except Exception:  # Before torch 2.0, a group is its own backend.
             return group
         return found if _is_torchs(found) else None
 

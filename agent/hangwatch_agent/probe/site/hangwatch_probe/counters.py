@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 _ERROR_READINGS = 3
 """An error must last for so many readings, since one may meet a group that is only half made."""
+_CHECK_EVERY = 16
+"""While the counts move and all is well, only one reading in this many looks for an error."""
 
 
 class CallCounter:
@@ -45,7 +47,8 @@ class CallCounter:
     def read(self) -> None:
         try:
             self._read()
-            error = self._why_incomplete()
+            is_settled = not (self._error or self.equal_readings) and self.changes % _CHECK_EVERY
+            error = "" if is_settled else self._why_incomplete()
         except Exception as problem:
             release = flight_recorder.torch_release()
             error = f"hangwatch cannot read the calls of {release} ({type(problem).__name__})"

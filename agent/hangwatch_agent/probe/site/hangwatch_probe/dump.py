@@ -84,7 +84,7 @@ class ThreadDumper:
 
     def _addresses_in(self, frame: Frame) -> dict[str, int]:
         self._check_time()
-        return self._reader.addresses(frame.f_code, self._reader.data_address(frame))
+        return self._reader.addresses_in(frame)
 
     def _check_time(self) -> None:
         if monotonic() > self._deadline:

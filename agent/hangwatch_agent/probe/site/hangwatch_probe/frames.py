@@ -21,20 +21,25 @@ from .support import fields, quietly
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import CodeType
-    from typing import Any, Callable, Iterator, Tuple
+    from typing import Any, Callable, Iterator, List, Tuple
 
     Place = Tuple[str, int, str]
     """A file, a line and a function."""
+    Outline = Tuple[List[Place], List[int]]
+    """The places of a thread's frames and their addresses, innermost first."""
 
-_OUR_FOLDER = os.path.dirname(__file__) + "/"
+OUR_FOLDER = os.path.dirname(__file__) + "/"
 _MAX_FRAMES, _OUTERMOST_FRAMES = 512, 32
 _CALL = methodcaller("__call__")
 _POSITION = attrgetter("f_code", "f_lineno", "f_lasti")
+_PLACE = attrgetter("f_code.co_filename", "f_lineno", "f_code.co_name")
+_BACK = attrgetter("f_back")
 _DEADLOCKS_IN_A_COLLECTION = (3, 11) <= sys.version_info < (3, 11, 8)
 """These releases deadlock if the garbage collector runs inside `sys._current_frames`."""
 _INTERPRETERS: Any = sys.version_info >= (3, 12) and quietly(
     __import__, "_interpreters" if sys.version_info >= (3, 13) else "_xxsubinterpreters"
 )
+_is_gil_enabled = getattr(sys, "_is_gil_enabled", True.__bool__)
 _list_interpreters = _INTERPRETERS.list_all if _INTERPRETERS else ["main"].copy
 
 
@@ -86,7 +91,7 @@ def can_be_read() -> bool:
 
     That is not so in a free-threaded Python, nor beside subinterpreters from Python 3.12.
     """
-    return getattr(sys, "_is_gil_enabled", lambda: True)() and len(_list_interpreters()) == 1
+    return _is_gil_enabled() and len(_list_interpreters()) == 1
 
 
 def innermost_files() -> dict[int, str]:
@@ -118,8 +123,25 @@ def stack(thread: int) -> list[Frame]:
     return [
         Frame(thread, height, position, address)
         for height, position, address in zip(range(len(positions), 0, -1), positions, addresses)
-        if not position[0].co_filename.startswith(_OUR_FOLDER)
+        if not position[0].co_filename.startswith(OUR_FOLDER)
     ]
+
+
+def outline(thread: int) -> Outline:
+    """Return the places and the addresses of a thread's frames, at a third of the cost of `stack`.
+
+    The probe's own frames are among them, and a line may be None.
+    """
+    frames: list[Any] = []
+    places: list[Place] = []
+    addresses: list[int] = []
+    _run_uninterrupted(
+        *_steps_to_fetch(thread, frames),
+        partial(places.extend, map(_PLACE, frames)),
+        partial(addresses.extend, map(id, frames)),
+        frames.clear,
+    )
+    return places, addresses
 
 
 def stacks() -> dict[int, list[Frame]]:
@@ -127,7 +149,7 @@ def stacks() -> dict[int, list[Frame]]:
     return {thread: stack(thread) for thread in innermost_files()}
 
 
-def shortened(frames: list[Frame]) -> list[Frame]:
+def shortened(frames: list[Any]) -> list[Any]:
     """Return a stack within the protocol's limit, by leaving out the middle of a deep recursion."""
     if len(frames) <= _MAX_FRAMES:
         return frames
@@ -165,7 +187,7 @@ def _steps_to_fetch(thread: int, frames: list[Any]) -> list[Callable[[], Any]]:
     innermost = map(methodcaller("get", thread), _current_frames_when_due())
     return [
         partial(frames.extend, filter(None, innermost)),
-        partial(frames.extend, filter(None, map(attrgetter("f_back"), frames))),
+        partial(frames.extend, filter(None, map(_BACK, frames))),
     ]
 
 

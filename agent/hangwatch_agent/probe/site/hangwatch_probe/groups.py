@@ -31,7 +31,7 @@ class Group:
         self.backends = [Backend(module, group, name, device) for name, device in devices.items()]
 
     def members(self) -> list[int]:
-        """Global ranks, in the order of their ranks in the group."""
+        """Return the global ranks, in the order of their ranks in the group."""
         return sorted(self.numbers, key=self.numbers.__getitem__)
 
 
@@ -42,7 +42,7 @@ class GroupTable:
         self.groups: dict[str, Group] = {}
 
     def refresh(self) -> list[tuple[Any, Group]]:
-        """Returns each living group as torch's object and as ours."""
+        """Return each living group as torch's object and as ours."""
         module, living = c10d(), []
         if module is None:
             return []
@@ -61,13 +61,16 @@ class GroupTable:
 
 
 def c10d() -> Any:
-    """torch's module, if the job has imported it and has a default group."""
+    """Return torch's module, if the job has imported it and has a default group."""
     module = sys.modules.get("torch.distributed.distributed_c10d")
-    return module if quietly(lambda: module and module.is_initialized()) else None
+    try:
+        return module if module and module.is_initialized() else None
+    except Exception:  # It is half imported.
+        return None
 
 
 def identity() -> list[int] | None:
-    """Rank and world size."""
+    """Return the rank and the world size, if there is a default group."""
     module = c10d()
     return module and [module.get_rank(), module.get_world_size()]
 
@@ -78,7 +81,7 @@ def creation_count() -> int:
 
 
 def runs(ranks: Iterable[int]) -> list[list[int]]:
-    """Ranks as runs of three numbers: the first, how many, and the stride."""
+    """Return ranks as runs of three numbers: the first, how many, and the stride."""
     found: list[list[int]] = []
     for rank in ranks:
         if found and found[-1][1] == 1 and rank != found[-1][0]:
@@ -91,7 +94,7 @@ def runs(ranks: Iterable[int]) -> list[list[int]]:
 
 
 def joining(frames: list[Frame]) -> dict[str, Any] | None:
-    """The group that this thread is creating, as its own arguments describe it."""
+    """Return the group that this thread is creating, as its own arguments describe it."""
     for depth, frame in enumerate(frames):
         read = _CREATORS.get(frame.f_code.co_name)
         if read and frame.f_code.co_filename.endswith(C10D_FILE):

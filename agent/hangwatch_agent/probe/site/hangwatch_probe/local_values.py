@@ -18,6 +18,10 @@ from .support import fields
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import CodeType
+    from typing import Tuple
+
+    Slot = Tuple[str, int, bool]
+    """A local's name, its number in the frame, and whether a cell holds it."""
 
 _WORD = 8
 _HEAD = object.__basicsize__
@@ -27,6 +31,9 @@ _TEXT_OFFSETS = {id(str): sys.getsizeof("") - 1, id(bytes): sys.getsizeof(b"") -
 _UNTAGGED = ~(_WORD - 1)
 """From Python 3.14, the low bits of a frame's pointers hold flags."""
 _DIGIT_BITS = sys.int_info.bits_per_digit
+_DIGIT_MASK, _INT = (1 << _DIGIT_BITS) - 1, id(int)
+_SMALL_INTEGERS = {id(number): number for number in range(-5, 257)}
+"""Python has one object for each of these, which need not be read."""
 _HAS_DATA_APART = sys.version_info >= (3, 11)
 """A frame object then only points to the frame's data."""
 _HAS_TAGGED_INTEGERS = sys.version_info >= (3, 12)
@@ -43,7 +50,7 @@ class LocalsReader:
         """Raises OSError if the memory cannot be opened, and UnknownLayout."""
         self._memory = Descriptor(os.open("/proc/self/mem", os.O_RDONLY))
         try:
-            self._find_layout(-5, (1 << 40) + 3)
+            self._find_layout(-500, (1 << 40) + 3)
         except BaseException:
             self.close()
             raise
@@ -51,29 +58,40 @@ class LocalsReader:
     def close(self) -> None:
         self._memory.close()
 
-    def data_address(self, frame: Frame) -> int:
-        """Return where the frame's locals are kept. That holds until its function returns."""
-        return self._word_at(frame.address + _HEAD + _WORD) if _HAS_DATA_APART else frame.address
+    def data_address(self, frame_address: int) -> int:
+        """Return where a frame's locals are kept. That holds until its function returns."""
+        if not _HAS_DATA_APART:
+            return frame_address
+        return _word(self._read(frame_address + _HEAD + _WORD, _WORD), 0)
 
-    def addresses(self, code: CodeType, data_address: int) -> dict[str, int]:
-        """Return the address of each bound local. Empty if another function's data is there now."""
-        names, cells = local_names(code), code.co_cellvars + code.co_freevars
-        words = self._words(data_address, self._first_local + len(names))
-        if len(words) <= self._first_local or words[self._code] & _UNTAGGED != id(code):
+    def addresses(self, data_address: int, code_address: int, slots: list[Slot]) -> dict[str, int]:
+        """Return the address of each of these locals that is bound. `slots` must be in order.
+
+        The result is empty if the data there is by now that of another function.
+        """
+        count = self._first_local + (slots[-1][1] + 1 if slots else 0)
+        words = self._words(data_address, count)
+        if len(words) < count or words[self._code] & _UNTAGGED != code_address:
             return {}
         found = {}
-        for name, word in zip(names, words[self._first_local :]):
-            address = word & _UNTAGGED
-            if address and name in cells:
+        for name, index, is_cell in slots:
+            address = words[self._first_local + index] & _UNTAGGED
+            if address and is_cell:
                 cell = self._words(address + _HEAD - _WORD, 2)
                 address = cell[1] if len(cell) == 2 and cell[0] == _CELL else address
             if address:
                 found[name] = address
         return found
 
+    def addresses_in(self, frame: Frame) -> dict[str, int]:
+        """Return the address of each of a frame's bound locals."""
+        code = frame.f_code
+        return self.addresses(self.data_address(frame.address), id(code), slots_of(code))
+
     def integer(self, address: int) -> int | None:
         """Return the integer of up to 60 bits at this address, or None if it is something else."""
-        return _integer(self._read(address, _OBJECT_BYTES))
+        small = _SMALL_INTEGERS.get(address)
+        return _integer(self._read(address, _OBJECT_BYTES)) if small is None else small
 
     def describe(self, address: int) -> tuple[str, int]:
         """Return the kind of a value, and a number for it.
@@ -103,13 +121,13 @@ class LocalsReader:
     def _find_layout(self, first: int, second: int) -> None:
         """Find this call's own code and arguments in its frame, and check that they read right."""
         frame = own_frame()
-        data_address = self.data_address(frame)
+        data_address = self.data_address(frame.address)
         words = [word & _UNTAGGED for word in self._words(data_address, _SEARCHED_BYTES // _WORD)]
         if id(frame.f_code) not in words or id(second) not in words:
             raise UnknownLayout
         self._code = words.index(id(frame.f_code))
         self._first_local = words.index(id(second)) - frame.f_code.co_varnames.index("second")
-        found = self.addresses(frame.f_code, data_address)
+        found = self.addresses_in(frame)
         if [self.integer(found.get(name, 0)) for name in ("first", "second")] != [first, second]:
             raise UnknownLayout
 
@@ -123,34 +141,33 @@ class LocalsReader:
         data = self._read(address, _WORD * count)
         return memoryview(data[: len(data) & _UNTAGGED]).cast("Q").tolist()
 
-    def _word_at(self, address: int) -> int:
-        return _word(self._read(address, _WORD), 0)
+
+def slots_of(code: CodeType) -> list[Slot]:
+    """Return a function's locals, in the order in which its frame keeps them."""
+    plain, cells = code.co_varnames, code.co_cellvars + code.co_freevars
+    # Where the data is apart, an argument that is also a cell has one slot for both.
+    rest = [name for name in cells if not (_HAS_DATA_APART and name in plain)]
+    return [(name, index, name in cells) for index, name in enumerate([*plain, *rest])]
 
 
-def local_names(code: CodeType) -> tuple[str, ...]:
-    """Return the names of a function's locals, in the order in which its frame keeps them."""
-    plain, cells = code.co_varnames, code.co_cellvars
-    if _HAS_DATA_APART and cells:  # An argument that is also a cell then has one slot for both.
-        cells = tuple([name for name in cells if name not in plain])
-    return plain + cells + code.co_freevars
-
-
-def _word(data: bytes, offset: int, size: int = _WORD, *, signed: bool = False) -> int:
-    return int.from_bytes(data[offset : offset + size], sys.byteorder, signed=signed)
+def _word(data: bytes, offset: int) -> int:
+    return int.from_bytes(data[offset : offset + _WORD], sys.byteorder)
 
 
 def _integer(data: bytes) -> int | None:
-    kind, size = _word(data, _HEAD - _WORD), _word(data, _HEAD, signed=True)
-    if kind != id(int):
+    if len(data) < _HEAD + 2 * _WORD:
+        return None
+    kind, size, digits = memoryview(data[_HEAD - _WORD : _HEAD + 2 * _WORD]).cast("q")
+    if kind != _INT:
         is_numpys = kind == id(fields(sys.modules.get("numpy")).get("int64", int))
         return size if is_numpys and abs(size) < 1 << 60 else None
     if _HAS_TAGGED_INTEGERS:
         size = (size >> 3) * (1 - (size & 3))
-    if abs(size) > 2:
+    if not -2 <= size <= 2:
         return None
-    value = _word(data, _HEAD + _WORD, 4) if size else 0
-    if abs(size) == 2:
-        value |= _word(data, _HEAD + _WORD + 4, 4) << _DIGIT_BITS
+    value = digits & _DIGIT_MASK if size else 0
+    if size in (-2, 2):
+        value |= (digits >> 32 & _DIGIT_MASK) << _DIGIT_BITS
     return -value if size < 0 else value
 
 

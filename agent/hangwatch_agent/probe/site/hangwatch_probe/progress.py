@@ -7,7 +7,7 @@ from time import monotonic, thread_time
 from . import failures, groups
 from .dump import ThreadDumper
 from .files import ExitFile
-from .frames import stack, thread_ids_and_names
+from .frames import outline, thread_ids_and_names
 from .local_values import LocalsReader
 from .record import RecordReader
 from .steps import StepReader
@@ -17,7 +17,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .frames import Frame
+    from .frames import Outline
 
 READING_S = 0.2
 _WHILE_MOVING, _WHILE_STANDING = (0.5, 1.4), (1.0, 1.2)
@@ -94,12 +94,12 @@ class Progress:
 
     def read_for_question(self) -> None:
         """Read all but a sample, which would lean towards the moments at which agents ask."""
-        failures.noting("steps", self._read_steps, stack(self._records.sampler.thread))
+        failures.noting("steps", self._read_steps, outline(self._records.sampler.thread))
         self._read_counts(0.5)
 
     def read_last_steps(self) -> None:
         """Read the script's globals once more as the process exits. Its functions have returned."""
-        failures.noting("steps", self._read_steps, [])
+        failures.noting("steps", self._read_steps, ([], []))
 
     def message(self) -> dict[str, Any]:
         """Return all that has been read, but for the samples."""
@@ -135,8 +135,8 @@ class Progress:
     def _sample(self, late_s: float) -> None:
         self._read_steps(self._records.sampler.sample(late_s))
 
-    def _read_steps(self, frames: list[Frame]) -> None:
-        if self._steps.read(self._locals, self._records.sampler.thread, frames):
+    def _read_steps(self, sampled: Outline) -> None:
+        if self._steps.read(self._locals, self._records.sampler.thread, sampled):
             message = {"steps": self._steps.message(), "now": int(1000 * monotonic())}
             self._exit_file.replace_head(message)
 

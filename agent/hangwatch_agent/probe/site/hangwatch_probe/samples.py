@@ -5,13 +5,13 @@ from __future__ import annotations
 import gc
 from time import monotonic
 
-from .frames import innermost_files, shortened, stack
+from .frames import OUR_FOLDER, innermost_files, outline, shortened
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .frames import Frame, Place
+    from .frames import Outline, Place
 
 _TRAINING_FILES = ("/torch/distributed/", "/torch/autograd/", "/torch/nn/", "/torch/optim/")
 _FOLLOWED_S = 60.0
@@ -32,22 +32,25 @@ class StackSampler:
     def __init__(self, main_thread: int) -> None:
         self._main_thread = self.thread = main_thread
         self._followed_until = self._sampled_at = 0.0
-        self._full_collections = 0
+        self._full_collections = _full_collections()
         self._samples: list[tuple[int, tuple[Place, ...], bool]] = []
         self._places: dict[Place, int] = {}
         self._stacks: dict[tuple[Place, ...], int] = {}
 
-    def sample(self, late_s: float) -> list[Frame]:
-        """Take a sample and return its frames. `late_s` is how long it had to wait for the GIL."""
-        now, full_collections = monotonic(), gc.get_stats()[-1]["collections"]
-        was_collecting = late_s > _HELD_UP_S and full_collections > self._full_collections
-        frames = self._stack_to_sample(now)
-        if frames:
+    def sample(self, late_s: float) -> Outline:
+        """Take a sample and return its outline. `late_s` is how long it had to wait for the GIL."""
+        now, earlier, self._full_collections = (
+            monotonic(),
+            self._full_collections,
+            _full_collections(),
+        )
+        was_collecting = late_s > _HELD_UP_S and self._full_collections > earlier
+        places, addresses = self._outline_to_sample(now)
+        if places:
             milliseconds = round(1000 * (now - (self._sampled_at or now)))
-            places = tuple([frame.place for frame in shortened(frames)])
-            self._samples.append((milliseconds, places, was_collecting))
-        self._sampled_at, self._full_collections = now, full_collections
-        return frames
+            self._samples.append((milliseconds, tuple(places), was_collecting))
+        self._sampled_at = now
+        return places, addresses
 
     def restart_numbering(self) -> None:
         """Have the next message give all its stacks in full, for an agent that knows none yet."""
@@ -64,36 +67,40 @@ class StackSampler:
             number = self._stacks.get(places)
             if number is None:
                 number = self._stacks[places] = len(self._stacks)
-                new_stacks.append([self._places.setdefault(p, len(self._places)) for p in places])
+                new_stacks.append(self._number_places(places))
             taken.append((milliseconds, number, int(was_collecting)))
         new_places = list(self._places)[known[0] :] if new_stacks else []
         return {"known": known, "places": new_places, "stacks": new_stacks, "taken": taken}
 
-    def _stack_to_sample(self, now: float) -> list[Frame]:
-        is_open = now > self._followed_until
-        if self.thread == self._main_thread and not is_open:
-            frames = stack(self.thread)
-            if _trains(frames):
-                self._followed_until = now + _FOLLOWED_S
-            return frames
-        files = innermost_files()
-        is_open |= self.thread not in files
-        for thread in (self._main_thread, *(files if is_open else [self.thread])):
-            frames = stack(thread) if _is_in_torch(files.get(thread, "")) else []
-            if _trains(frames):
-                self.thread, self._followed_until = thread, now + _FOLLOWED_S
-                return frames
-        if self.thread not in files:
-            self.thread = self._main_thread
-        return stack(self.thread)
+    def _number_places(self, places: tuple[Place, ...]) -> list[int]:
+        jobs = [(file, line or 0, name) for file, line, name in places if OUR_FOLDER not in file]
+        return [self._places.setdefault(place, len(self._places)) for place in shortened(jobs)]
+
+    def _outline_to_sample(self, now: float) -> Outline:
+        found = outline(self.thread)
+        if _trains(found[0]):
+            self._followed_until = now + _FOLLOWED_S
+        is_open = now > self._followed_until or not found[0]
+        if is_open or self.thread != self._main_thread:
+            files = innermost_files()
+            for thread in (self._main_thread, *(files if is_open else ())):
+                other = outline(thread) if _is_in_torch(files.get(thread, "")) else ([], [])
+                if _trains(other[0]):
+                    self.thread, self._followed_until = thread, now + _FOLLOWED_S
+                    return other
+            if not found[0]:
+                self.thread = self._main_thread
+        return found
 
 
-def _trains(frames: list[Frame]) -> bool:
+def _full_collections() -> int:
+    return int(gc.get_stats()[-1]["collections"])
+
+
+def _trains(places: list[Place]) -> bool:
     """Where torch itself called the outermost function, the thread is one of autograd's."""
-    if not frames:
-        return False
-    return _is_in_torch(frames[0].place[0]) and not _is_in_torch(frames[-1].place[0])
+    return bool(places) and _is_in_torch(places[0][0]) and not _is_in_torch(places[-1][0])
 
 
 def _is_in_torch(file: str) -> bool:
-    return "/torch/" in file and any(folder in file for folder in _TRAINING_FILES)
+    return "/torch/" in file and any(map(file.__contains__, _TRAINING_FILES))

@@ -8,17 +8,18 @@ from __future__ import annotations
 import sys
 from time import monotonic
 
-from .frames import stack
-from .local_values import local_names
+from .frames import OUR_FOLDER, outline, stack
+from .local_values import slots_of
 from .support import fields
 from .trainer_step import TrainerStep
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from types import CodeType
     from typing import Any, Tuple
 
-    from .frames import Frame
-    from .local_values import LocalsReader
+    from .frames import Outline, Place
+    from .local_values import LocalsReader, Slot
 
     Key = Tuple[str, str]
     """A function and a name."""
@@ -36,6 +37,7 @@ _FIRST_SEARCH_S, _LONGEST_SEARCH_S = 1.0, 30.0
 """The gaps between searches of a function for integers that rise double from one to the other."""
 _MAX_SEARCHED = 64
 """Locals in one search."""
+_MAX_PLACES = 4096
 
 
 class _Step:
@@ -50,18 +52,44 @@ class _Step:
         return 0 <= value - self.value <= 4 * self.stride + 1
 
 
-class _Call:
-    """One call on the sampled stack, and those of its locals that are followed."""
+class _Function:
+    """A function that has been on the sampled stack, and those of its locals that are followed."""
 
-    __slots__ = ("data_address", "integers", "names", "search_at", "search_gap_s")
-
-    def __init__(self, now: float) -> None:
-        self.names: list[str] | None = None
-        """None until the call has lasted for a second sample. Most calls do not."""
-        self.data_address = 0
-        self.integers: dict[str, int] = {}
+    def __init__(self, code: CodeType, now: float) -> None:
+        """It keeps only the code's address, since the probe must never be the last to hold it."""
+        self.name, self.code_address, self._slots = code.co_name, id(code), slots_of(code)
+        self.followed = [slot for slot in self._slots if _is_named_like_a_step(slot[0])]
+        self.seen_in_sample = -1
+        self._frame_address = self._data_address = 0
+        self._searched: dict[str, int] = {}
         """Its other integers, as the last search found them."""
-        self.search_at, self.search_gap_s = now + _FIRST_SEARCH_S, _FIRST_SEARCH_S
+        is_searched = self._slots and "-packages/" not in code.co_filename
+        self.search_at = now + _FIRST_SEARCH_S if is_searched else float("inf")
+        self._search_gap_s = _FIRST_SEARCH_S
+
+    def search(self, reader: LocalsReader, frame_address: int, now: float) -> None:
+        """Follow the integers that have risen since the last search, whatever their names."""
+        others = [slot for slot in self._slots if slot not in self.followed][:_MAX_SEARCHED]
+        earlier, self._searched = self._searched, self.read(reader, frame_address, others)
+        risen = {name for name, value in self._searched.items() if value > earlier.get(name, value)}
+        added = [slot for slot in others if slot[0] in risen][: _MAX_LOCALS - len(self.followed)]
+        if len(self.followed) < _MAX_LOCALS:
+            self.followed = sorted(self.followed + added, key=lambda slot: slot[1])
+        self.search_at = now + self._search_gap_s
+        self._search_gap_s = min(2 * self._search_gap_s, _LONGEST_SEARCH_S)
+
+    def read(self, reader: LocalsReader, frame_address: int, slots: list[Slot]) -> dict[str, int]:
+        """Return those of these locals that are integers."""
+        if frame_address != self._frame_address:
+            self._data_address = reader.data_address(frame_address)
+        addresses = reader.addresses(self._data_address, self.code_address, slots)
+        self._frame_address = frame_address if addresses else 0
+        found = {}
+        for name, address in addresses.items():
+            value = reader.integer(address)
+            if value is not None:
+                found[name] = value
+        return found
 
 
 class StepReader:
@@ -71,15 +99,17 @@ class StepReader:
         self.first_rose_at = 0.0
         self._trainer_step = TrainerStep()
         self._steps: dict[Key, _Step] = {}
-        self._calls: dict[tuple[int, int], _Call] = {}
+        self._functions: dict[tuple[int, str], _Function] = {}
+        self._functions_at: dict[Place, _Function | None] = {}
+        self._sample_number = 1
         self._global_names: list[str] = []
         self._global_count = 0
 
-    def read(self, reader: LocalsReader | None, thread: int, frames: list[Frame]) -> bool:
-        """Read the steps, and return whether any has changed. `frames` is the thread's stack."""
+    def read(self, reader: LocalsReader | None, thread: int, sampled: Outline) -> bool:
+        """Read the steps, and return whether any has changed. `sampled` is the thread's stack."""
         now, found, trainer_step = monotonic(), self._read_globals(), self._trainer_step.read()
-        if reader and frames:
-            found = {**self._read_locals(reader, thread, frames, now), **found}
+        if reader:
+            found = {**self._read_locals(reader, thread, sampled, now), **found}
         if trainer_step is not None:
             found = {("<trainer>", "global_step"): trainer_step, **found}
         has_changed, steps = False, {}
@@ -107,89 +137,79 @@ class StepReader:
         """Only the name can earn a global its place, since any thread may be the one to count."""
         values = fields(sys.modules.get("__main__"))
         if len(values) != self._global_count:
-            names = [name for name in list(values) if type(name) is str]
-            self._global_names = list(filter(_is_named_like_a_step, names))
+            names = list(values)
+            self._global_names = [n for n in names if type(n) is str and _is_named_like_a_step(n)]
             self._global_count = len(names)
-        found = {}
-        for name in self._global_names:
-            # Asked in this way, the probe never holds one of the job's objects.
-            if list(map(type, map(values.get, [name]))) == [int]:
-                value = values.get(name)
-                if type(value) is int and abs(value) < 1 << 60:
-                    found["<module>", name] = value
+        found, names = {}, self._global_names
+        # The types come first, so that the probe never holds one of the job's objects.
+        for name, kind in zip(names, list(map(type, map(values.get, names)))):
+            value = values.get(name) if kind is int else None
+            if type(value) is int and abs(value) < 1 << 60:
+                found["<module>", name] = value
         return found
 
     def _read_locals(
-        self, reader: LocalsReader, thread: int, frames: list[Frame], now: float
+        self, reader: LocalsReader, thread: int, sampled: Outline, now: float
     ) -> dict[Key, int]:
         """A value may be torn, so one that is new or has jumped must be read alike twice."""
-        found = self._read_calls(reader, frames, now)
-        doubtful = [
-            key
-            for key, value in found.items()
-            if key not in self._steps or not self._steps[key].could_become(value)
-        ]
+        self._sample_number += 1
+        found, doubtful = self._read_functions(reader, thread, sampled, now), []
+        for key, value in found.items():
+            if key not in self._steps or not self._steps[key].could_become(value):
+                doubtful.append(key)
         if doubtful:
-            again = self._read_calls(reader, stack(thread), now)
+            again = self._read_functions(reader, thread, outline(thread), now)
             for key in doubtful:
                 if key not in again or abs(again[key] - found[key]) > abs(found[key]) // 16:
                     del found[key]
         return found
 
-    def _read_calls(self, reader: LocalsReader, frames: list[Frame], now: float) -> dict[Key, int]:
-        earlier, self._calls = self._calls, {}
+    def _read_functions(
+        self, reader: LocalsReader, thread: int, sampled: Outline, now: float
+    ) -> dict[Key, int]:
+        """Return the followed locals of the functions that were in the last sample too."""
+        places, addresses = sampled
+        if not all(map(self._functions_at.__contains__, places)):
+            self._learn_places(thread, places, now)
         found: dict[Key, int] = {}
-        for frame in reversed(frames):
-            identity = frame.address, id(frame.f_code)
-            call = earlier.get(identity)
-            self._calls[identity] = call or _Call(now)
-            if call is None:
+        # From the outside in, and of a recursion only the outermost call.
+        calls = dict(zip(map(self._functions_at.get, places), addresses))
+        for function, address in list(calls.items())[::-1]:
+            if function is None:
                 continue
-            if call.names is None:
-                call.names = _step_names(frame)
-                call.search_at = call.search_at if _is_the_jobs(frame) else float("inf")
-            if len(found) < _MAX_LOCALS and (call.names or now >= call.search_at):
-                for name, value in _read_call(reader, frame, call, now).items():
-                    found.setdefault((frame.place[2], name), value)
+            last, function.seen_in_sample = function.seen_in_sample, self._sample_number
+            if last < self._sample_number - 1 or len(found) >= _MAX_LOCALS:
+                continue
+            if now >= function.search_at:
+                function.search(reader, address, now)
+            if function.followed:
+                for name, value in function.read(reader, address, function.followed).items():
+                    found.setdefault((function.name, name), value)
         return found
 
-
-def _read_call(reader: LocalsReader, frame: Frame, call: _Call, now: float) -> dict[str, int]:
-    """Return the followed integers of one call. When a search is due, follow those that rose."""
-    addresses = reader.addresses(frame.f_code, call.data_address) if call.data_address else {}
-    if not addresses:
-        call.data_address = reader.data_address(frame)
-        addresses = reader.addresses(frame.f_code, call.data_address)
-    names = call.names or []
-    if now >= call.search_at:
-        others = [name for name in addresses if name not in names][:_MAX_SEARCHED]
-        integers = _integers(reader, addresses, others)
-        risen = [name for name, value in integers.items() if value > call.integers.get(name, value)]
-        names = call.names = (names + risen)[:_MAX_LOCALS]
-        call.integers, call.search_at = integers, now + call.search_gap_s
-        call.search_gap_s = min(2 * call.search_gap_s, _LONGEST_SEARCH_S)
-    return _integers(reader, addresses, names)
-
-
-def _integers(reader: LocalsReader, addresses: dict[str, int], names: list[str]) -> dict[str, int]:
-    found = {name: reader.integer(addresses[name]) for name in names if name in addresses}
-    return {name: value for name, value in found.items() if value is not None}
-
-
-def _step_names(frame: Frame) -> list[str]:
-    if _is_torchs_or_pythons(frame.place[0]):
-        return []
-    return list(filter(_is_named_like_a_step, local_names(frame.f_code)))[:_MAX_LOCALS]
-
-
-def _is_the_jobs(frame: Frame) -> bool:
-    file, _, function = frame.place
-    return not (function == "<module>" or "-packages/" in file or _is_torchs_or_pythons(file))
+    def _learn_places(self, thread: int, places: list[Place], now: float) -> None:
+        """Note the function at each new place. One that has returned is left for the next time."""
+        if len(self._functions_at) > _MAX_PLACES:
+            self._functions_at, self._functions = {}, {}
+        new = {place for place in places if place not in self._functions_at}
+        ignored = {place for place in new if _is_torchs_or_pythons(place[0])}
+        self._functions_at.update(dict.fromkeys(ignored))
+        if new == ignored:
+            return
+        # The thread may have moved on, so a call is known by its depth and its function.
+        for place, frame in zip(reversed(places), reversed(stack(thread))):
+            if place[::2] != frame.place[::2]:
+                break
+            if place in new and place not in ignored:
+                key = id(frame.f_code), place[2]
+                if key not in self._functions:
+                    self._functions[key] = _Function(frame.f_code, now)
+                self._functions_at[place] = self._functions[key]
 
 
 def _is_torchs_or_pythons(file: str) -> bool:
     is_pythons = "/lib/python3" in file and "-packages/" not in file
-    return is_pythons or "/torch/" in file or file.startswith("<frozen")
+    return is_pythons or "/torch/" in file or file.startswith(("<frozen", OUR_FOLDER))
 
 
 def _is_named_like_a_step(name: str) -> bool:

@@ -44,7 +44,10 @@ def stat_fields(process: int | str) -> list[bytes]:
 
 def fields(value: object) -> dict[str, Any]:
     """Return an object's own attributes, without running its properties or `__getattr__`."""
-    return quietly(object.__getattribute__, value, "__dict__") or {}
+    try:
+        return object.__getattribute__(value, "__dict__") or {}
+    except Exception:
+        return {}
 
 
 def is_a(value: object, class_name: str) -> bool:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _FRAMEWORKS = (transformers, lightning)
+_TRAINER_MODULES = [name for one in _FRAMEWORKS for name in one.TRAINER_MODULES]
 _LONGEST_GAP_S = 30.0
 _GAP_SHARE = 0.1
 """Searches are apart by this share of the time for which they have found nothing."""
@@ -51,13 +52,12 @@ class TrainerStep:
 
     def _search(self) -> None:
         now = monotonic()
-        loaded = [one for one in _FRAMEWORKS if any(m in sys.modules for m in one.TRAINER_MODULES)]
-        if not loaded or now < self._next_search_at:
+        if now < self._next_search_at or sys.modules.keys().isdisjoint(_TRAINER_MODULES):
             return
         self._missing_since = self._missing_since or now
         self._next_search_at = now + min(_LONGEST_GAP_S, _GAP_SHARE * (now - self._missing_since))
         for stack in stacks().values():
-            for framework in loaded:
+            for framework in _FRAMEWORKS:
                 trainer = noting("trainers", framework.find_trainer, stack)
                 if trainer is not None:
                     self._framework, self._trainer = framework, ref(trainer)
