@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from support.probes import answer, heavy, link_to, probed
+from support.probes import answer, link_to, probed
 
 JOB = """
     import sys, torch, torchmetrics
@@ -47,7 +47,9 @@ JOB = """
 """
 
 
-@pytest.mark.parametrize("package", ["lightning", *heavy("pytorch_lightning")])
+@pytest.mark.parametrize(
+    "package", ["lightning", pytest.param("pytorch_lightning", marks=pytest.mark.heavy)]
+)
 def test_synced_keys_come_in_order_with_their_hooks(start, package):
     child = start(JOB, package, env=probed(), stderr=subprocess.DEVNULL)
     synced = answer(link_to(child.pid)).record.synced
