@@ -17,7 +17,7 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 ENVIRONMENTS = Path(os.environ.get("HANGWATCH_TEST_ENVS") or CACHE / "hangwatch-test-envs")
 
 TORCH_TABLES = """
-import ctypes, json, os, pickle, sys, time, types
+import json, os, pickle, sys, time, types
 class Group:
     __module__, sequence = "torch.distributed", 5
     def _get_sequence_number_for_group(self): return self.sequence

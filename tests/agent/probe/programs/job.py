@@ -11,6 +11,7 @@ if "JOB_HAS_STARTED" not in os.environ:
     os.environ["JOB_HAS_STARTED"] = "1"
     tables = {}
     exec(os.environ["TORCH_TABLES"], tables)
+    __import__("ctypes")  # As torch does. The probe then waits in another way.
     tables["dump"] = lambda: b"(dp0\nVversion\np1\nV2.10\np2\ns."
     type(tables["group"])._get_sequence_number_for_group = time.monotonic_ns
     print("ready", flush=True)
