@@ -62,10 +62,11 @@ def _facts(finding: MutualWait, job: Job, lead: StackGroup | None) -> frozenset[
             Fact.RANK_CHECK: guard and guard.block.checks_rank,
             Fact.IN_CLEAN_UP: guard and guard.block.kind in CLEAN_UPS,
             Fact.RAISED: any(suspect.rank.failure for suspect in finding.suspects),
-            Fact.IN_SETUP: any(each.detail is Detail.IN_SETUP for each in finding.waiting),
+            Fact.IN_SETUP: Detail.IN_SETUP in [each.detail for each in finding.waiting],
             Fact.WAITS_FOR_GPU: lead and not lead.call and _waits_for_its_gpu(lead),
             Fact.SNAPSHOT: job.is_snapshot,
-            Fact.ONE_NODE: len({rank.node for rank in job.ranks}) == 1 and not finding.deaf_peers,
+            Fact.ONE_NODE: all(rank.node == job.ranks[0].node for rank in job.ranks)
+            and not finding.deaf_peers,
             Fact.CALLS_MATCH: any(not (c.absent or c.unrecorded) for c in finding.collectives),
             Fact.MOST_EXITED: len(finding.suspects) > len(finding.waiting),
             Fact.KEYS_DIFFER: finding.key,
