@@ -5,9 +5,11 @@ import time
 
 import pytest
 
+from hangwatch_agent.base.frames import Place, Sample
 from hangwatch_agent.stacks.time_use import Use, add_up
 from hangwatch_agent.tracking.budget import Budget
 from hangwatch_agent.tracking.ranks.timing import RankTiming
+from hangwatch_agent.tracking.sampling.series import Series
 from support.nodes import rank_environment
 from support.probes import TORCH_TABLES, probed
 
@@ -72,6 +74,16 @@ def test_requested_samples_are_taken_on_half_the_budget_and_are_not_charged(watc
     job.series.request(job.living, {0}, 1, time.monotonic())
     watched.until(lambda: [each for timing in timings(watched) for each in timing.samples])
     assert sum(exempted) > 0
+
+
+def test_an_answer_leaves_out_the_samples_from_before_the_request(watched):
+    process = watched.start(STEPS + "time.sleep(60)", env=rank_environment(0, 2, 1))
+    job = watched.until(lambda: watched.job(process))
+    waits = (Place("/site-packages/torch/distributed/distributed_c10d.py", 1, "all_reduce"),)
+    samples = [Sample(0.25, waits)] * 8 + [Sample(0.125, ())] * 24
+    job.timing.take(job.living[0], Series(10.0, 13.0, samples, from_probe=True, is_requested=True))
+    (answer,) = job.timing.take_reports()[1]
+    assert (answer.time.use.span_s, answer.time.use.waiting) == (3, 0)
 
 
 def test_one_long_wait_is_uncertain_and_many_short_ones_are_not():

@@ -1,9 +1,10 @@
 """Sums up where the time of a job's ranks goes, so that the coordinator can find a slow one."""
 
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
-from hangwatch_agent.base.frames import RawFrame
+from hangwatch_agent.base.frames import RawFrame, Sample
 from hangwatch_agent.stacks.source import SourceReader, Stack
 from hangwatch_agent.stacks.time_use import TimeUse, Use, add_up, use_of
 from hangwatch_agent.tracking.jobs.sampled_stacks import Places, SampledStack, commonest
@@ -61,34 +62,32 @@ class JobTiming:
             self._times = [each for each in times if each.use or each.gpu]
 
     def take(self, rank: RankTracker, series: Series) -> float | None:
-        """Take in a series from either source, and return its waiting share."""
+        """Take in a series from either source, and return the waiting share of py-spy's."""
         now, asleep = series.ended_at, 1.0 if rank.gpus.is_in_use else series.asleep
         by_stack = {
             stack: use_of(stack, self._sources.wait_of(rank.pid, stack))
             for stack in {each.stack for each in series.samples}
         }
-        uses = [
-            (each.seconds, Use.COLLECTING if each.is_collecting else by_stack[each.stack])
-            for each in series.samples
-        ]
+        uses = _uses(series.samples, by_stack)
         if series.from_probe:
             rank.timing.add_from_probe(uses, asleep, rank.progress.usual_pause_s, now)
         elif not rank.progress.counted_at:
             rank.timing.add_from_recording(uses, asleep, now)
         self._has_news = True
-        use = add_up(uses, asleep)
         if series.is_requested:
-            answer = self._answer(rank, series, use, by_stack)
+            answer = self._answer(rank, _without_earlier_samples(series), asleep, by_stack)
             self._answers = [*self._answers, answer][-_KEPT_ANSWERS:]
+        use = None if series.from_probe else add_up(uses, asleep)
         return use.waiting if use else None
 
     def _answer(
-        self, rank: RankTracker, series: Series, use: TimeUse | None, by_stack: Mapping[Places, Use]
+        self, rank: RankTracker, series: Series, asleep: float, by_stack: Mapping[Places, Use]
     ) -> RankSamples:
         def annotate(places: Places) -> Stack:
             frames = [RawFrame(*place, {}, {}, {}) for place in places]
             return self._sources.annotate(rank.pid, rank.process.started_at, frames)
 
+        use = add_up(_uses(series.samples, by_stack), asleep)
         lately = rank.timing.time_use(series.ended_at)
         if use and lately and not series.from_probe:  # py-spy cannot see the garbage collector.
             use = use._replace(collecting=lately.collecting)
@@ -98,3 +97,20 @@ class JobTiming:
             commonest(series.samples, lambda stack: by_stack[stack].is_wait, annotate),
             commonest(series.worker_samples, lambda _: False, annotate),
         )
+
+
+def _uses(samples: Sequence[Sample], by_stack: Mapping[Places, Use]) -> list[tuple[float, Use]]:
+    return [
+        (each.seconds, Use.COLLECTING if each.is_collecting else by_stack[each.stack])
+        for each in samples
+    ]
+
+
+def _without_earlier_samples(series: Series) -> Series:
+    """Drop the samples that a probe still held when the series began.
+
+    They are among those that raised the suspicion, so they must not also confirm it.
+    """
+    ages_s = accumulate((each.seconds for each in reversed(series.samples)), initial=0.0)
+    fresh = sum(age_s < series.ended_at - series.began_at for age_s in ages_s)
+    return series._replace(samples=series.samples[-fresh:])

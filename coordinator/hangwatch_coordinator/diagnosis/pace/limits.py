@@ -6,9 +6,9 @@ A name that ends in `_S` is in seconds. A share is from 0 to 1.
 # Whether a difference between ranks is more than chance.
 SUSPECT_MARGIN = 0.0
 """Standard errors, beyond what the unluckiest of equal ranks reaches, to have a rank sampled.
-It is low because fresh samples then decide."""
+It is low because fresh samples then decide, and those of a probe cost little."""
 LAGGARD_MARGIN = 1.2
-"""The same, to name a rank as the one that a job waits for."""
+"""The same, to name a rank as the one that a job waits for, or to have py-spy sample it."""
 PROFILE_MARGIN = 1.0
 """The same, to list a place in a profile as one where ranks differ."""
 INCIDENT_ERRORS = 4.0

@@ -78,7 +78,7 @@ class SlowRankWatch:
         self._balanced_at = self._tried_at = self._closed_at = NEVER
         self._paused_at = self._halted_at = NEVER
         """When the job's calls last stood for seconds, and when it last hung or was suspended."""
-        self._rest_s = 0.0
+        self._usual_pause_s = self._rest_s = 0.0
         self._even_since: float | None = None
         self._even_for_s = 0.0
 
@@ -114,7 +114,9 @@ class SlowRankWatch:
         return SampleRequest(self._trial.sampled, duration_s)
 
     def _next_length_s(self, trial: _Trial, steps_per_second: float | None) -> float:
-        steps_s = limits.COMPARED_STEPS / (steps_per_second or limits.ASSUMED_STEPS_PER_S)
+        """Return how long the next comparison lasts. Without a rate, a usual pause is a step."""
+        step_s = 1 / steps_per_second if steps_per_second else self._usual_pause_s
+        steps_s = limits.COMPARED_STEPS * step_s
         least_s = min(limits.FULL_COMPARISON_S, math.inf if self.timing.comparisons else steps_s)
         return max(least_s, limits.COMPARISON_LENGTHS_S[len(trial.comparisons)])
 
@@ -124,6 +126,7 @@ class SlowRankWatch:
         self._signs |= signs_of_training(each.stack for each in surveyed)
         if counts := surveyed[0].rank.call_counts if surveyed else None:
             self._call_rate.follow(counts)
+            self._usual_pause_s = counts.usual_pause_s
             if NEVER < counts.changed_at < counts.read_at - limits.START_UP_PAUSE_S:
                 self._paused_at = diagnosis.now
         is_hung = fault is not None and fault.is_due and diagnosis.state.is_paused
@@ -138,7 +141,9 @@ class SlowRankWatch:
             loading = [time.use.loading for time in times if time.use]
             self.loading = median(loading) if loading else None
             job = replace(diagnosis.job, timing=self.timing)
-            self._suspicion = find_balance(job, limits.SUSPECT_MARGIN)
+            has_probe = bool(job.ranks) and job.ranks[0].has_probe
+            margin = limits.SUSPECT_MARGIN if has_probe else limits.LAGGARD_MARGIN
+            self._suspicion = find_balance(job, margin)
             self.balance = find_balance(job) if self._suspicion.laggards else self._suspicion
 
     def _is_resting(self, now: float) -> bool:
