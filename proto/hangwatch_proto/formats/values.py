@@ -1,5 +1,6 @@
 """What all formats share: their error, and the bounds on the text and the stacks in them."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
@@ -9,6 +10,7 @@ T = TypeVar("T")
 
 JUNK = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 """What reading data of the wrong shape can raise."""
+_ESCAPED_BYTE = re.compile(r"\\u(dc[89a-f][0-9a-f])")
 
 
 class FormatError(ValueError):
@@ -24,8 +26,13 @@ class Place(NamedTuple):
 
 
 def clean(text: str) -> str:
-    """Return the text as the protocol accepts it: bounded, and with no lone surrogates."""
-    return text[: limits.TEXT_CHARS].encode(errors="replace").decode()
+    """Return the text as the protocol accepts it: bounded, and with lone surrogates escaped."""
+    return text[: limits.TEXT_CHARS].encode(errors="backslashreplace").decode()[: limits.TEXT_CHARS]
+
+
+def unescaped(path: str) -> str:
+    """Return a path that has been through `clean` with its bytes that are not UTF-8 put back."""
+    return _ESCAPED_BYTE.sub(lambda found: chr(int(found[1], 16)), path)
 
 
 def place_of(file: str, line: int, function: str) -> Place:

@@ -117,6 +117,7 @@ def test_counts_move_when_a_call_is_issued_and_when_it_finishes(job):
         lambda: facts.counts.issued > before.issued and facts.counts.still_s > 0.3 and facts.counts
     )
     assert (waiting.issued, waiting.finished) == (before.issued + 1, before.issued + 1)
+    assert waiting.timeout_s == 30 * 60
     assert job.awaited(0).thread == "reducer"
     job.run("12", "reduce")
     until(lambda: facts.counts.changed_at > waiting.changed_at)
@@ -130,6 +131,7 @@ def test_a_blocking_recv_is_counted_and_has_its_peer(job):
     assert (*kind[:4], kind.is_p2p, kind.peer) == (1, "recv", 6, "float", True, 2)
     until(lambda: job.links[0].facts.counts.issued == issued + 1)
     until(lambda: 2 in [peer_of(thread.frames) for thread in pyspy.dump(job.links[0].pid)])
+    assert peer_of(until(lambda: job.links[0].dump(20)).threads[0].frames) == 2
     job.begin("2", "pass_on")
     job.finish(2)
 
@@ -172,6 +174,18 @@ def test_the_metric_that_is_being_synced_is_named(job):
     assert value[:4] == ("torchmetrics", "SumMetric", "sync_metric", True)
     job.begin("12", "sync_metric")
     job.finish(3)
+
+
+def test_calls_from_a_file_whose_path_is_not_utf_8_are_recorded_without_their_lines(tmp_path):
+    source = """
+        import torch.distributed as dist
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+        dist.barrier()
+        print("ready"); input()
+    """
+    with running(tmp_path / os.fsdecode(b"caf\xe9.py"), source, env=probed()) as child:
+        record = answer(link_to(child.pid)).record
+        assert [call.kind.operation for call in record.calls] == ["barrier"]
 
 
 def test_a_rank_that_fails_leaves_its_record_though_it_destroyed_its_groups(job):

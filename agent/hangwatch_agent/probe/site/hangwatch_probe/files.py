@@ -116,11 +116,15 @@ class ExitFile:
         if self.descriptor and self.is_open:
             write(self.descriptor.number, line)
 
-    def replace_head(self, message: dict[str, Any]) -> None:
-        """Keep a message ready for a death that leaves no time to write, such as by SIGKILL."""
+    def replace_head(self, message: dict[str, Any]) -> bool:
+        """Keep a message ready for a death that leaves no time to write, such as by SIGKILL.
+
+        Return whether it was written.
+        """
         line = json_line(message)
-        if self.descriptor and len(line) <= _HEAD_BYTES and self.is_open:
-            pwrite(self.descriptor.number, line, 0)
+        if self.descriptor is None or len(line) > _HEAD_BYTES or not self.is_open:
+            return False
+        return pwrite(self.descriptor.number, line, 0) > 0
 
 
 def listen() -> tuple[Descriptor, Descriptor]:

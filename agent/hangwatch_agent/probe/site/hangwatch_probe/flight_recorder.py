@@ -11,7 +11,7 @@ from _functools import partial  # type: ignore[import-not-found]
 from _io import BytesIO
 from _thread import get_ident
 
-from . import buffer_size, graph_capture
+from . import buffer_size, failures, graph_capture
 from .support import fields, quietly
 
 TYPE_CHECKING = False
@@ -74,7 +74,7 @@ def status(backend: str, has_hook: bool) -> dict[str, tuple[int, int]] | None:
 
 def read(backend: str, has_hook: bool) -> dict[str, Any]:
     """Return the whole dump of a backend that has a recorder, with the call sites."""
-    dump = _binding(backend, has_hook)
+    dump = partial(_with_sites_if_possible, _binding(backend, has_hook))
     if backend != "nccl":  # Only the entries of the older NCCL backend hold CUDA events.
         return load(_without_importing_inductor(dump))
     data = graph_capture.outside_capture(partial(_without_importing_inductor, dump))
@@ -119,6 +119,16 @@ def _binding(backend: str, has_hook: bool, suffix: str = "") -> Any:
     if shared is None or backend == "gloo":
         return shared
     return partial(shared, backend=backend) if has_hook else None
+
+
+def _with_sites_if_possible(dump: Any) -> Any:
+    """torch cannot name a frame whose file's path is not UTF-8. The calls alone still tell much."""
+    try:
+        return dump()
+    except (RuntimeError, UnicodeError) as error:
+        without_sites = dump(includeStackTraces=False)
+        failures.note("the lines of its last calls", error, is_final=True)
+        return without_sites
 
 
 def _without_importing_inductor(dump: Any) -> bytes:

@@ -58,7 +58,7 @@ class Frame:
         """`height` counts from the thread's outermost frame, which has 1."""
         code, line, self.f_lasti = position
         self.f_code, self.address = code, address
-        self.place: Place = code.co_filename, line or 0, code.co_name
+        self.place: Place = (code.co_filename, line or 0, code.co_name)
         self._thread, self._height = thread, height
         self._values: dict[str, Any] | None = None
 
@@ -145,7 +145,7 @@ def outline(thread: int) -> Outline:
 
 
 def stacks() -> dict[int, list[Frame]]:
-    """Return the stack of every other thread."""
+    """Return the stack of every other thread, the newest thread first."""
     return {thread: stack(thread) for thread in innermost_files()}
 
 

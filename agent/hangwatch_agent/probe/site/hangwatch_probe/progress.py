@@ -5,6 +5,7 @@ from __future__ import annotations
 from time import monotonic, thread_time
 
 from . import failures, groups
+from .crashes import CrashStacks
 from .dump import ThreadDumper
 from .files import ExitFile
 from .frames import outline, thread_ids_and_names
@@ -42,8 +43,8 @@ since the first step apart, but no closer than this many seconds.
 class Progress:
     """Reads the counts of calls, the sampled stack and the steps, and makes messages of them."""
 
-    def __init__(self, records: RecordReader, exit_file: ExitFile) -> None:
-        self._records, self._exit_file = records, exit_file
+    def __init__(self, records: RecordReader, exit_file: ExitFile, crashes: CrashStacks) -> None:
+        self._records, self._exit_file, self._crashes = records, exit_file, crashes
         self._steps = StepReader()
         self._locals: LocalsReader | None = None
         self._dumper: ThreadDumper | None = None
@@ -81,12 +82,15 @@ class Progress:
 
     def read_if_due(self) -> bool:
         """Take the sample and the reading that are due, and return whether to tell of them."""
-        now, began = monotonic(), thread_time()
-        jitter = began * 1e6 % 1  # Nanoseconds are random enough.
-        if now >= self._sample_at:
-            failures.noting("samples and steps", self._sample, now - self._sample_at)
+        now = monotonic()
+        if now < self.due_at:
+            return False
+        jitter = now * 1e6 % 1  # Nanoseconds are random enough.
+        late_s = now - self._sample_at
+        if late_s >= 0 and not failures.noting("samples and steps", self._sample, late_s):
+            quietly(self._crashes.check_file)
         is_news = now >= self._reading_at and self._read_counts(jitter)
-        if now >= self._sample_at:
+        if late_s >= 0:
             gap_s = self._sample_gap_s(now)
             is_with_reading = gap_s >= READING_S
             self._sample_at = self._reading_at if is_with_reading else now + gap_s * (0.5 + jitter)
@@ -132,13 +136,15 @@ class Progress:
         threads = self._records.main_thread, self._records.sampler.thread
         return failures.noting("dumps", self._dumper.dump, *threads) if self._dumper else None
 
-    def _sample(self, late_s: float) -> None:
-        self._read_steps(self._records.sampler.sample(late_s))
+    def _sample(self, late_s: float) -> bool:
+        return self._read_steps(self._records.sampler.sample(late_s))
 
-    def _read_steps(self, sampled: Outline) -> None:
-        if self._steps.read(self._locals, self._records.sampler.thread, sampled):
-            message = {"steps": self._steps.message(), "now": int(1000 * monotonic())}
-            self._exit_file.replace_head(message)
+    def _read_steps(self, sampled: Outline) -> bool:
+        """Return whether new steps went into the exit file, which shows that it is open."""
+        if not self._steps.read(self._locals, self._records.sampler.thread, sampled):
+            return False
+        message = {"steps": self._steps.message(), "now": int(1000 * monotonic())}
+        return self._exit_file.replace_head(message)
 
     def _sample_gap_s(self, now: float) -> float:
         if now < self._fast_until:

@@ -54,7 +54,7 @@ class Server:
     ) -> None:
         self._thread, self._records = thread, records
         self._exceptions, self._crashes = exceptions, crashes
-        self._exit_file, self._progress = exit_file, Progress(records, exit_file)
+        self._exit_file, self._progress = exit_file, Progress(records, exit_file, crashes)
         self._listener, self._path = files.listen()
         self._waiter = Waiter()
         self._set_agents([])
@@ -114,10 +114,8 @@ class Server:
             self._answer(agent)
         if self._listener.number in ready:
             self._accept()
-        if is_followed and monotonic() >= self._progress.due_at:
-            quietly(self._crashes.check_file)
-            if self._progress.read_if_due():
-                self._tell_followers()
+        if is_followed and self._progress.read_if_due():
+            self._tell_followers()
         return bool(self._agents) or self._listener.is_ours
 
     def _accept(self) -> None:

@@ -8,6 +8,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
+_make_encoder: Any = _json.make_encoder
+_encode = _make_encoder(
+    None, lambda _: None, _json.encode_basestring_ascii, None, ":", ",", False, True, True
+)
+
 
 def quietly(action: Callable[..., Any], *arguments: Any) -> Any:
     """Return the action's result, or None if it fails.
@@ -29,11 +34,7 @@ def named_like(original: Any, function: Callable[..., Any]) -> Any:
 
 def json_line(message: dict[str, Any]) -> bytes:
     """Encode a message without `json`, whose import would add 10 ms to every Python's start."""
-    make_encoder: Any = _json.make_encoder
-    encode = make_encoder(
-        None, lambda _: None, _json.encode_basestring_ascii, None, ":", ",", False, True, True
-    )
-    return "".join(encode(message, 0)).encode() + b"\n"
+    return "".join(_encode(message, 0)).encode() + b"\n"
 
 
 def stat_fields(process: int | str) -> list[bytes]:

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 _LOOKING_S = 0.05
 """The longest sleep of a process that has no process group yet, or no `ctypes`."""
+_LONGEST_S = 0.5
+"""Only the listener's shutdown can end a wait early, and the job may have closed the listener."""
 
 
 class Waiter:
@@ -65,7 +67,7 @@ class Waiter:
         if not self._poll_in_c:
             self.sleep(min(seconds, _LOOKING_S))
             return self._ready()
-        arguments = self._entries, self._count, int(1000 * seconds + 0.999)
+        arguments = self._entries, self._count, int(1000 * min(seconds, _LONGEST_S) + 0.999)
         return self._ready() if collector.resume_during(self._poll_in_c, *arguments) else []
 
     def _ready(self) -> list[int]:
