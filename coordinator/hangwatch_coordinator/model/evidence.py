@@ -288,6 +288,8 @@ class Job:
     is_snapshot: bool = False
     """Read from saved dumps: nothing is known about time."""
     timing: Timing = field(default_factory=Timing)
+    has_open_hang: bool = False
+    """A hang has been reported, and the job has not been seen to get over it."""
 
     @property
     def is_suspended(self) -> bool:

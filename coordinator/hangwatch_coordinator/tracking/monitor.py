@@ -63,6 +63,7 @@ class JobMonitor:
             if lost and not live.node.silent and not live.has_ended:
                 live.fall_silent()
         job = self.job.evidence(self.incidents.deaths_after, self._suspended_at)
+        job.has_open_hang = Family.HANG in self.incidents.open
         self.diagnosis = diagnose(job, self._thresholds.current, now)
         if self.diagnosis.state is State.SUSPENDED:
             self._suspended_at = now

@@ -74,10 +74,11 @@ def test_the_ranks_of_a_suspended_job_do_not_work():
     assert (judge(evidence).state, activities(evidence)) == ("suspended", ["blocked", "blocked"])
 
 
-@pytest.mark.parametrize(("interrupted", "since"), [(True, NOW - 60), (False, NOW - 5)])
-def test_a_wake_up_is_no_progress_once_the_job_has_been_signalled(interrupted, since):
-    woken = (rank(where, 60, main={"ran_at": NOW - 5}) for where in (BACKWARD, GUARDED))
-    assert judge(job(*woken, interrupted=interrupted)).fault.since == since
+@pytest.mark.parametrize(("has_open_hang", "since"), [(True, NOW - 60), (False, NOW - 5)])
+def test_a_wake_up_by_a_signal_does_not_reset_a_reported_hangs_clock(has_open_hang, since):
+    evidence = job(*(rank(where, 60, main={"ran_at": NOW - 5}) for where in (BACKWARD, GUARDED)))
+    evidence.has_open_hang = has_open_hang
+    assert judge(evidence).fault.since == since
 
 
 def test_a_wake_up_is_no_progress_while_the_record_shows_the_call_unfinished():

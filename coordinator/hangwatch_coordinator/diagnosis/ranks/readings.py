@@ -51,7 +51,7 @@ class RankReader:
         # Dumps may be of a few ranks only, so even a single one is taken to have peers.
         self._has_peers = job.world_size > 1 or job.is_snapshot
         self._is_suspended = job.is_suspended
-        self._was_signalled = any(node.interrupted for node in job.nodes)
+        self._has_open_hang = job.has_open_hang
 
     def read(self, rank: Rank, thread: Thread) -> RankView:
         """Return a view with only `by_readings`. `thread` is the one that trains."""
@@ -146,14 +146,14 @@ class RankReader:
     def _woke_at(self, rank: Rank, thread: Thread) -> float:
         """Return when a thread that sleeps in a call last woke because that call was over.
 
-        gloo does not wake its caller sooner, but a signal does. So a mere wake-up is no progress
-        once the job has been signalled, or while the record shows the collective unfinished.
+        gloo does not wake its caller sooner, but a signal such as Ctrl-C does. So a mere wake-up
+        does not end a reported hang, nor a collective that the record shows unfinished.
         """
         if kernel_wait(thread) is Wait.SLEEP:
             return NEVER
         record = rank.record
         is_in_call = record and any(not record.history[at].is_p2p for at in record.unfinished)
-        return thread.busy_at if self._was_signalled or is_in_call else thread.ran_at
+        return thread.busy_at if self._has_open_hang or is_in_call else thread.ran_at
 
     def _by_local_wait(
         self, rank: Rank, link: WaitLink, since: float, until: float, wire_at: float
