@@ -56,7 +56,7 @@ class RankFinder:
         self._probed_ranks: list[tuple[int, int] | None] = []
 
     def refresh(self, now: float) -> bool:
-        """Tells whether any process in scope has come, gone or changed."""
+        """Look at the processes, and return whether any in scope has come, gone or changed."""
         has_changed = self.table.refresh(now)
         if has_changed:
             self._list_open_entries()
@@ -76,7 +76,7 @@ class RankFinder:
         self._open = [entry for entry in entries if entry.in_scope and not self._is_settled(entry)]
 
     def _look_at_due(self, now: float) -> bool:
-        """Tells whether any process has changed."""
+        """Inspect the processes that are due, and return whether any has changed."""
         has_changed, spare_s = False, _LOOKING_AGAIN_S
         for entry in sorted((e for e in self._open if e.is_due(now)), key=lambda e: e.looked_at):
             is_old = entry.looked_at and now - entry.seen_at > _OLD_S
@@ -115,7 +115,7 @@ class RankFinder:
                 self.roles[pid] = role
 
     def _moved_to_another_world(self, found: dict[int, RankRole]) -> set[int]:
-        """A server's replicas can be told apart only once all of their workers have titles."""
+        """Return the workers that turn out to be of another replica, as more get titles."""
         titled = {pid: role for pid, role in self.roles.items() if role.source is RankSource.TITLE}
         if not (titled.keys() <= found.keys() and found.keys() - self.roles.keys()):
             return set()
@@ -128,7 +128,7 @@ class RankFinder:
                     orphan.is_bystander |= orphan.pid not in self.roles
 
     def _improves(self, role: RankRole) -> bool:
-        """Evidence fades as a job ends. A rank keeps its number unless we learn more."""
+        """Return whether a role tells more than the known one. Evidence fades as a job ends."""
         known = self.roles.get(role.entry.pid)
         if known is None:
             return role.source > RankSource.ALONE or not self.roles
@@ -154,7 +154,7 @@ class RankFinder:
         return False
 
     def _is_settled(self, entry: ProcessEntry) -> bool:
-        """A rank with a number and a process group has no more to tell, nor have its children."""
+        """Return whether it is a rank with a number and a group, or the inspected child of one."""
         for member in (entry, *entry.ancestors()):
             role = self.roles.get(member.pid)
             if role and role.source >= RankSource.VARIABLES and info(member).has_backend:
@@ -212,7 +212,7 @@ class RankFinder:
 
 
 def _facts(entry: ProcessEntry) -> tuple[object, ...]:
-    """All that its role depends on."""
+    """Return all that a process's role depends on."""
     return entry.info, entry.hints, entry.stat.name, entry.stat.is_fork, entry.stat.is_dying
 
 

@@ -25,7 +25,7 @@ def boot_id() -> str:
 
 
 def digest(*values: object) -> str:
-    """Values from a job's environment leave the node only in this form."""
+    """Return a hash of values from a job's environment, which leave the node only in this form."""
     return hashlib.sha256(repr(values).encode()).hexdigest()[:16]
 
 
@@ -38,7 +38,7 @@ def identity(uid: int, environment: Mapping[str, str]) -> str:
 def master_names(
     environment: Mapping[str, str], network: int, *, spans_nodes: bool, readers: ReaderPool
 ) -> list[str]:
-    """Every spelling of the master that another node might use."""
+    """Return a digest of each spelling of the master that another node might use."""
     typed = environment.get("MASTER_ADDR", "").strip().lower()
     here = digest(boot_id(), network)
     if not typed:

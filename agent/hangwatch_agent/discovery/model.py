@@ -77,7 +77,7 @@ class ProcessEntry:
         return found
 
     def is_due(self, now: float) -> bool:
-        """A young process may yet exec, import torch or make a process group."""
+        """Return whether to inspect it again. A young one may yet exec or make a process group."""
         age = now - self.seen_at
         young = age < (_YOUNG_PYTHON_S if self.info and self.info.is_python else _YOUNG_PROGRAM_S)
         interval_s = _YOUNG_INTERVAL_S if young else min(age / 4, _LONGEST_INTERVAL_S)

@@ -40,14 +40,14 @@ def find_roles(
 
 
 def wraps(ancestor: ProcessEntry, role: RankRole) -> bool:
-    """A process with ranks below it is a wrapper, unless it takes part itself."""
+    """Return whether a rank's ancestor only wraps it, and takes no part in the job itself."""
     return not info(ancestor).has_backend and not (
         role.launcher_is_a_rank and role.launcher is not role.entry
     )
 
 
 def _launcher(entry: ProcessEntry) -> ProcessEntry:
-    """The first process above it that does not carry its number."""
+    """Return the first process above a rank that does not carry the rank's number."""
     own = numbering(info(entry).environment)
     for ancestor in entry.ancestors():
         facts = info(ancestor)
@@ -61,7 +61,7 @@ def _launcher(entry: ProcessEntry) -> ProcessEntry:
 
 
 def _takes_its_number(entry: ProcessEntry, found: Numbering) -> bool:
-    """Whether the variables are enough, for a process that shows no process group."""
+    """Return whether its variables make a rank of a process that shows no process group."""
     facts = info(entry)
     if facts.title:  # Its job is known by its master, which it may learn after its number.
         return facts.has_torch and "MASTER_PORT" in facts.environment and not entry.is_bystander
@@ -71,7 +71,7 @@ def _takes_its_number(entry: ProcessEntry, found: Numbering) -> bool:
 
 
 def _has_its_daemons_variables(entry: ProcessEntry) -> bool:
-    """As a Ray worker has, if `ray start` ran under srun or in a PyTorchJob's pod."""
+    """Return whether it only inherited its number, as a Ray worker does from `srun ray start`."""
     if not (info(entry).title and entry.parent):
         return False
     own, inherited = info(entry).environment, info(entry.parent).environment
@@ -107,7 +107,7 @@ def _by_variables(candidates: list[ProcessEntry]) -> Iterator[RankRole]:
 
 
 def _informed_peer(entry: ProcessEntry) -> ProcessEntry | None:
-    """A member of its world that has the master's address, if it has none itself."""
+    """Return a member of its world that has the master's address, if it has none itself."""
     own, name = info(entry).environment, launcher_of_title(info(entry).title).world_variable
     if "MASTER_ADDR" in own or not own.get(name) or not entry.parent:
         return None
@@ -121,7 +121,7 @@ def _informed_peer(entry: ProcessEntry) -> ProcessEntry | None:
 def _by_behaviour(
     candidates: list[ProcessEntry], known: dict[int, RankRole], probed: Probed
 ) -> Iterator[RankRole]:
-    """Processes with no variables of their own, that were spawned as ranks or made a group."""
+    """Yield the ranks that have no variables of their own, but were spawned or made a group."""
     families: dict[tuple[ProcessEntry, str], list[ProcessEntry]] = defaultdict(list)
     members = {
         entry
@@ -177,7 +177,7 @@ def _number_family(
 
 
 def _alone(candidates: list[ProcessEntry]) -> Iterator[RankRole]:
-    """A torch program that the user pointed us to is a job of one rank until it shows otherwise."""
+    """Yield each torch program as a job of one rank, for when no other rank has shown itself."""
     for entry in candidates:
         below_torch = any(is_candidate(a) and info(a).has_torch for a in entry.ancestors())
         is_helping = below_torch or entry.is_bystander or info(entry).is_multiprocessing_child
@@ -186,7 +186,7 @@ def _alone(candidates: list[ProcessEntry]) -> Iterator[RankRole]:
 
 
 def _one_for_each_number(roles: Iterable[RankRole]) -> dict[int, RankRole]:
-    """Where a whole container carries RANK, so do its side programs."""
+    """Keep the likeliest process for each rank, since side programs may inherit its variables."""
 
     def merit(role: RankRole) -> tuple[bool, bool, int]:
         return (

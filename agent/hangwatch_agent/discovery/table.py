@@ -19,7 +19,7 @@ class ProcessTable:
         self._inodes: dict[int, int] = {}
 
     def refresh(self, now: float) -> bool:
-        """Tells whether any process in scope has come or gone."""
+        """Read /proc's list, and return whether any process in scope has come or gone."""
         with os.scandir("/proc") as folders:
             inodes = {int(each.name): each.inode() for each in folders if each.name.isdecimal()}
         if inodes == self._inodes and inodes.keys() == self.entries.keys():
@@ -52,7 +52,10 @@ class ProcessTable:
         return any(entry.in_scope for entry in (*gone, *new))
 
     def remove(self, pid: int) -> None:
-        """Its children pass to its parent, so that a rank keeps its orphaned grandchildren."""
+        """Remove a process.
+
+        Its parent gets its children, so that a rank keeps its grandchildren.
+        """
         entry = self.entries.pop(pid, None)
         if entry is not None and entry.parent is not None:
             entry.parent.children.pop(pid, None)

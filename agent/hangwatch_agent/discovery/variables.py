@@ -28,7 +28,7 @@ def numbering(environment: Mapping[str, str]) -> Numbering | None:
 
 
 def scheduler_id(environment: Mapping[str, str]) -> str:
-    """What the scheduler calls the job. A step counts only where no master tells jobs apart."""
+    """Return what the scheduler calls the job. Its step counts only where no master is set."""
     # Agents of all releases must agree on the order, which has the schedulers first.
     launchers = sorted(LAUNCHERS, key=lambda launcher: not launcher.job_id_variable)
     names = [launcher.job_id_variable for launcher in launchers]

@@ -16,7 +16,7 @@ _SOCKET_NAME, _EXIT_FILE_NAME = "hangwatch-probe-socket", "hangwatch-probe-exit"
 
 
 def connect(pid: int) -> socket.socket | None:
-    """A link to the probe in this very process. None if it has none, or none that we may use."""
+    """Return a socket to the probe in this very process, or None if it has none that we may use."""
     link = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
     with contextlib.suppress(OSError), _pinned(pid, _SOCKET_NAME, stat.S_ISSOCK) as path:
         link.connect(path)
@@ -29,7 +29,7 @@ def connect(pid: int) -> socket.socket | None:
 
 
 def open_exit_file(pid: int) -> int | None:
-    """A descriptor of the file that the process writes as it dies."""
+    """Return a descriptor of the file that the process writes as it dies."""
     with contextlib.suppress(OSError), _pinned(pid, _EXIT_FILE_NAME, stat.S_ISREG) as path:
         return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     return None
@@ -37,7 +37,7 @@ def open_exit_file(pid: int) -> int | None:
 
 @contextlib.contextmanager
 def _pinned(pid: int, name: str, is_right_type: Callable[[int], bool]) -> Iterator[str]:
-    """A path to the process's nameless file, which the process can no longer swap for another."""
+    """Yield a path to the process's nameless file, which it can no longer swap for another."""
     descriptor = os.open(_find(pid, name), os.O_PATH)
     try:
         status, owner = os.fstat(descriptor), os.stat(f"/proc/{pid}").st_uid

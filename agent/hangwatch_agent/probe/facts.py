@@ -213,7 +213,7 @@ class ProbeFacts:
             self._clock_offset_s = offset_s
 
     def _take_steps(self, rows: list[Any], told_ms: int, now: float) -> None:
-        """The last steps come by two ways, the socket and the exit file, and in either order."""
+        """Keep the newest steps. The socket and the exit file may bring them in either order."""
 
         def moment(probes_ms: Any) -> float:
             at = values.number(probes_ms) / 1000 + self._clock_offset_s
@@ -261,7 +261,7 @@ class ProbeFacts:
 
 @lru_cache(maxsize=_MAX_FAILURES)
 def _log_failure(text: str, lasts: bool) -> None:
-    """Say it once for all ranks."""
+    """Log a failure once, however many ranks have it."""
     level = logging.WARNING if lasts else logging.DEBUG
     log.log(level, "the probe in a rank cannot read %s", text)
 

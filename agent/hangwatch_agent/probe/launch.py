@@ -10,13 +10,13 @@ SITE = str(Path(__file__).with_name("site"))
 
 
 def probe_variables(environment: Mapping[str, str]) -> dict[str, str]:
-    """What to set on top of `environment`. Setting them a second time changes nothing."""
+    """Return the variables to set on top of `environment`. Setting them twice changes nothing."""
     others = environment.get("PYTHONPATH", "")
     folders = [folder for folder in others.split(os.pathsep) if folder != SITE] if others else []
     return {"PYTHONPATH": os.pathsep.join([SITE, *folders])}
 
 
 def probed_environment(environment: Mapping[str, str], watcher_pid: int) -> dict[str, str]:
-    """For `hangwatch run`, whose watcher every process admits under Yama from its start."""
+    """Return the environment for `hangwatch run`, whose watcher is admitted under Yama."""
     watcher = f"{watcher_pid}:{procfs.stat(watcher_pid).start_ticks}"
     return {**environment, **probe_variables(environment), "HANGWATCH_PROBE": watcher}

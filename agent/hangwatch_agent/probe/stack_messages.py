@@ -25,7 +25,7 @@ class SampleDecoder:
         self._stacks: list[tuple[Place, ...]] = []
 
     def decode(self, fields: dict[str, Any]) -> list[Sample]:
-        """Raises one of `JUNK` for a damaged message, and for those that build on one."""
+        """Return a message's samples. Raises one of `JUNK` if it or an earlier one is damaged."""
         if fields["known"] == [0, 0]:
             self._places, self._stacks = [], []
         places, stacks = self._places, self._stacks

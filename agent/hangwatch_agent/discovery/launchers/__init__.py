@@ -40,5 +40,5 @@ _NONE = Launcher()
 
 
 def launcher_of_title(title: str) -> Launcher:
-    """One with no fields set if the title is none of theirs."""
+    """Return the launcher that gives processes this title, or one with no fields set."""
     return next((each for each in LAUNCHERS if each.title and re.match(each.title, title)), _NONE)

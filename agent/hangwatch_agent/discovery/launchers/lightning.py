@@ -16,7 +16,7 @@ from hangwatch_proto import limits
 
 
 def _is_lightning_child(entry: ProcessEntry) -> bool:
-    """Lightning's first rank starts the others, and sets its own variables too late to be seen."""
+    """Return whether Lightning's first rank, whose own variables come too late, has started it."""
     environment = info(entry).environment
     return bool(
         entry.parent is not None

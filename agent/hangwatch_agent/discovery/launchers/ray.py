@@ -10,7 +10,7 @@ _JOB_ID = "RAY_JOB_ID"
 
 
 def _split_into_worlds(workers: list[ProcessEntry]) -> Iterator[list[ProcessEntry]]:
-    """A world has one store, in its rank 0. Several in one Ray job are told apart by class."""
+    """Split a Ray job's actors into worlds by their class. A world has one store, in rank 0."""
     jobs: dict[tuple[str | None, ...], list[ProcessEntry]] = defaultdict(list)
     for worker in sorted(workers, key=lambda worker: not info(worker).hosts_store):
         environment = info(worker).environment

@@ -16,7 +16,7 @@ _VLLM_AXES, _SGLANG_AXES = ("DP", "PP", "PCP", "TP"), ("PP", "TP")
 
 
 def _find_vllm_ranks(candidates: list[ProcessEntry]) -> Iterator[RankRole]:
-    """Each engine starts its workers, or is itself the only one."""
+    """Yield vLLM's ranks. Each engine starts its workers, or is itself the only one."""
     servers: dict[ProcessEntry, list[ProcessEntry]] = defaultdict(list)
     for worker in _titled(candidates, _VLLM_WORKER):
         engine = worker.parent or worker
@@ -32,7 +32,7 @@ def _find_vllm_ranks(candidates: list[ProcessEntry]) -> Iterator[RankRole]:
 
 
 def _find_sglang_ranks(candidates: list[ProcessEntry]) -> Iterator[RankRole]:
-    """With DP attention, TP counts through all replicas. Otherwise each is a world of its own."""
+    """Yield SGLang's ranks. Each replica is a world, unless DP attention numbers them together."""
     servers: dict[ProcessEntry, list[ProcessEntry]] = defaultdict(list)
     for worker in _titled(candidates, _SGLANG_WORKER):
         servers[worker.parent or worker].append(worker)
@@ -46,7 +46,7 @@ def _has_title(entry: ProcessEntry, prefix: str) -> bool:
 
 
 def _titled(candidates: list[ProcessEntry], prefix: str) -> list[ProcessEntry]:
-    """The oldest first, and without their forks, which keep the title."""
+    """Return the processes with this title, the oldest first and without their forks."""
     found = [
         entry
         for entry in candidates
@@ -56,7 +56,7 @@ def _titled(candidates: list[ProcessEntry], prefix: str) -> list[ProcessEntry]:
 
 
 def _position(worker: ProcessEntry, axes: tuple[str, ...]) -> tuple[int, ...]:
-    """A title leaves out an axis of size 1."""
+    """Return a worker's place on the axes that its title names. It leaves out those of size 1."""
     parts = dict(re.findall(r"_([A-Z]+(?:_[A-Z]+)?)(\d{1,6})", info(worker).title))
     return tuple(int(parts.get(axis, 0)) for axis in axes)
 

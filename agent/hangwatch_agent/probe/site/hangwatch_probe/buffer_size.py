@@ -59,7 +59,7 @@ def _set(name: str, size: str) -> None:
 
 
 def _give_way_to_old_name() -> None:
-    """torch prefers the new name, so ours has to go when the script sets the old one."""
+    """Withdraw our variable when the script sets its older name, since torch prefers ours."""
     putenv = os.putenv
 
     def putenv_for_job(name: Any, value: Any) -> None:

@@ -157,7 +157,7 @@ class CallCounter:
         return found
 
     def _note_status(self, status: dict[tuple[str, str], tuple[int, int]]) -> None:
-        """The status numbers a group's work in ways that differ by backend, so only equality tells.
+        """Count the unfinished and the unnumbered calls. Only equality tells, as backends differ.
 
         A backend on the host finishes its calls in any order, so its status shows no backlog.
         """

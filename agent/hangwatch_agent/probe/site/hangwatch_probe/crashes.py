@@ -57,7 +57,7 @@ class CrashStacks:
             self.mute()
 
     def enable_in_child(self) -> None:
-        """A DataLoader worker sets handlers that call no earlier one, so ours goes on top."""
+        """Enable faulthandler in a fork, on top of the handlers of a DataLoader worker."""
         self._enable()
         module: Any = sys.modules.get(_WORKER_SIGNALS)
         if module is None:
@@ -83,7 +83,7 @@ class CrashStacks:
             self._is_ours = True
 
     def _disable(self) -> None:
-        """Python's own handlers are put back. Only the main thread may do that."""
+        """Disable faulthandler and put Python's handlers back. Only the main thread may."""
         if self._is_ours:
             self._is_ours, handlers = False, _python_handlers()
             disable()
@@ -91,12 +91,12 @@ class CrashStacks:
                 _signal.signal(number, handler)
 
     def _close_for_job(self, low: int, high: int) -> None:
-        """faulthandler knows only a number, so it must learn at once that the file is closed."""
+        """Close descriptors for the job, and mute faulthandler if its file is among them."""
         closerange(low, high)
         quietly(self.check_file)
 
     def _enable_for_job(self, *arguments: Any, **options: Any) -> None:
-        """It goes on top of the job's Python handlers, as it would without us."""
+        """Enable faulthandler for the job, on top of its Python handlers, as without us."""
         if _python_handlers():
             quietly(self._disable)
         enable(*arguments, **options)

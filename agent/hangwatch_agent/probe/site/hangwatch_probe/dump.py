@@ -70,7 +70,7 @@ class ThreadDumper:
     def _read_addresses(
         self, threads: dict[int, list[Frame]], whole: tuple[int, ...]
     ) -> dict[int, list[dict[str, int]]]:
-        """What is read before the time runs out is kept, so that the next dump gets further."""
+        """Return the addresses of all frames' locals. If time runs out, the next dump goes on."""
         found, keys = {}, set()
         for thread, frames in threads.items():
             key = (thread, *[(frame.address, frame.f_lasti) for frame in frames])

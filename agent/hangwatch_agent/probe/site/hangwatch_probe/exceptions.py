@@ -39,7 +39,7 @@ class ExceptionReports:
         self._has_reported = self._owes_record = self._has_hooked_multiprocessing = False
 
     def hook_multiprocessing(self) -> None:
-        """multiprocessing catches a child's exception itself, and no excepthook runs.
+        """Report a child's exception too, which multiprocessing catches so that no excepthook runs.
 
         Wrapping the functions that print it leaves the child's stack and traceback as they are.
         """
@@ -70,7 +70,7 @@ class ExceptionReports:
         self._report(error)
 
     def write_record(self) -> None:
-        """Once the job's own traceback is out, since a launcher may end us at any moment."""
+        """Write the record after the job's traceback, since a launcher may end us at any moment."""
         if self._owes_record and self.has_agent and self._records.has_had_groups:
             self._owes_record = False
             self._exit_file.append(self._records.read())

@@ -31,7 +31,7 @@ def noting(evidence: str, read: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def note(evidence: str, error: BaseException, *, is_final: bool = False) -> None:
-    """Only the error's type is kept, since its text may hold the job's data."""
+    """Note that `evidence` is missing. The error's text is left out, as it may hold secrets."""
     count = _in_a_row[evidence] = _in_a_row.get(evidence, 0) + 1
     text = f"{evidence} ({type(error).__name__})"
     _noted[text] = _noted.get(text, False) or is_final or count >= _LASTING

@@ -61,14 +61,14 @@ class Descriptor:
         self.number = -1
 
     def send(self, data: bytes) -> int:
-        """Unlike `write`, this does not count as the process's I/O."""
+        """Send some of the data. Unlike `write`, this does not count as the process's I/O."""
         return int(self.as_socket(lambda link: link.send(data, _socket.MSG_NOSIGNAL)))
 
     def receive(self) -> bytes:
         return bytes(self.as_socket(lambda link: link.recv(64)))
 
     def as_socket(self, action: Callable[[Any], Any]) -> Any:
-        """No socket object is kept, since it would warn or close the descriptor at exit."""
+        """Call `action` with a socket object. One that was kept would warn or be closed at exit."""
         link = socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, self.number)
         try:
             link.setblocking(False)

@@ -122,7 +122,7 @@ def _binding(backend: str, has_hook: bool, suffix: str = "") -> Any:
 
 
 def _with_sites_if_possible(dump: Any) -> Any:
-    """torch cannot name a frame whose file's path is not UTF-8. The calls alone still tell much."""
+    """Return a dump, without call sites if torch fails on them, as for a path not in UTF-8."""
     try:
         return dump()
     except (RuntimeError, UnicodeError) as error:

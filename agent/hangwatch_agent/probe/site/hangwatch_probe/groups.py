@@ -110,7 +110,7 @@ def joining(frames: list[Frame]) -> dict[str, Any] | None:
 
 
 def _default_group(values: dict[str, Any], inner: list[Frame]) -> dict[str, Any]:
-    """With `env://`, only the rendezvous knows the numbers so far."""
+    """Describe the default group. With `env://`, only the rendezvous knows its numbers so far."""
     rendezvous = [f.f_locals for f in inner if f.f_code.co_filename.endswith(_RENDEZVOUS_FILE)]
     for known in [values, *rendezvous]:
         rank, size = known.get("rank"), known.get("world_size")
@@ -120,7 +120,7 @@ def _default_group(values: dict[str, Any], inner: list[Frame]) -> dict[str, Any]
 
 
 def _new_group(values: dict[str, Any], inner: list[Frame]) -> dict[str, Any]:
-    """A communicator that is split from the default group's needs a call from every rank."""
+    """Describe a new group. One that is split from the default group needs every rank's call."""
     helpers = (frame for frame in inner if frame.f_code.co_name == "_new_process_group_helper")
     splits = any(frame.f_locals.get("split_from") is not None for frame in helpers)
     return {"members": runs(map(int, values["ranks"])), "needs_all_ranks": splits}

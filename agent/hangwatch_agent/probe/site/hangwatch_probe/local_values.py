@@ -172,7 +172,7 @@ def _integer(data: bytes) -> int | None:
 
 
 def _cell_type(value: None = None) -> type:
-    """`types.CellType` is new in Python 3.8."""
+    """Return the type of a cell, which `types` names only from Python 3.8."""
     return type((lambda: value).__closure__[0])  # type: ignore[index]
 
 

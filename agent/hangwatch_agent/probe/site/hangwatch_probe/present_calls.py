@@ -57,7 +57,7 @@ def _starting_call(frames: list[Frame]) -> dict[str, Any] | None:
 
 
 def _group_from(argument: Any) -> Any:
-    """The process group that an argument stands for, or None if it is something else."""
+    """Return the process group that an argument stands for, or None if it is something else."""
     world = c10d()._world
     if argument is None:
         return world.default_pg
@@ -94,7 +94,7 @@ def _call_with_peer(operation: str, argument: str, values: dict[str, Any]) -> di
 
 
 def _call_in_loop(frame: Frame) -> dict[str, Any] | None:
-    """As in `for work in works: work.wait()`."""
+    """Return the transfer that a loop such as `for work in works: work.wait()` waits for."""
     before = _instructions_so_far(frame)
     loads = [one for one in before if one.opname.startswith("LOAD_")]
     if loads[-1].argval != "wait":
@@ -108,7 +108,7 @@ def _call_in_loop(frame: Frame) -> dict[str, Any] | None:
 def _batched_call(
     work: Any, batch: list[Any], values: dict[str, Any], named: list[Any]
 ) -> dict[str, Any] | None:
-    """A Work does not tell its peer, so it is matched with the P2POps among `values`.
+    """Return the transfer of a Work, whose peer only the P2POps among `values` can tell.
 
     Those `named` in the call that waits are the ones that made the batch, in its order.
     """
@@ -160,7 +160,7 @@ def _arguments_of_wait(frame: Frame) -> list[str]:
 
 
 def _names(instruction: Any) -> list[str]:
-    """From Python 3.13, one instruction may load two variables."""
+    """Return the variables that an instruction loads. From Python 3.13 there may be two."""
     return list(instruction.argval) if type(instruction.argval) is tuple else [instruction.argval]
 
 

@@ -69,7 +69,7 @@ class Progress:
             self._locals.close()
 
     def add_follower(self, *, is_first: bool) -> None:
-        """The first message waits a moment, since one reading cannot show unfinished calls."""
+        """Plan an agent's first message for later, as one reading cannot show unfinished calls."""
         if is_first:
             self._records.restart_counting()  # When the counts last changed is unknown by now.
         self._records.sampler.restart_numbering()

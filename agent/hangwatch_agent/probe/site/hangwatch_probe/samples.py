@@ -98,7 +98,7 @@ def _full_collections() -> int:
 
 
 def _trains(places: list[Place]) -> bool:
-    """Where torch itself called the outermost function, the thread is one of autograd's."""
+    """Return whether the job's code has called into torch here. Autograd's threads begin in it."""
     return bool(places) and _is_in_torch(places[0][0]) and not _is_in_torch(places[-1][0])
 
 

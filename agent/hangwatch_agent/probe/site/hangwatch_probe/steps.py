@@ -134,7 +134,7 @@ class StepReader:
         ]
 
     def _read_globals(self) -> dict[Key, int]:
-        """Only the name can earn a global its place, since any thread may be the one to count."""
+        """Return the globals that are named like a step. Any thread may be raising the others."""
         values = fields(sys.modules.get("__main__"))
         if len(values) != self._global_count:
             names = list(values)
@@ -151,7 +151,10 @@ class StepReader:
     def _read_locals(
         self, reader: LocalsReader, thread: int, sampled: Outline, now: float
     ) -> dict[Key, int]:
-        """A value may be torn, so one that is new or has jumped must be read alike twice."""
+        """Return the followed locals.
+
+        One that is new or has jumped may be torn, so is read twice.
+        """
         self._sample_number += 1
         found, doubtful = self._read_functions(reader, thread, sampled, now), []
         for key, value in found.items():

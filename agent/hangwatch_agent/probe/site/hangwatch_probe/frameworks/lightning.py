@@ -29,7 +29,7 @@ TRAINER_MODULES = ("lightning.pytorch.trainer.trainer", "pytorch_lightning.train
 
 
 def find_trainer(stack: list[Frame]) -> Any:
-    """From the frame of `_run_stage`, which has no other local."""
+    """Return the trainer from the frame of `_run_stage`, which has no other local."""
     for frame in stack:
         code = frame.f_code
         if code.co_name == "_run_stage" and code.co_filename.endswith(_TRAINER_FILES):
@@ -38,7 +38,7 @@ def find_trainer(stack: list[Frame]) -> Any:
 
 
 def global_step(trainer: Any) -> Any:
-    """What the property of that name computes."""
+    """Return what the trainer's property of that name computes, or None unless it is training."""
     state = _attribute(trainer, "state.fn._value_"), _attribute(trainer, "state.status._value_")
     loop = _attribute(trainer, "fit_loop.epoch_loop") or _attribute(trainer, "_fit_loop.epoch_loop")
     counts = [_attribute(loop, f"{path}.total.completed") for path in _STEP_COUNTS]
@@ -109,7 +109,7 @@ def _describe(result: Any, owners: list[Any], *, is_current: bool) -> dict[str, 
 
 
 def _definition(owner: Any, hook: str) -> tuple[str, int, str] | None:
-    """Where the job defines this hook. Lightning's own ones log nothing."""
+    """Return where the job defines this hook. Lightning's own ones log nothing."""
     function = next((vars(base)[hook] for base in type(owner).__mro__ if hook in vars(base)), None)
     for _ in range(_MAX_WRAPPERS):
         function = fields(function).get("__wrapped__", function)

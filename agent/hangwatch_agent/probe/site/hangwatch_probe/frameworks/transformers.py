@@ -14,7 +14,7 @@ TRAINER_MODULES = ("transformers.trainer",)
 
 
 def find_trainer(stack: list[Frame]) -> Any:
-    """From the frame of `train`, once that waits for its loop and its locals no longer change."""
+    """Return the trainer from the frame of `train`, once its locals no longer change."""
     is_looping = False
     for frame in stack:
         code = frame.f_code
