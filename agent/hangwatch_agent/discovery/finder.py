@@ -19,6 +19,7 @@ from hangwatch_agent.discovery.model import (
 from hangwatch_agent.discovery.roles import Probed, find_roles, wraps
 from hangwatch_agent.discovery.table import ProcessTable
 from hangwatch_agent.linux import procfs
+from hangwatch_agent.probe.client import ProbeLink
 from hangwatch_agent.stacks.pyspy import StackError
 
 _MAX_HINT_READS = 12
@@ -40,9 +41,9 @@ class RankFinder:
         readers: ReaderPool,
         root_pid: int | None,
         probed: Probed,
-        ask_probe: Callable[[ProcessEntry], None] = lambda entry: None,
+        ask_probe: Callable[[ProcessEntry], ProbeLink | None] = lambda entry: None,
     ) -> None:
-        """`probed` gives the rank that a process's probe has told, which `ask_probe` asks for."""
+        """`ask_probe` asks a process's probe for its rank, and `probed` gives the answer later."""
         self._ask_probe = ask_probe
         self.table = ProcessTable(readers, root_pid)
         self.roles: dict[int, RankRole] = {}
@@ -201,8 +202,9 @@ class RankFinder:
         return facts.has_torch and facts.is_multiprocessing_child and not indexed
 
     def _read_hints(self, entry: ProcessEntry) -> None:
+        read = partial(read_hints, entry.pid, self._ask_probe(entry))
         try:
-            entry.hints = self._readers.read(("hints", entry.pid), partial(read_hints, entry.pid))
+            entry.hints = self._readers.read(("hints", entry.pid), read)
         except (Overdue, StackError):
             entry.hint_reads += 1
             return

@@ -12,8 +12,11 @@ from hangwatch_agent.discovery.model import (
 )
 from hangwatch_agent.linux import procfs
 from hangwatch_agent.linux.environment import current_environment
+from hangwatch_agent.probe.client import ProbeLink
 from hangwatch_agent.stacks import pyspy
 
+_PROBE_ANSWER_S = 0.2
+"""After this long py-spy is used, as a process that loads a library holds the GIL."""
 _PYTHON = re.compile(r"(?:python|pypy)[\d.]*[a-z]?(?: \(deleted\))?$")
 _BACKEND_THREADS = ("pt_gloo_runloop", "gloo_tcp_loop", "pt_nccl", "NCCL ")
 _STORE_THREAD = "pt_tcpstore"
@@ -106,10 +109,11 @@ def program_of(arguments: list[str]) -> str:
     return "".join(arguments[:1]).partition(" ")[0]
 
 
-def read_hints(pid: int) -> StackHints:
+def read_hints(pid: int, probe: ProbeLink | None) -> StackHints:
     """Search the integers on a process's stacks for its rank. Raises StackError."""
     found = StackHints()
-    threads = pyspy.dump(pid)
+    dump = probe and probe.dump(_PROBE_ANSWER_S)
+    threads = dump.threads[::-1] if dump else pyspy.dump(pid)  # The main thread comes last.
     for frame in (frame for thread in threads for frame in thread.frames):
         integers = frame.integers
         found.is_importing |= frame.file.startswith("<frozen importlib")

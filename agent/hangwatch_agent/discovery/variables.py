@@ -29,11 +29,9 @@ def numbering(environment: Mapping[str, str]) -> Numbering | None:
 
 def scheduler_id(environment: Mapping[str, str]) -> str:
     """Return what the scheduler calls the job. Its step counts only where no master is set."""
-    # Agents of all releases must agree on the order, which has the schedulers first.
-    launchers = sorted(LAUNCHERS, key=lambda launcher: not launcher.job_id_variable)
-    names = [launcher.job_id_variable for launcher in launchers]
+    names = [launcher.job_id_variable for launcher in LAUNCHERS]
     if "MASTER_PORT" not in environment:
-        names += [name for launcher in launchers for name in launcher.step_id_variables]
+        names += [name for launcher in LAUNCHERS for name in launcher.step_id_variables]
     return ".".join(environment[name] for name in names if name and name in environment)
 
 

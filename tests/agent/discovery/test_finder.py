@@ -11,11 +11,13 @@ import psutil
 import pytest
 
 from hangwatch_agent.base.deadline import ReaderPool
+from hangwatch_agent.discovery import inspection
 from hangwatch_agent.discovery.finder import RankFinder
 from hangwatch_agent.discovery.inspection import inspect
 from hangwatch_agent.linux import procfs
 from hangwatch_agent.tracking.collectors import Collectors, Settings
 from hangwatch_agent.tracking.node import Node
+from support.probes import link_to, probed
 
 # Every program says that it is ready, runs the commands in its arguments, and stays.
 PROGRAM = """
@@ -193,6 +195,7 @@ def test_ranks_in_another_pid_namespace_have_the_pids_that_the_agent_sees(shell)
 REUSE = """
 import os, subprocess, sys, time
 from hangwatch_agent.base.deadline import ReaderPool
+from hangwatch_agent.discovery import inspection
 from hangwatch_agent.discovery.finder import RankFinder
 
 finder = RankFinder(ReaderPool(), None, lambda pid: None)
@@ -227,3 +230,11 @@ def test_replicas_are_told_apart_in_whatever_order_their_workers_get_their_title
             search.seats()
     heads = {name: search.finder.roles[pid].launcher for name, pid in pids.items()}
     assert heads["DP0_TP0"] is heads["DP0_TP1"] is not heads["DP1_TP0"] is heads["DP1_TP1"]
+
+
+def test_the_rank_on_a_stack_is_read_by_the_probe_where_py_spy_cannot(start, monkeypatch):
+    monkeypatch.setenv("HANGWATCH_PY_SPY", "false")
+    monkeypatch.setattr(inspection, "_PROBE_ANSWER_S", 20)
+    child = start("(lambda rank, world_size: print('ready') or input())(5, 8)", env=probed())
+    hints = inspection.read_hints(child.pid, link_to(child.pid))
+    assert (hints.rank, hints.world_size) == (5, 8)
