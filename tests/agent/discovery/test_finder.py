@@ -165,7 +165,7 @@ def test_a_wrapper_that_outlives_its_rank_does_not_take_its_place(shell):
 
 
 def jobs(node):
-    node.take_endings()
+    node.take_news()
     node.observe(time.monotonic())
     found = [{n: rank.pid for n, rank in job.ranks.items()} for job in node.jobs]
     return sorted(found, key=lambda job: job[0])

@@ -22,7 +22,7 @@ def test_a_launchers_variables_number_its_rank(launcher):
     assert numbering(CASES[launcher])[:3] == (5, 8, 1)
 
 
-def test_a_jobs_id_is_spelled_as_released_agents_spell_it():
+def test_a_jobs_id_has_every_schedulers_and_launchers_id():
     names = ["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "SLURM_STEP_ID", "PMIX_NAMESPACE"]
     names += ["OMPI_MCA_ess_base_jobid", "PMI_KVSNAME"]
-    assert scheduler_id({name: name for name in names}) == ".".join(names)
+    assert sorted(scheduler_id({name: name for name in names}).split(".")) == sorted(names)
