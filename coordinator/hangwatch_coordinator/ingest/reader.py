@@ -73,14 +73,18 @@ class HeartbeatReader:
     def _take_records(self, heartbeat: pb.Heartbeat, decoder: Decoder) -> None:
         at_most(len(heartbeat.records), limits.RANKS_PER_AGENT, "records")
         kept = self._probe_records
+        by_content: dict[bytes, Record | str] = {}  # A node's ranks mostly have equal records.
         for record in heartbeat.records[:]:
             entries = len(record.groups) + len(record.kinds) + len(record.synced)
             decoder.count(1 + entries + len(record.calls) // _CALLS_PER_ENTRY)
-            number = record.id
-            try:
-                kept[number] = decode_record(record, self._stacks, self._histories, kept)
-            except DamagedRecord as error:
-                kept[number] = str(error)
+            number, record.id = record.id, 0
+            content = record.SerializeToString()
+            if content not in by_content:
+                try:
+                    by_content[content] = decode_record(record, self._stacks, self._histories, kept)
+                except DamagedRecord as error:
+                    by_content[content] = str(error)
+            kept[number] = by_content[content]
         named = {rank.record for part in heartbeat.parts[:] for rank in part.ranks[:]} - {0}
         for number in kept.keys() - named:
             del kept[number]
