@@ -5,10 +5,16 @@ import math
 from hangwatch_coordinator.model.evidence import NEVER
 
 MOST_S = 1e10
+"""A reading of a clock beyond this is not a time."""
 _DRIFT = 1e-3
+"""Two clocks are taken to drift apart by at most this many seconds a second."""
 _JUMP_S = 2.0
+"""A larger change between two clocks is a jump, and not a delay on the network."""
 _STEADY_S, _STEADY_HEARTBEATS = 10.0, 4
-"""Where heartbeats are rare, two in a row may well be held up alike by a busy coordinator."""
+"""A lag is the agent's clock's own once it has lasted this long and for this many heartbeats.
+
+Where heartbeats are rare, a busy coordinator may hold up two in a row alike.
+"""
 
 
 class Times(dict[float, float]):
@@ -37,7 +43,7 @@ class AgentClock:
         self._lagging_since, self._lag_offset, self._lagging_heartbeats = 0.0, math.inf, 0
 
     def read(self, clock: float, now: float) -> Times:
-        """`clock` is what the agent's showed in a heartbeat that has arrived `now`."""
+        """Return the translation for a heartbeat that shows `clock` and has arrived `now`."""
         offset = now - clock
         if clock < self._clock:
             self._jumped_at = -math.inf
@@ -51,7 +57,10 @@ class AgentClock:
         return Times(clock, offset, self._jumped_at, self._jump_s)
 
     def _has_fallen_behind(self, offset: float, now: float) -> bool:
-        """Delays come and go. A lag that stays means that it stood still, as in a paused VM."""
+        """Return whether the agent's clock has stood still for a while, as in a paused VM.
+
+        Delays come and go, so only a lag that stays shows that.
+        """
         if offset <= self._offset + _JUMP_S:
             self._lag_offset = math.inf
             return False

@@ -73,12 +73,15 @@ class Decoder:
     def __init__(
         self, times: Times, stacks: Mapping[int, Stack], probe_records: Mapping[int, Record | str]
     ) -> None:
-        """`probe_records` holds, for one that was dropped, the reason."""
+        """Take the stream's stacks and records. A dropped record is the reason for that."""
         self.records = 0
         self._times, self._stacks, self._probe_records = times, stacks, probe_records
 
     def count(self, records: int) -> None:
-        """Each limit alone is generous, but multiplied they would allow minutes of work."""
+        """Add to the heartbeat's number of items, and refuse it once that is over the limit.
+
+        Each other limit alone is generous, but multiplied they would allow minutes of work.
+        """
         self.records += records
         if self.records > limits.RECORDS_PER_HEARTBEAT:
             raise HeartbeatRefused(

@@ -29,7 +29,10 @@ def decode_record(
     shared: SharedHistories,
     earlier: Mapping[int, Record | str],
 ) -> Record:
-    """It uses up the message. `earlier` holds the stream's other records, by id."""
+    """Return the record that a message holds, or raise DamagedRecord.
+
+    The message is emptied. `earlier` holds the stream's other records, by id.
+    """
     for items, limit, what in (
         (message.calls, limits.CALLS_PER_RECORD, "calls"),
         (message.unfinished, limits.CALLS_PER_RECORD, "unfinished calls"),
@@ -60,7 +63,10 @@ def decode_record(
 
 
 def least_world_size(record: Record) -> int:
-    """The group that it is still creating may have any members: that may be the job's mistake."""
+    """Return the smallest world size that has room for all members of the record's groups.
+
+    A group that is still being created is left out, since its members may be the job's mistake.
+    """
     return max([_least_world_size(group) for group in record.groups], default=0)
 
 
@@ -77,9 +83,10 @@ def _groups_needed(history: CallHistory) -> int:
 def _history(
     message: pb.Record, stacks: Mapping[int, Stack], shared: SharedHistories
 ) -> CallHistory:
-    """Thousands of ranks have the same one, which its bytes show sooner than its numbers.
+    """Return the record's calls, as one object for all ranks that made the same calls.
 
-    Only the ids of the call sites differ from stream to stream, so the stacks stand in for them.
+    Comparing bytes is quicker than decoding. Only the ids of the call sites differ from stream to
+    stream, so the stacks are compared in their place.
     """
     kinds, sites = message.kinds[:], []
     for kind in kinds:
@@ -98,7 +105,7 @@ def _history(
 
 
 def _group(message: pb.Group) -> Group:
-    """Its members share one, which saves memory and time."""
+    """Return the group, as one object for all of its members, which saves memory and time."""
     data = message.SerializeToString()
     return _shared_group(data) if len(data) <= _SHARED_GROUP_BYTES else _decode_group(message)
 

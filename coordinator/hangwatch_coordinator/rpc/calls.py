@@ -10,7 +10,7 @@ Context = grpc.aio.ServicerContext[Any, Any]
 
 
 async def check_token(tokens: Tokens, context: Context, *, to_read: bool) -> None:
-    """Ends the call unless its token allows it."""
+    """End the call with an error, unless its token allows it."""
     metadata: Any = context.invocation_metadata() or ()
     token = str(dict(metadata).get("authorization", "")).removeprefix("Bearer ")
     if not tokens.admit(token, to_read=True):

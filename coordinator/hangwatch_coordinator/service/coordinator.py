@@ -109,9 +109,11 @@ class Coordinator:
                 if repr(error) != last_error:
                     last_error = repr(error)
                     log.exception("a round of diagnosis failed; carrying on")
-            if self._engine.is_quiet:  # Waking up is most of what an embedded coordinator costs.
+            if self._engine.ticks_on_news:
                 news.clear()
-                timer = self._loop.call_later(QUIET_TICK_S, news.set)
+                # Waking up is most of what an embedded coordinator costs.
+                wait_s = QUIET_TICK_S if self._engine.is_quiet else TICK_S
+                timer = self._loop.call_later(wait_s, news.set)
                 await news.wait()
                 timer.cancel()
             else:

@@ -27,22 +27,32 @@ from hangwatch_proto import watch_pb2 as pb
 log = logging.getLogger(__name__)
 
 TICK_S = 0.25
+"""The engine looks for jobs to review at least this often, unless it is quiet."""
 _DIAGNOSIS_SHARE, _URGENT_SHARE = 0.1, 0.4
-"""Of a core, for one job; and for one whose deadlock or death is about to be confirmed, or that
-would otherwise wait longer than `_LEISURE_S` and the interval of its heartbeats.
+"""One job's reviews take at most the first share of a core, or the second if they are urgent.
+
+They are urgent if a deadlock or death is about to be confirmed, or if the next would otherwise be
+further off than both `_LONGEST_REST_S` and the interval of heartbeats.
 """
-_LEISURE_S = 3.0
+_LONGEST_REST_S = 3.0
 _REVIEWING_S = 0.1
-"""Processor time in one tick, after which the remaining jobs wait for the next."""
+"""After this much processor time in one tick, the remaining jobs wait for the next."""
 _RANK_REVIEW_S = 1e-5
-"""A guess, until a job's first review has been timed."""
+"""A review is taken to cost this for each rank, until the job's first has been timed."""
 _IDLE_REVIEW_S = 1.0
+"""A job of which nothing new is heard is still reviewed this often."""
 _OVER_REVIEW_S = 15.0
+"""A job that has ended, with no open incident, is reviewed this often."""
 _FROZEN_S = 4.0
 """A gap this long between ticks means that the coordinator itself stood still."""
 _STUCK_S = 10.0
+"""The health check fails if no tick has ended for this long."""
 QUIET_TICK_S = 3.5
+"""A quiet engine ticks this often, and whenever an agent reports."""
+_FEW_AGENTS = 16
+"""With no more agents than this, each heartbeat is reviewed as it arrives."""
 _UNOWNED_KEPT_S = 600.0
+"""An earlier coordinator's open incident is closed if its job is not heard for this long."""
 
 
 class Engine:
@@ -71,7 +81,7 @@ class Engine:
         self._review_s: dict[LiveJob, float] = {}
         self._prompters: dict[LiveJob, HeartbeatPrompter] = {}
         self._started_at = self._ticked_at = self._made_room_at = now
-        self._deaf_until = NEVER
+        self._no_reviews_until = NEVER
         self._last_error = ""
         self._rate = HeartbeatRate()
 
@@ -81,13 +91,18 @@ class Engine:
 
     @property
     def is_quiet(self) -> bool:
-        """One agent has only healthy jobs, so the next tick can wait for news, or QUIET_TICK_S."""
+        """Whether there is at most one agent, with only healthy jobs, so that ticks can be rare."""
         diagnoses = (monitor.diagnosis for monitor in self.monitors.values())
         return (
             len(self.streams) <= 1
             and not (self._heard or self._unacknowledged)
             and all(d and d.state is State.RUNNING and not d.fault for d in diagnoses)
         )
+
+    @property
+    def ticks_on_news(self) -> bool:
+        """Whether a heartbeat should bring the next tick forward, which a report then gains."""
+        return len(self.streams) <= _FEW_AGENTS
 
     def is_ticking(self, now: float) -> bool:
         """Whether a tick has lately run to its end."""
@@ -111,7 +126,7 @@ class Engine:
         self.on_news()
 
     def receive(self, stream: AgentStream, heartbeat: pb.Heartbeat, now: float) -> None:
-        """Raises HeartbeatRefused."""
+        """Take a heartbeat into its jobs' evidence, or raise HeartbeatRefused."""
         if len(self.monitors) > limits.JOBS - limits.PARTS_PER_AGENT:
             self._make_room(now)
         started = self._cpu_clock()
@@ -147,9 +162,9 @@ class Engine:
     def tick(self, now: float) -> None:
         # After we ourselves were frozen, every agent looks silent until it has been heard again.
         if now - self._ticked_at > _FROZEN_S + self.interval_s:
-            self._deaf_until = now + 2 + self.interval_s
+            self._no_reviews_until = now + 2 + self.interval_s
         started = self._cpu_clock()
-        if now >= self._deaf_until:
+        if now >= self._no_reviews_until:
             if self.interval_s > 1:
                 self._prompt(now)
             self._review_due(now)
@@ -160,9 +175,9 @@ class Engine:
         self._ticked_at = now + self._cpu_clock() - started
 
     def _hurry(self, monitor: JobMonitor) -> None:
-        """A rank or an agent is gone, so the next review should not wait for the whole interval."""
-        if self.interval_s > _LEISURE_S and monitor.diagnosis:
-            rest_s = _rest_s(self._review_s[monitor.job], _LEISURE_S)
+        """Bring a job's next review forward, because a rank or an agent is gone."""
+        if self.interval_s > _LONGEST_REST_S and monitor.diagnosis:
+            rest_s = _rest_s(self._review_s[monitor.job], _LONGEST_REST_S)
             monitor.due_at = min(monitor.due_at, monitor.diagnosis.now + rest_s)
 
     def _adopt(self, monitor: JobMonitor, now: float) -> None:
@@ -173,7 +188,7 @@ class Engine:
 
     @contextlib.contextmanager
     def contained(self, monitor: JobMonitor) -> Iterator[None]:
-        """One job's odd evidence must not blind us to the others."""
+        """Log an error in the work on one job and go on, so that other jobs are still watched."""
         try:
             yield
         except Exception as error:
@@ -190,7 +205,10 @@ class Engine:
                         monitor.due_at = now
 
     def _review_due(self, now: float) -> None:
-        """Those that have waited longest for their cost go first: slow jobs delay no quick one."""
+        """Review the jobs that are due, for as long as one tick allows.
+
+        Those that have waited longest for their cost go first, so large jobs delay no small one.
+        """
         due = [monitor for monitor in self.monitors.values() if self._is_due(monitor, now)]
         due.sort(key=lambda monitor: self._review_s[monitor.job] / (now - monitor.due_at + TICK_S))
         deadline = self._cpu_clock() + _REVIEWING_S
@@ -226,11 +244,11 @@ class Engine:
         finding = monitor.diagnosis.fault if monitor.diagnosis else None
         is_urgent = finding is not None and finding.kind is not Kind.STALL and not finding.is_due
         # Where agents report rarely, the prompter says when a review would decide something.
-        leisure_s = 0 if is_urgent else max(_LEISURE_S, self.interval_s)
-        monitor.due_at = now + _rest_s(took_s, leisure_s)
+        longest_s = 0 if is_urgent else max(_LONGEST_REST_S, self.interval_s)
+        monitor.due_at = now + _rest_s(took_s, longest_s)
 
     def _make_room(self, now: float) -> None:
-        """The oldest jobs that no agent lists any more give way to new ones."""
+        """Forget the oldest jobs that no agent lists any more, to make room for new ones."""
         if now - self._made_room_at < TICK_S:
             return
         self._made_room_at = now
@@ -249,7 +267,7 @@ class Engine:
         del self.monitors[monitor.job], self._review_s[monitor.job], self._prompters[monitor.job]
 
     def _acknowledge(self) -> None:
-        """An agent keeps a death, and stays, until it has been judged and published."""
+        """Tell agents that their ranks' exits have been judged and published, so they may leave."""
         for stream, (sequence, heard_at) in list(self._unacknowledged.items()):
             ended = [
                 self.monitors.get(live.job) for live in stream.nodes.values() if live.has_ended
@@ -261,6 +279,6 @@ class Engine:
                 stream.send(pb.Command(acknowledged=sequence))
 
 
-def _rest_s(review_s: float, leisure_s: float) -> float:
-    """From one review of a job to the next."""
-    return max(min(leisure_s, review_s / _DIAGNOSIS_SHARE), review_s / _URGENT_SHARE)
+def _rest_s(review_s: float, longest_s: float) -> float:
+    """Return the time from one review of a job to the next, given what a review costs."""
+    return max(min(longest_s, review_s / _DIAGNOSIS_SHARE), review_s / _URGENT_SHARE)

@@ -1,11 +1,11 @@
 """How many heartbeats a second the coordinator asks for, going by what they cost it."""
 
 RATES = (600, 400, 300, 200)
-"""In all. A slow processor, or agents with much to tell, get one of the lower ones."""
+"""All agents together send about one of these numbers of heartbeats a second."""
 _MOST_SHARE, _AMPLE_SHARE = 0.25, 0.18
-"""Of a core, for decoding. The rate falls above the first, and rises only as far as the second."""
+"""The rate falls if decoding takes over the first share of a core, and rises up to the second."""
 _MEASURED_HEARTBEATS = 4000
-"""A change has to be sent to every agent, so it should rest on many."""
+"""The rate changes only after this many heartbeats, since every agent must be told."""
 
 
 class HeartbeatRate:
@@ -19,7 +19,7 @@ class HeartbeatRate:
         return float(1 + agents // self._per_s)
 
     def measure(self, cpu_s: float) -> None:
-        """One more has been decoded, for this much processor time."""
+        """Note the processor time that one heartbeat took, and change the rate if it is time."""
         self._heartbeats += 1
         self._cpu_s += cpu_s
         if self._heartbeats >= _MEASURED_HEARTBEATS:

@@ -7,8 +7,9 @@ job has stood still for long enough, and only then is the whole job worth hearin
 from collections import deque
 from collections.abc import Iterable, Sequence
 
+from hangwatch_coordinator.diagnosis.hangs.limits import USUAL_PAUSES
 from hangwatch_coordinator.diagnosis.ranks.assess import assess_ranks, view_ranks
-from hangwatch_coordinator.diagnosis.ranks.limits import STILL_S
+from hangwatch_coordinator.diagnosis.ranks.limits import COUNTED_STILL_S, STILL_S
 from hangwatch_coordinator.model.assessment import Assessment, RecordProof
 from hangwatch_coordinator.model.evidence import NEVER, Job, Rank
 from hangwatch_coordinator.model.findings import Diagnosis, Hang
@@ -18,14 +19,16 @@ from hangwatch_proto import pacing
 from hangwatch_proto import watch_pb2 as pb
 
 _SAMPLED_NODES = 8
+"""So many nodes, heard since the last tick, stand for the whole job."""
 _MARGIN_S = 0.5
 """Other nodes may have stopped this much later than the sampled ones."""
-_USUAL_PAUSES = 2.0
-_STANDING_S = 0.6
-"""Counts that an agent reports early have stood for longer than this."""
 _SOON_S = 3.0
+"""Reviews of a large job are held back if its agents will be asked within this time."""
 _FIRST_ANSWER_TICKS, _NEXT_ANSWER_TICKS = 16, 6
-"""How long answers are waited for. In ticks, which do not pass while the coordinator is busy."""
+"""The first answer, and each further one, is awaited for this many ticks.
+
+Ticks do not pass while the coordinator is busy, as seconds would.
+"""
 
 
 class HeartbeatPrompter:
@@ -42,7 +45,7 @@ class HeartbeatPrompter:
         self._prompted_at = self._called_at = self._about_to_ask_until = NEVER
 
     def holds_reviews(self, now: float) -> bool:
-        """A review of some of the answers, or just before the question, would only delay them."""
+        """Return whether answers are awaited or soon asked for. A review would delay them."""
         return self._ticks_left > 0 or now < self._about_to_ask_until
 
     def hear(self, live: LiveNode) -> None:
@@ -57,13 +60,13 @@ class HeartbeatPrompter:
             self._ticks_left = _NEXT_ANSWER_TICKS if self._owing else 1
 
     def expect_records(self, ranks: Iterable[int]) -> None:
-        """Their agents have just been asked for these."""
+        """Await the records of these ranks, for which their agents have just been asked."""
         wanted = frozenset(ranks)
         owed = ((live, wanted.intersection(live.node.ranks)) for live in self._job.nodes)
         self._expect({live: some for live, some in owed if some})
 
     def tick(self, last: Diagnosis, interval_s: float, now: float) -> bool:
-        """Goes by the nodes heard since the last tick. Tells whether the answers are now in."""
+        """Ask all agents if the nodes just heard call for it. Return whether the answers are in."""
         sample = set(self._sample)
         self._sample.clear()
         if self._ticks_left:
@@ -79,7 +82,9 @@ class HeartbeatPrompter:
         self._outside_calls.discard(live)
         for rank in live.ranks:
             counts = rank.call_counts
-            if counts and (counts.unfinished or counts.read_at - counts.changed_at < _STANDING_S):
+            if counts and (
+                counts.unfinished or counts.read_at - counts.changed_at < COUNTED_STILL_S
+            ):
                 self._called_at = max(self._called_at, counts.changed_at)
             else:
                 self._outside_calls.add(live)
@@ -105,7 +110,10 @@ class HeartbeatPrompter:
             self._about_to_ask_until = now + first_at - until + _MARGIN_S
 
     def _do_all_wait_in_calls(self, since: float) -> bool:
-        """An agent of a large job speaks up at once if a rank stops outside a call."""
+        """Return whether all ranks of a large job have waited in calls from about `since`.
+
+        Its agents report at once if a rank stops outside a call, so their silence shows this.
+        """
         return self._is_large and not self._outside_calls and self._called_at < since + _MARGIN_S
 
     def _prompt(self, heard: set[LiveNode], now: float, *, for_records: bool) -> None:
@@ -134,8 +142,11 @@ def _still_span(each: Assessment) -> tuple[float, float]:
 
 
 def _first_look_s(ranks: Sequence[Rank], last: Diagnosis) -> float:
-    """Records may be asked for well before stacks alone can confirm a deadlock."""
+    """Return how long the ranks must stand still before all agents are asked.
+
+    Records may be asked for well before stacks alone can confirm a deadlock.
+    """
     counts = [rank.call_counts for rank in ranks if rank.call_counts]
     if len(counts) < len(ranks):
         return last.thresholds.confirm_after_s
-    return max(STILL_S, _USUAL_PAUSES * max(each.usual_pause_s for each in counts))
+    return max(STILL_S, USUAL_PAUSES * max(each.usual_pause_s for each in counts))

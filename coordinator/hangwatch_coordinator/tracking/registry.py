@@ -14,7 +14,7 @@ from hangwatch_proto import limits
 from hangwatch_proto import watch_pb2 as pb
 
 _MOST_TWINS = 4
-"""Reports of the same ranks by agents that have gone."""
+"""At most this many reports of the same ranks are kept from agents that have gone."""
 _MOST_MASTER_NAMES = 1024
 
 Identity = tuple[str, int]
@@ -75,7 +75,7 @@ class LiveJob:
     pace: PaceMeter = field(default_factory=PaceMeter)
 
     def evidence(self, deaths_after: float, resumed_at: float) -> Job:
-        """Two agents may report one rank, as when one takes over from another."""
+        """Return the job's evidence, with the fullest report of a rank that two agents report."""
         chosen: dict[int, Rank] = {}
         has_twins = has_duplicates = False
         for live in self.nodes:
@@ -124,7 +124,7 @@ class Registry:
         self._by_identity: dict[Identity, list[LiveJob]] = defaultdict(list)
 
     def take(self, stream: AgentStream, heartbeat: pb.Heartbeat, now: float) -> None:
-        """Raises HeartbeatRefused before it changes any job."""
+        """Put a heartbeat's ranks into their jobs, or raise HeartbeatRefused and change none."""
         reported = _without_excess(stream, stream.reader.read(heartbeat, now))
         if len(self.jobs) + len(reported) > limits.JOBS:
             identities = {_identity(each.message) for each in reported.values()}
@@ -152,7 +152,7 @@ class Registry:
             del self._by_identity[job.identity]
 
     def _withdraw(self, live: LiveNode) -> None:
-        """The agent has finished telling of it, or was wrong to take its processes for ranks."""
+        """Take a node that its agent no longer lists out of its job, unless its ranks ended."""
         if not live.has_ended and live in live.job.nodes:
             live.job.nodes.remove(live)
             live.job.uids = {rank.rank: rank.uid for p in live.job.nodes for rank in p.ranks}
@@ -191,7 +191,10 @@ class Registry:
 def _without_excess(
     stream: AgentStream, reported: dict[str, ReportedNode]
 ) -> dict[str, ReportedNode]:
-    """A job costs by the size it claims. Any user can claim one, so the node's others go on."""
+    """Return the node's jobs without the largest, if their world sizes add up to too much.
+
+    A job costs by the size that it claims. Any user can claim one, so the others are still watched.
+    """
     total = sum(each.message.world_size for each in reported.values())
     if total <= limits.WORLD_SIZES_PER_AGENT:
         return reported
@@ -211,7 +214,7 @@ def _without_excess(
 
 
 def _drop_old_twins(job: LiveJob, node: Node) -> None:
-    """An agent that keeps restarting reports the same ranks under a new key each time."""
+    """Drop the oldest reports of these ranks, which an agent that keeps restarting leaves."""
     left = [
         live
         for live in job.nodes
@@ -229,7 +232,10 @@ def _identity(message: pb.JobPart) -> Identity:
 def _has_room(
     job: LiveJob, names: set[str], ranks: list[Rank], started_at: float, now: float
 ) -> bool:
-    """A number that is taken, or a start after the job's end, belongs to another attempt."""
+    """Return whether these ranks can belong to the job, and not to another attempt of it.
+
+    A rank number that is taken, or a start after the job's end, means another attempt.
+    """
     if job.master_names.isdisjoint(names) or any(rank.rank in job.uids for rank in ranks):
         return False
     return started_at < job.failed_at and (
