@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -12,6 +12,11 @@ _ACTIVE_S = 60.0
 """A thread that has run within this time is read first."""
 _ROUNDING_S = 2e-7
 """Less than the shortest run of a thread."""
+_RELIST_CPU_NS, _RELIST_S = 2_000_000, 20.0
+"""A process's sockets are listed again once it has run for this long, or after so many seconds.
+
+That is the dearest part of a reading, and an idle worker wakes every few seconds to open nothing.
+"""
 
 
 class Scope(NamedTuple):
@@ -22,6 +27,18 @@ class Scope(NamedTuple):
     followed: frozenset[int] = frozenset()
     viewed: frozenset[int] = frozenset()
     """If `detailed`, also what these threads and the main one wait on."""
+
+
+class SocketList(NamedTuple):
+    """The sockets that a process had open at one moment."""
+
+    inodes: Sequence[int] = ()
+    polled_inodes: set[int] | None = None
+    at: float = -math.inf
+    cpu_ns: int = 0
+
+
+_NO_SOCKETS = SocketList()
 
 
 @dataclass(slots=True)
@@ -48,17 +65,16 @@ class ProcessReading:
     threads: dict[int, ThreadReading] = field(default_factory=dict)
     active_threads: dict[int, float] = field(default_factory=dict)
     """When each thread that has run lately was last seen to have run."""
-    socket_inodes: list[int] = field(default_factory=list)
-    polled_inodes: set[int] | None = None
+    sockets: SocketList = _NO_SOCKETS
 
     @property
     def unexplained_cpu_s(self) -> float:
-        """The process's run time less that of the threads in this reading."""
+        """The run time of the process less that of the threads in this reading."""
         return (self.cpu_ns or 0) / 1e9 - math.fsum(t.schedule.run_s for t in self.threads.values())
 
 
 def read_process(pid: int, scope: Scope, last: ProcessReading | None = None) -> ProcessReading:
-    """What cannot have changed since `last`, because it has not run, is not read again."""
+    """Read a process. What has not run since `last` cannot have changed, and is not read again."""
     at, cpu_ns, stat = time.monotonic(), procfs.cpu_ns(pid), procfs.stat(pid)
     if last and last.stat.state != stat.state:
         last = None
@@ -71,14 +87,14 @@ def read_process(pid: int, scope: Scope, last: ProcessReading | None = None) -> 
         else:
             _read_all_threads(pid, reading, last)
             reading.io_bytes = procfs.io_bytes(f"/proc/{pid}")
-            _read_sockets(pid, reading)
+            reading.sockets = _list_sockets(pid, reading, last.sockets if last else _NO_SOCKETS)
     if (main := reading.threads.get(pid)) and main.view:
         reading.is_frozen = freezer.is_frozen(pid, main.view)
     return reading
 
 
 def _read_all_threads(pid: int, reading: ProcessReading, last: ProcessReading | None) -> None:
-    """If the active threads account for all of the process's new run time, the rest have slept."""
+    """Read the active threads, and the rest only if those do not explain the new run time."""
     if (
         last
         and last.cpu_ns
@@ -120,11 +136,15 @@ def _read_thread(pid: int, tid: int, scope: Scope, last: ThreadReading | None) -
     return ThreadReading(schedule, io_bytes, kernel_view.look(pid, tid) if scope.detailed else None)
 
 
-def _read_sockets(pid: int, reading: ProcessReading) -> None:
+def _list_sockets(pid: int, reading: ProcessReading, last: SocketList) -> SocketList:
+    has_hardly_run = reading.cpu_ns and reading.cpu_ns - last.cpu_ns < _RELIST_CPU_NS
+    if has_hardly_run and reading.at - last.at < _RELIST_S:
+        return last
+    inodes: list[int] = []
     try:
         descriptors = procfs.descriptors(pid)
-        inodes = map(sockets.inode_of, descriptors.values())
-        reading.socket_inodes = [inode for inode in inodes if inode is not None]
-        reading.polled_inodes = sockets.polled_inodes(pid, descriptors)
+        inodes = [n for n in map(sockets.inode_of, descriptors.values()) if n is not None]
+        polled = sockets.polled_inodes(pid, descriptors)
     except OSError:  # Closed to us, or it has just closed an event loop.
-        return
+        return SocketList(inodes)
+    return SocketList(inodes, polled, reading.at, reading.cpu_ns or 0)

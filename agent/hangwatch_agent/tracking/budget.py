@@ -21,8 +21,10 @@ _RESERVES = {
     Priority.REQUESTED: -math.inf,
 }
 """The share of the savings that work of each priority must leave to more important work."""
-_SPACED_SHARE = 0.01
-"""Of a core, for a kind of reading that goes on when the savings do not allow it."""
+_SPACED_SHARE = 0.007
+"""Of a core, for a kind of reading that is repeated and grows with the job, as those of /proc."""
+_AFFORDED_GAP_S = 1.8
+"""While the savings are ample, such readings are never spaced out further than this."""
 LONGEST_GAP_S = 20.0
 """Between two readings of one kind, even with no savings left."""
 
@@ -42,6 +44,16 @@ class Budget:
 
     def allows(self, priority: Priority) -> bool:
         return self.level > _RESERVES[priority]
+
+    def allows_again(self, cost_s: float, gap_s: float, *, is_urgent: bool) -> bool:
+        """Tell whether a repeated reading of this cost may be taken, `gap_s` after the last one.
+
+        Even an urgent one leaves the last third of the savings to dumps.
+        """
+        if is_urgent and self.allows(Priority.NEEDED):
+            return True
+        longest_s = _AFFORDED_GAP_S if self.allows(Priority.ROUTINE) else LONGEST_GAP_S
+        return gap_s >= min(spacing_s(cost_s), longest_s)
 
     def settle(self, now: float, *, is_free: bool = False) -> None:
         """Add what was earned since the last call, and take off what was used unless it is free."""

@@ -123,7 +123,9 @@ UNCOUNTED_STEADY_AFTER_S = 20.0
 OUTSIDE_CALLS_AFTER_S = 2.0
 """A rank that works for this long without a call has left its usual loop."""
 PAUSED_FOR_S = 8.0
-"""A pause is new until it has outlasted the usual one by this much."""
+"""A rank counts as paused, and not as hung, until it has outlasted its usual pause by this."""
+NEW_PAUSE_S = 15.0
+"""For this long after a rank's last work, its readings may draw on the savings of the budget."""
 
 # Dumps that depart from the table.
 URGENT_DUMPS = 3

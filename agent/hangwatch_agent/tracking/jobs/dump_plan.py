@@ -76,8 +76,9 @@ def _child_priority(
     """Return the priority of the dump of a paused rank's child, or None if none is due."""
     every, main = SCHEDULE[rank.state].child_dump, child.main
     is_repeat = main.sampled_at > rank.progress.worked_at
-    # An idle worker wakes every few seconds, only to go back to the same wait.
-    is_idle = is_repeat and not (is_odd or main.has_changed_since_sample or child.should_retry)
+    # An idle worker wakes every few seconds, only to go back to the pipe that brings its work.
+    is_unchanged = is_repeat and not (main.has_changed_since_sample or child.should_retry)
+    is_idle = is_unchanged and (main.view.target == "pipe" or not is_odd)
     interval_s = every.most_s if is_idle else every.after(rank.state_s)
     if not (_is_due(child, interval_s, now) and (main.ran_since_sample or child.should_retry)):
         return None

@@ -25,7 +25,6 @@ from hangwatch_agent.probe.client import ProbeLink
 from hangwatch_agent.stacks import pyspy
 from hangwatch_agent.stacks.source import SourceReader, Stack
 from hangwatch_agent.tracking import schedule
-from hangwatch_agent.tracking.budget import LONGEST_GAP_S, spacing_s
 from hangwatch_agent.tracking.collectors import Collectors
 from hangwatch_agent.tracking.jobs.dump_plan import plan_dumps
 from hangwatch_agent.tracking.jobs.kill_guard import KillGuard
@@ -92,7 +91,7 @@ class LocalJob:
         self.lightning: LightningShutdown | None = None
         self.timing = JobTiming(self._sources)
         self.series = JobSeries(collectors, self.timing.take)
-        self._read_at = self._affordable_at = self._last_cost_s = 0.0
+        self._read_at = self._usual_cost_s = self._last_cost_s = 0.0
         self._has_untold_news = False
 
     @property
@@ -173,8 +172,7 @@ class LocalJob:
             self._read_ranks(refresh(living), now)
             cost_s = time.thread_time() + readers.cpu_s - started_cpu_s
             # One dear reading, such as the first of a pause, makes no long gap.
-            usual_s, self._last_cost_s = min(cost_s, self._last_cost_s), cost_s
-            self._affordable_at = now + min(spacing_s(usual_s), LONGEST_GAP_S)
+            self._usual_cost_s, self._last_cost_s = min(cost_s, self._last_cost_s), cost_s
         with self._collectors.errors.around(f"timing the ranks of {self.name}"):
             self.series.observe(living, now)
             self.timing.observe(living, now)
@@ -253,11 +251,15 @@ class LocalJob:
         return is_each_round or now - self._read_at >= interval_s - schedule.SLACK_S
 
     def _can_afford_reading(self, now: float) -> bool:
-        """Readings leave the last third of the savings to dumps, and are spaced out instead."""
-        if now >= self._affordable_at or self._read_at < self.kill_guard.requested_at:
+        """Tell whether to read now. Dear readings are spaced out, except in a new pause."""
+        is_new_pause = any(
+            rank.progress.in_doubt(now) and rank.progress.idle_s(now) < schedule.NEW_PAUSE_S
+            for rank in self.living
+        )
+        budget, gap_s = self._collectors.budget, now - self._read_at
+        if self._read_at < self.kill_guard.requested_at:
             return True
-        is_new_pause = any(rank.is_in_new_pause(now) for rank in self.living)
-        return self._collectors.budget.allows(Priority.NEEDED if is_new_pause else Priority.ROUTINE)
+        return budget.allows_again(self._usual_cost_s, gap_s, is_urgent=is_new_pause)
 
     def _read_ranks(self, connections: Mapping[int, Connection], now: float) -> None:
         living, children_s = self.living, self.interval_s(lambda row: row.children)

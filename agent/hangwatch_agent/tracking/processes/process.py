@@ -253,12 +253,13 @@ class ProcessTracker:
         probe_bytes = self._probe_work(reading, last).io_bytes
         if last and reading.io_bytes - last.io_bytes - probe_bytes >= bulk_bytes:
             self.io_at = reading.at
-        own = {inode: connections[inode] for inode in reading.socket_inodes if inode in connections}
+        inodes, polled_inodes = reading.sockets.inodes, reading.sockets.polled_inodes
+        own = {inode: connections[inode] for inode in inodes if inode in connections}
         moved = {i: c.moved_bytes - self._socket_bytes.get(i, 0) for i, c in own.items()}
         moved = {i: count for i, count in moved.items() if count >= _CHATTER_SHARE * bulk_bytes}
         if last and sum(moved.values()) >= bulk_bytes:
             self.traffic_at = reading.at
-            polled = moved if reading.polled_inodes is None else reading.polled_inodes
+            polled = moved if polled_inodes is None else polled_inodes
             if sum(moved.get(inode, 0) for inode in polled) >= bulk_bytes:
                 self.native_busy_at = reading.at
         self._socket_bytes = {inode: connection.moved_bytes for inode, connection in own.items()}
