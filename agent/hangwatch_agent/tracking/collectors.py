@@ -42,12 +42,13 @@ class Collectors:
         self.fabric = InfinibandPorts()
         self.probes = ProbeClient()
 
-    def ask_for_identity(self, pid: int, start_ticks: int) -> None:
+    def ask_for_identity(self, pid: int, start_ticks: int) -> ProbeLink:
         """Ask a process's probe, if it has one, for its rank. The answer comes a moment later."""
         link = self.probes.link(pid, start_ticks)
         self.connect_probe(link, time.monotonic())
         if link.facts.identity is None:
             link.ask(Question.PROGRESS)
+        return link
 
     def connect_probe(self, link: ProbeLink, now: float) -> None:
         if link.should_connect(now):
