@@ -8,7 +8,7 @@ from collections import deque
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from hangwatch_agent.base.frames import Place, RawFrame, RawThread, Sample
+from hangwatch_agent.base.frames import RawFrame, RawThread, Sample
 from hangwatch_agent.probe import values
 from hangwatch_agent.probe.records import Record, TooLarge, decode_record
 from hangwatch_agent.probe.stack_messages import SampleDecoder, decode_dump
@@ -84,13 +84,6 @@ class Step(NamedTuple):
     read_at: float
 
 
-class LatestStack(NamedTuple):
-    """The stack of the sampled thread at its newest sample."""
-
-    stack: tuple[Place, ...]
-    at: float
-
-
 class Dump(NamedTuple):
     """All of a process's Python threads at one moment, with the main one first."""
 
@@ -123,11 +116,8 @@ class ProbeFacts:
         """Why some of the rank's calls are not recorded or not counted."""
         self.pauses: deque[Pause] = deque(maxlen=_KEPT_PAUSES)
         """For the reader to take away."""
-        self.latest: LatestStack | None = None
         self.samples_main = True
         """Whether the sampled thread is the main one."""
-        self.sampled_thread = 0
-        """If it is another, its id as the process sees it, where that is known."""
         self.steps: tuple[Step, ...] = ()
         self.dump: Dump | None = None
         self.uncaught: Raised | None = None
@@ -164,7 +154,7 @@ class ProbeFacts:
             if "dump" in message:
                 self._take_dump(message["dump"], now)
             if "samples" in message:
-                self._take_samples(message["samples"], now)
+                self._take_samples(message["samples"])
             if message.get("uncaught"):
                 self.uncaught = _raised(message["uncaught"], now, uncaught=True)
             if "handling" in message:
@@ -240,12 +230,9 @@ class ProbeFacts:
             threads = decode_dump(fields, self.dump.threads if self.dump else [])
         self.dump = Dump(threads, now)
 
-    def _take_samples(self, fields: dict[str, Any], now: float) -> None:
+    def _take_samples(self, fields: dict[str, Any]) -> None:
         samples = self._decoder.decode(fields)
         self.samples_main = bool(fields["is_main"])
-        self.sampled_thread = values.number(fields["thread"], 1 << 32)
-        if samples:
-            self.latest = LatestStack(samples[-1].stack, now)
         changes = self.counts.changes if self.counts else 0
         if changes >= _START_UP_CHANGES or (not changes and any(s.changed_at for s in self.steps)):
             self._samples.extend(samples)

@@ -16,7 +16,7 @@ ANSWER = json.loads((Path(__file__).parents[2] / "data/probe/torch-2.13.json").r
 RAISED = {"type": "E", "text": "why", "frames": [["train.py", 4, "fit"]]}
 PLACE = ["train.py", 4, "fit"]
 SAMPLES = {"known": [0, 0], "places": [PLACE], "stacks": [[0]], "taken": [[200, 0, 0]]}
-SAMPLES |= {"is_main": True, "thread": 0}
+SAMPLES |= {"is_main": True}
 PROGRESS = {
     "now": 9000,
     "next_s": 3,
@@ -131,7 +131,10 @@ def test_any_message_is_ignored_or_fits_the_protocol(message):
     facts = told(message)
     record = facts.answer and facts.answer.record
     kept = [facts.counts, facts.uncaught and facts.uncaught.frames, record and vars(record)]
-    kept += [facts.latest, [(s.function, s.name, abs(s.value), *s[3:]) for s in facts.steps]]
+    kept += [
+        facts.take_samples(),
+        [(s.function, s.name, abs(s.value), *s[3:]) for s in facts.steps],
+    ]
     for thread in facts.dump.threads if facts.dump else ():
         kept += [thread.id, thread.name, [(f[:3], list(f.integers)) for f in thread.frames]]
     for leaf in leaves(kept):

@@ -132,14 +132,12 @@ def test_a_thread_that_trains_is_sampled_in_place_of_a_main_thread_that_does_not
 import threading
 exec(compile("def forward(): time.sleep(0.01)", "/torch/nn/module.py", "exec"))
 def train():
-    print(threading.get_native_id())
     for step in range(1 << 20): forward()
 print("ready")
 threading.Thread(target=train).start()
 """
     child = start(TORCH_TABLES + source, env=probed())
-    link, thread = link_to(child.pid), int(child.stdout.readline())
+    link = link_to(child.pid)
     link.follow()
-    until(lambda: any(step.changed_at for step in link.facts.steps))
-    assert (link.facts.samples_main, link.facts.sampled_thread) == (False, thread)
-    assert "train" in [place.function for place in link.facts.latest.stack]
+    stack = samples_of(link, 1)[-1].stack
+    assert "train" in [place.function for place in stack] and not link.facts.samples_main

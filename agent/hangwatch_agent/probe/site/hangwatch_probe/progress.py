@@ -8,7 +8,7 @@ from . import failures, groups
 from .crashes import CrashStacks
 from .dump import ThreadDumper
 from .files import ExitFile
-from .frames import outline, thread_ids_and_names
+from .frames import outline
 from .local_values import LocalsReader
 from .record import RecordReader
 from .steps import StepReader
@@ -123,13 +123,8 @@ class Progress:
         is_steady &= counter.equal_readings < _TELL_AFTER_EQUAL
         gap_s = _STEADY_TELLING_S if is_steady else _TELLING_S
         self._telling_at = (now // gap_s + 1) * gap_s
-        main = self._records.main_thread
-        is_main = sampler.thread == main
-        known = {} if is_main else thread_ids_and_names(main)
-        samples = {**sampler.message(), "is_main": is_main}
-        samples["thread"] = known.get(sampler.thread, (0, ""))[0]
         next_s = max(self._telling_at, self._reading_at) - now
-        return {"samples": samples, "next_s": round(next_s, 2)}
+        return {"samples": sampler.message(), "next_s": round(next_s, 2)}
 
     def dump(self) -> dict[str, Any] | None:
         """Return all threads with their locals, or None if they cannot be read."""

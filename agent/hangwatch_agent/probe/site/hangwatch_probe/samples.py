@@ -70,7 +70,8 @@ class StackSampler:
                 new_stacks.append(self._number_places(places))
             taken.append((milliseconds, number, int(was_collecting)))
         new_places = list(self._places)[known[0] :] if new_stacks else []
-        return {"known": known, "places": new_places, "stacks": new_stacks, "taken": taken}
+        table = {"known": known, "places": new_places, "stacks": new_stacks}
+        return {**table, "taken": taken, "is_main": self.thread == self._main_thread}
 
     def _number_places(self, places: tuple[Place, ...]) -> list[int]:
         jobs = [(file, line or 0, name) for file, line, name in places if OUR_FOLDER not in file]
