@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hangwatch_agent.linux import procfs
+from hangwatch_proto.formats.values import unescaped
 
 _MAX_BYTES = 4 << 20
 _MAX_LINKS = 16
@@ -74,7 +75,7 @@ def absolute(pid: int, path: str) -> str:
 @contextlib.contextmanager
 def _opened(pid: int, path: str) -> Iterator[tuple[str, os.stat_result]]:
     """A path by which we reach what the job's user may read, for as long as the block lasts."""
-    user, path = User.of(pid), absolute(pid, path)
+    user, path = User.of(pid), absolute(pid, unescaped(path))
     trail = [os.open(f"/proc/{pid}/root", os.O_PATH | os.O_DIRECTORY)]
     try:
         _walk(trail, path, user)

@@ -1,11 +1,13 @@
 """The probe's samples and dumps, which stand in for py-spy's."""
 
+import os
 import sys
 import time
 
+from hangwatch_agent.linux.job_files import read_as_job
 from hangwatch_agent.stacks import pyspy
 from support.probes import TORCH_TABLES, link_to, probed, resume
-from support.programs import until
+from support.programs import running, until
 
 THREADS = """
 import queue, threading, time
@@ -141,3 +143,11 @@ threading.Thread(target=train).start()
     link.follow()
     stack = samples_of(link, 1)[-1].stack
     assert "train" in [place.function for place in stack] and not link.facts.samples_main
+
+
+def test_the_source_of_a_script_whose_path_is_not_utf_8_can_be_read(python, tmp_path):
+    script = tmp_path / os.fsdecode(b"caf\xe9.py")
+    with running(script, "print('ready'); input()", python=python, env=probed()) as child:
+        (frame,) = dump_of(link_to(child.pid))[0].frames
+        assert frame.file.encode().endswith(rb"caf\udce9.py")
+        assert read_as_job(child.pid, frame.file)[0] == script.read_bytes()
