@@ -29,7 +29,7 @@ _STEP_ENDINGS = (
     "_batch_index", "_batch_i", "_idx", "_index", "_i",
 )  # fmt: skip
 _SETTING_BEGINNINGS = ("max_", "min_", "num_", "total_", "start_", "n_")
-_SETTING_WORDS = ("_per_", "every", "interval")
+_SETTING_WORDS = ("_per_", "every", "interval", "steps_in_", "steps_trained_in_")
 _MAX_STEPS, _MAX_LOCALS = 12, 6
 _KEPT_S = 10.0
 """A step that has changed is still told for this long after its function has returned."""
