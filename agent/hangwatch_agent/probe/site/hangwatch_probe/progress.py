@@ -34,8 +34,8 @@ _STEADY_CHANGES = 25
 _TELL_AFTER_EQUAL = 2
 """The start of a standstill is told at once, after this many equal readings."""
 _FAST_SAMPLE_S = 0.025
-_EARLY_SAMPLE_S, _EARLY_SHARE = 0.05, 0.014
-"""The steps after a run's last sample go uncounted. So samples are at most this share of the time
+_EARLY_SAMPLE_S, _EARLY_SHARE = 0.05, 0.01
+"""The steps after a run's last sample go uncounted. So samples are about this share of the time
 since the first step apart, but no closer than this many seconds.
 """
 
