@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from datetime import datetime
 from pathlib import Path
 
 import psutil
@@ -23,7 +24,7 @@ from tests.support.simulated_nvml import COMPUTING, IDLE, SPINNING, SimulatedNvm
 from hangwatch_agent.probe.launch import probe_variables
 
 _GPUS = 8
-_PACES = {"healthy": "0.2", "quiet": "4", "hung": "hang"}
+_PACES = {"healthy": "0.2", "quiet": "4", "hung": "hang", "deadlocked": "deadlock"}
 _WARM_UP_S = 5.0
 """How long the agent sees the job healthy before any other state."""
 
@@ -32,7 +33,9 @@ def enter(state: str, pace: Path, nvml: SimulatedNvml, pids: list[int]) -> None:
     pace.with_suffix(".new").write_text(_PACES[state])
     pace.with_suffix(".new").replace(pace)
     for gpu, pid in enumerate(pids[:_GPUS]):
-        readings = {"healthy": COMPUTING, "quiet": IDLE, "hung": SPINNING if gpu else IDLE}[state]
+        readings = {"healthy": COMPUTING, "quiet": IDLE, "hung": SPINNING if gpu else IDLE}.get(
+            state, SPINNING
+        )
         nvml.set(gpu, processes=(pid, 30 << 30), **readings)
 
 
@@ -56,6 +59,16 @@ def describe_job(served: measuring.Served) -> str:
     return f"{job['state']}, {seen} of {len(job['ranks'])} ranks with a stack"
 
 
+def describe_incidents(served: measuring.Served, entered_at: float) -> str:
+    incidents = json.loads(served.hangwatch("incidents", "--json")[1])["incidents"]
+    delays_s = (
+        datetime.fromisoformat(each["opened_at"].replace("Z", "+00:00")).timestamp() - entered_at
+        for each in incidents
+    )
+    told = [f"{each['kind']} after {s:.1f} s" for each, s in zip(incidents, delays_s, strict=True)]
+    return ", ".join(told) or "none"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ranks", type=int, default=8)
@@ -64,7 +77,7 @@ def main() -> None:
     parser.add_argument("--probe", action="store_true")
     parser.add_argument("--compare-with", nargs="+", default=[], metavar="AGENT", help="programs")
     parser.add_argument("--stand-ins", action="store_true", help="light ranks without torch")
-    parser.add_argument("--states", nargs="+", choices=_PACES, default=list(_PACES))
+    parser.add_argument("--states", nargs="+", choices=_PACES, default=list(_PACES)[:3])
     parser.add_argument("--settle", type=float, default=20, help="seconds counted as the burst")
     parser.add_argument("--seconds", type=float, default=60)
     options = parser.parse_args()
@@ -101,9 +114,11 @@ def main() -> None:
             time.sleep(0 if options.states[0] == "healthy" else _WARM_UP_S)
             for number, state in enumerate(options.states):
                 enter(state, pace, nvml, pids)
+                entered_at = time.time()
                 print(f"{state}:")
                 measure(agents, options.settle, options.seconds, is_start=number == 0)
                 print(f"  the job is {describe_job(served)}", flush=True)
+                print(f"  incidents: {describe_incidents(served, entered_at)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """A job with workers and threads whose steps take as long as a file says. It launches its ranks.
 
-The file holds the seconds that a step takes, or "hang". The ranks are real DDP ranks with
-DataLoader workers, or light stand-ins without torch. Each prints a line when it is ready.
+The file holds the seconds that a step takes, or "hang" or "deadlock". The ranks are real DDP ranks
+with DataLoader workers, or light stand-ins without torch. Each prints a line when it is ready.
 """
 
 import argparse
@@ -47,6 +47,22 @@ def torch_step(workers: int) -> Callable[[], None]:
     return step
 
 
+def stand_in_call(name: str) -> None:
+    """Poll for ever in a frame that reads as this function of torch.distributed."""
+    source, names = f"def {name}():\n    while True: time.sleep(0.2)", {"time": time}
+    exec(compile(source, "/site-packages/torch/distributed/distributed_c10d.py", "exec"), names)
+    eval(name, names)()
+
+
+def enter_barrier(*, is_stand_in: bool) -> None:
+    if is_stand_in:
+        stand_in_call("barrier")
+    else:
+        import torch
+
+        torch.distributed.barrier()
+
+
 def stand_in_step(workers: int, pace: Path) -> Callable[[], None]:
     """In a hang, the waiting ranks poll, as NCCL's do. That is the dearest kind to watch."""
     tasks, submit = os.pipe()
@@ -67,6 +83,8 @@ def stand_in_step(workers: int, pace: Path) -> Callable[[], None]:
     def step() -> None:
         while pace.read_text() == "hang" and os.environ["RANK"] != "0":
             time.sleep(0.2)
+        if pace.read_text() == "deadlock" and os.environ["RANK"] != "0":
+            stand_in_call("all_reduce")
         os.write(submit, b".")
         collectives.release()
 
@@ -82,8 +100,10 @@ def train(options: argparse.Namespace) -> None:
         take_step()
         if step == 0:
             os.write(1, b"ready\n")
-        if (seconds := pace.read_text()) != "hang":
+        if (seconds := pace.read_text()) not in ("hang", "deadlock"):
             time.sleep(float(seconds) - time.time() % float(seconds))
+        elif os.environ["RANK"] == "0" and seconds == "deadlock":
+            enter_barrier(is_stand_in=options.stand_ins)
         elif os.environ["RANK"] == "0":
             threading.Event().wait()
 

@@ -23,6 +23,8 @@ _RESERVES = {
 """The share of the savings that work of each priority must leave to more important work."""
 _SPACED_SHARE = 0.007
 """Of a core, for a kind of reading that is repeated and grows with the job, as those of /proc."""
+_URGENT_SHARE = 0.1
+"""The same while a report may be waiting for them."""
 _AFFORDED_GAP_S = 1.8
 """While the savings are ample, such readings are never spaced out further than this."""
 LONGEST_GAP_S = 20.0
@@ -51,7 +53,7 @@ class Budget:
         Even an urgent one leaves the last third of the savings to dumps.
         """
         if is_urgent and self.allows(Priority.NEEDED):
-            return True
+            return gap_s >= cost_s / _URGENT_SHARE
         longest_s = _AFFORDED_GAP_S if self.allows(Priority.ROUTINE) else LONGEST_GAP_S
         return gap_s >= min(spacing_s(cost_s), longest_s)
 

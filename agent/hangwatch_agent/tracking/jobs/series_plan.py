@@ -90,6 +90,8 @@ class JobSeries:
         self._running: list[_RunningSeries] = []
         self._clocks: dict[int, tuple[float, procfs.Schedule]] = {}
         self._turns = SeriesTurns()
+        self._probed: set[RankTracker] = set()
+        """The ranks whose probes have given samples."""
         self._collected_at = 0.0
 
     def observe(self, ranks: Sequence[RankTracker], now: float) -> None:
@@ -128,7 +130,8 @@ class JobSeries:
             is_loading = use is None or use.loading >= _LOADING_SHARE
             rate = _rate(rank, schedule.REQUESTED_SERIES_SAMPLES / seconds)
             worker_pid = _busiest_worker(rank) if is_loading else 0
-            probe = rank.probe.link if _is_sampled_by_probe(rank, now) else None
+            is_probed = rank in self._probed and has_answering_probe(rank.process, now)
+            probe = rank.probe.link if is_probed else None
             self._start(rank, SeriesPlan(rank.pid, seconds, rate, True, worker_pid, probe))
 
     @property
@@ -139,7 +142,7 @@ class JobSeries:
         unprobed = [
             rank
             for rank in ranks
-            if not (rank.progress.counted_at or rank.process.denied)
+            if not (rank in self._probed or rank.progress.counted_at or rank.process.denied)
             and rank.role.world_size > 1
             and rank.is_training
             and rank.progress.idle_s(now) < schedule.SERIES_S
@@ -156,8 +159,7 @@ class JobSeries:
     def _collect_from_probes(self, ranks: Sequence[RankTracker], now: float) -> None:
         busy = {each.rank for each in self._running}
         probed = [rank for rank in ranks if rank.probe.link.facts.has_samples and rank not in busy]
-        if not probed:
-            return
+        self._probed.update(probed)
         # On a GPU, how long the thread sleeps says nothing: it spins while it waits.
         pids = [rank.pid for rank in probed if not rank.gpus.is_in_use]
         read = partial(_read_clocks, pids)
@@ -171,10 +173,6 @@ class JobSeries:
                 series = series._replace(began_at=then).with_clock(before, clocks[rank.pid])
             self._take(rank, series)
         self._clocks = {pid: (now, clock) for pid, clock in clocks.items()}
-
-
-def _is_sampled_by_probe(rank: RankTracker, now: float) -> bool:
-    return bool(rank.progress.counted_at) and has_answering_probe(rank.process, now)
 
 
 def _busiest_worker(rank: RankTracker) -> int:

@@ -27,7 +27,7 @@ def has_answering_probe(process: ProcessTracker, now: float) -> bool:
     link = process.probe
     if link is None or process.is_stopped:
         return False
-    return link.has_answered.is_set() and not link.facts.is_silent(now)
+    return link.is_connected and not link.facts.is_silent(now)
 
 
 def dump_with_probe(process: ProcessTracker) -> Dump | None:
@@ -41,7 +41,7 @@ def dump_with_py_spy(process: ProcessTracker, *, native: bool = False) -> Dump:
     """Return py-spy's dump, or raise StackError. This runs on a reader thread."""
     at = time.monotonic()
     dumped = [
-        RawThread(*thread)
+        thread
         for thread in pyspy.dump(process.pid, native=native)
         if not (thread.frames and _PROBE_FOLDER in thread.frames[-1].file)
     ]
