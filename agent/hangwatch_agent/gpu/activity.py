@@ -94,7 +94,7 @@ class GpuTracker:
         self.reading = reading
 
     def confirm_healthy(self) -> None:
-        """Its rank has advanced since the reading before the latest."""
+        """Remember the latest reading as a healthy one, since its rank has advanced."""
         utilization, watts = self.reading.utilization, self.reading.power_watts
         if utilization and watts:
             busy, memory_busy = utilization

@@ -38,7 +38,7 @@ class AssignedGpu(NamedTuple):
 
     @classmethod
     def of(cls, gpu: GpuTracker, *, shared: bool) -> "AssignedGpu":
-        """The work on a shared GPU may be anyone's."""
+        """Describe a GPU as one rank's. The work on a shared GPU may be anyone's."""
         activity, error = gpu.activity, gpu.reading.error
         if shared and activity in (GpuActivity.COMPUTING, GpuActivity.SPINNING):
             activity, error = GpuActivity.NO_READING, "other processes share this GPU"
@@ -51,7 +51,10 @@ class AssignedGpu(NamedTuple):
 def assign(
     claim: GpuClaim, gpus: Mapping[int, GpuTracker], known_pids: set[int]
 ) -> list[Assignment]:
-    """`known_pids` are all processes that we can see; any other is in an outer PID namespace."""
+    """Return the GPUs that a rank uses.
+
+    `known_pids` are all processes that we can see; any other is in an outer PID namespace.
+    """
     own, visited = [], []
     for index, gpu in gpus.items():
         users = gpu.reading.processes or {}
@@ -76,7 +79,7 @@ def assign(
 
 
 def is_shared(reading: GpuReading) -> bool:
-    """Whether several processes use it, and none of them owns it."""
+    """Tell whether several processes use the GPU, and none of them owns it."""
     sizes = sorted((reading.processes or {}).values(), reverse=True)
     return len(sizes) > 1 and sizes[0] <= _DOMINANCE * sizes[1]
 

@@ -179,7 +179,7 @@ def _blank(gpu: GpuTracker, reason: str, at: float) -> None:
 
 
 def _note_xid(gpu: GpuTracker, code: int, at: float) -> None:
-    """NVML and the kernel log may both tell of it."""
+    """Note an Xid once, though NVML and the kernel log may both tell of it."""
     if not any(code == seen and abs(at - seen_at) < _SAME_XID_S for seen, seen_at in gpu.xids):
         gpu.xids.append((code, at))
 

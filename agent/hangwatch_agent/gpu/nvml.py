@@ -37,7 +37,7 @@ class Device:
         self._unsupported: set[str] = set()
 
     def begin_reading(self) -> bool:
-        """On a thread of its own, so that a call that hangs costs only this GPU.
+        """Start a reading on its own thread, so that a call that hangs costs only this GPU.
 
         Tells whether it began one, which it does not before the last has been taken.
         """
@@ -57,12 +57,12 @@ class Device:
         return self._reading
 
     def has_handle(self, handle: Any) -> bool:
-        """NVML itself will not tell the index of a lost GPU, whose Xid matters most."""
+        """Tell whether the handle is this GPU's. NVML will not tell the index of a lost one."""
         ours, theirs = (ctypes.cast(h, ctypes.c_void_p).value for h in (self._handle, handle))
         return ours == theirs
 
     def _read(self) -> None:
-        """A reading that fails is left out. A lost GPU gets an `error`."""
+        """Read the GPU. A reading that fails is left out, and a lost GPU gets an `error`."""
         reading: dict[str, Any] = {"index": self.index}
         try:
             if self._handle is None:

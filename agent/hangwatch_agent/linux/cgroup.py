@@ -29,7 +29,7 @@ class Cgroup:
 
     @classmethod
     def of(cls, pid: int, proc: str = "/proc", controller: str = "memory") -> "Cgroup | None":
-        """In the controller's own v1 hierarchy if it has one, and else in the v2 hierarchy."""
+        """Find a process's cgroup in the controller's v1 hierarchy, or else in that of v2."""
         rows = [row.split(":", 2) for row in procfs.read_lines(f"{proc}/{pid}/cgroup")]
         paths = {name: row[2] for row in rows if len(row) == 3 for name in row[1].split(",")}
         version = 1 if controller and controller in paths else 2
@@ -46,7 +46,7 @@ class Cgroup:
         return None
 
     def ancestors(self) -> list[str]:
-        """Its own folder first. Slurm and Kubernetes put their limits further up."""
+        """Return its folder and those above it, where Slurm and Kubernetes put their limits."""
         folders = [self.folder]
         while len(folders[-1]) > len(self.mount):
             folders.append(os.path.dirname(folders[-1]))
@@ -73,7 +73,7 @@ class Cgroup:
         return Usage(scope_of(folder.removeprefix(self.mount)), limit_bytes, used, folder)
 
     def oom_kills(self) -> tuple[str, int] | None:
-        """The nearest count of OOM kills that covers this cgroup, and the file it is in."""
+        """Return the nearest count of OOM kills that covers this cgroup, and its file."""
         name = "memory.oom_control" if self.version == 1 else "memory.events"
         # Only v2 counts descendants, and there a leaf may have no memory files of its own.
         for folder in self.ancestors()[: 1 if self.version == 1 else None]:
@@ -82,7 +82,7 @@ class Cgroup:
         return None
 
     def kills_as_group(self) -> list[str]:
-        """The folders in which one OOM kill takes every process."""
+        """Return the folders in which one OOM kill takes every process."""
         return [folder for folder in self.ancestors() if _setting(f"{folder}/memory.oom.group")]
 
 
@@ -101,14 +101,14 @@ def oom_kill_count(path: str) -> int | None:
 
 
 def members(folder: str) -> list[int]:
-    """The processes in a cgroup and below it; for no folder, those of the host."""
+    """Return the processes in a cgroup and below it; for no folder, those of the host."""
     if not folder:
         return [int(name) for name in os.listdir("/proc") if name.isdecimal()]
     return [pid for parent, _, _ in os.walk(folder) for pid in _own_members(parent)]
 
 
 def scope_of(path: str) -> str:
-    """What an operator calls the cgroup at this path."""
+    """Return what an operator calls the cgroup at this path."""
     if "slurm" in path or re.search(r"/job_\d+", path):
         return "Slurm step" if "/step_" in path else "Slurm job"
     if "kubepods" in path:
@@ -121,7 +121,7 @@ def scope_of(path: str) -> str:
 
 
 def _setting(path: str) -> int:
-    """0 for "max", and for a file that this cgroup lacks."""
+    """Return a setting's number, or 0 for "max" and for a file that this cgroup lacks."""
     try:
         return procfs.numbers(path, 1)[0]
     except OSError:
@@ -133,7 +133,7 @@ def _unescape(field: str) -> str:
 
 
 def _locate(pid: int, path: str, mount: str, mount_root: str) -> str | None:
-    """The folder of the cgroup at `path`. Both paths are relative to our cgroup namespace."""
+    """Return the folder of the cgroup at `path`. Both paths are within our cgroup namespace."""
     steps, root = ([name for name in p.split("/") if name] for p in (path, mount_root))
     climbs = steps.count("..")
     if set(root) == {".."} and climbs < len(root):

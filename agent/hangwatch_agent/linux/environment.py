@@ -27,7 +27,10 @@ _ET_EXEC, _PT_DYNAMIC, _DT_STRTAB, _DT_SYMTAB, _DT_GNU_HASH = 2, 2, 5, 6, 0x6FFF
 
 
 def current_environment(pid: int) -> dict[str, str] | None:
-    """None if ptrace is denied, or the program is not a 64-bit one with a shared C library."""
+    """Return a process's environment as it is now, from its memory.
+
+    None if ptrace is denied, or the program is not a 64-bit one with a shared C library.
+    """
     try:
         with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
             read = partial(os.pread, memory.fileno())
@@ -39,7 +42,10 @@ def current_environment(pid: int) -> dict[str, str] | None:
 
 
 def _starts_of_program_and_libc(pid: int) -> list[int]:
-    """The program comes first: if it has a copy of the symbol, the library uses that one."""
+    """Return where the program and the C library are mapped.
+
+    The program comes first: if it has a copy of the symbol, the library uses that one.
+    """
     program = os.readlink(f"/proc/{pid}/exe")
     starts: dict[bool, int] = {}
     for line in procfs.read_text(f"/proc/{pid}/maps").splitlines():
@@ -49,7 +55,7 @@ def _starts_of_program_and_libc(pid: int) -> list[int]:
 
 
 def _find_symbol(read: _Read, start: int) -> int | None:
-    """Looks it up as the dynamic linker does, in the ELF file that is mapped at `start`."""
+    """Look a symbol up as the dynamic linker does, in the ELF file that is mapped at `start`."""
     kind, headers_at, header_count = struct.unpack("=16xH14xQ16xH", read(58, start))
     bias = 0 if kind == _ET_EXEC else start
     headers = dict(struct.iter_unpack("=I12xQ32x", read(56 * header_count, start + headers_at)))
@@ -64,7 +70,7 @@ def _find_symbol(read: _Read, start: int) -> int | None:
 
 
 def _candidates(read: _Read, table_at: int) -> Iterator[int]:
-    """The indexes of the symbols in its bucket of the GNU hash table."""
+    """Yield the indexes of the symbols in the name's bucket of the GNU hash table."""
     bucket_count, first_hashed, filter_words = struct.unpack("=3I", read(12, table_at))
     buckets_at = table_at + 16 + 8 * filter_words
     (first,) = struct.unpack("=I", read(4, buckets_at + 4 * (_GNU_HASH % bucket_count)))

@@ -58,7 +58,9 @@ class ExitMonitor:
         siblings: Callable[[], Collection[int]],
         on_signal: Callable[[], None] | None = None,
     ) -> bool:
-        """False where there are no pidfds (before Linux 5.3): the caller must then `poll`.
+        """Watch for a process's exit, and tell whether a pidfd does so.
+
+        False where there are no pidfds (before Linux 5.3): the caller must then `poll`.
 
         `on_signal` is called on the monitor's thread the moment that a signal kills the process.
         """
@@ -122,8 +124,9 @@ def _reaped_code(descriptor: int) -> int | None:
 
 
 def _describe(pid: int, at: float, code: int | None, siblings: Collection[int]) -> ProcessExit:
-    """A cancel signals all ranks before any has finished dying; a launcher's reaction comes
-    after.
+    """Describe an exit, and whether the other ranks were ending at that moment too.
+
+    A cancel signals all ranks before any has finished dying; a launcher's reaction comes after.
     """
     others = (procfs.stat_or_none(sibling) for sibling in siblings if sibling != pid)
     alive = [stat for stat in others if stat and not stat.is_dying]

@@ -57,7 +57,7 @@ _GRANTS: dict[Need, dict[Setting, str]] = {
 
 
 def setting() -> Setting:
-    """Where this process runs."""
+    """Return the kind of place in which this process runs."""
     if "KUBERNETES_SERVICE_HOST" in os.environ:
         return "kubernetes"
     if "SLURM_JOB_ID" in os.environ:

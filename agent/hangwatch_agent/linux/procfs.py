@@ -92,13 +92,13 @@ def read(path: str, limit: int = 4096) -> bytes:
 
 
 def read_text(path: str) -> str:
-    """A whole file, however long."""
+    """Read a whole file, however long."""
     with open(path, "rb") as file:
         return file.read().decode(errors="replace")
 
 
 def read_lines(path: str) -> list[str]:
-    """The kernel escapes only newlines in a name, so nothing else may end a line.
+    """Read a file's lines. Only a newline ends one, since the kernel escapes nothing else.
 
     With str.splitlines(), a process called "\\rUid: 0" would pass for root's.
     """
@@ -132,7 +132,7 @@ def stat(pid: int) -> Stat:
 
 
 def stat_or_none(pid: int) -> Stat | None:
-    """None for a process that is gone or closed to us."""
+    """Read a process's stat, or return None if it is gone or closed to us."""
     try:
         return stat(pid)
     except OSError:
@@ -140,7 +140,7 @@ def stat_or_none(pid: int) -> Stat | None:
 
 
 def cpu_ns(pid: int) -> int | None:
-    """The run time of all of a process's threads. If it has not changed, none of them has run.
+    """Return the run time of all of a process's threads. If it stands, none of them has run.
 
     None where the kernel has no such clock. The id is that of clock_getcpuclockid(3).
     """
@@ -155,7 +155,7 @@ def thread_stat(pid: int, tid: int) -> Stat:
 
 
 def numbers(path: str, count: int) -> list[int]:
-    """The first `count` integers of a file."""
+    """Read the first `count` integers of a file."""
     try:
         values = [int(word) for word in read(path).split()[:count]]
     except ValueError:
@@ -166,7 +166,7 @@ def numbers(path: str, count: int) -> list[int]:
 
 
 def table(path: str) -> dict[str, int]:
-    """A file of `name value` or `name: value unit` lines."""
+    """Read a file of `name value` or `name: value unit` lines."""
     rows = map(str.split, read_lines(path))
     return {row[0].rstrip(":"): int(row[1]) for row in rows if row[1:] and row[1].isdecimal()}
 
@@ -185,13 +185,13 @@ def schedule(pid: int, tid: int) -> Schedule:
 
 
 def memory(pid: int) -> tuple[int, int]:
-    """Resident bytes, and the anonymous part of them."""
+    """Return a process's resident bytes, and the anonymous part of them."""
     _, resident, shared = numbers(f"/proc/{pid}/statm", 3)
     return resident * PAGE_BYTES, (resident - shared) * PAGE_BYTES
 
 
 def io_bytes(directory: str) -> int:
-    """Bytes moved by the process or thread whose /proc folder this is. 0 if closed to us."""
+    """Return the bytes moved by the process or thread of this /proc folder, or 0 if unreadable."""
     try:
         words = read(f"{directory}/io").split()
         # Block reads count too, because a page fault on a mapped file is not a read().
@@ -223,7 +223,7 @@ def wait_channel(pid: int, tid: int) -> str:
 
 
 def system_call(pid: int, tid: int) -> SystemCall | None:
-    """None if the thread is running, or if we may not trace it."""
+    """Return the call in which a thread sleeps, or None if it runs or we may not trace it."""
     try:
         number, *arguments = read(f"/proc/{pid}/task/{tid}/syscall").split()
         name = _CALL_NAMES.get(int(number))
@@ -233,7 +233,7 @@ def system_call(pid: int, tid: int) -> SystemCall | None:
 
 
 def descriptors(pid: int) -> dict[int, str]:
-    """What each open file descriptor points to."""
+    """Return what each open file descriptor points to."""
     links = {}
     for name in os.listdir(f"/proc/{pid}/fd"):
         try:
@@ -244,7 +244,7 @@ def descriptors(pid: int) -> dict[int, str]:
 
 
 def status_numbers(pid: int, field: str, tid: int | None = None) -> list[int]:
-    """A row of /proc/PID/status, such as Uid, Groups or NSpid."""
+    """Read a row of /proc/PID/status, such as Uid, Groups or NSpid."""
     for line in read_lines(f"/proc/{pid}/task/{tid or pid}/status"):
         if line.startswith(f"{field}:"):
             return [int(word) for word in line.split()[1:] if word.isdecimal()]

@@ -7,7 +7,7 @@ from hangwatch_agent.linux import procfs
 
 
 def kill(pid: int, start_ticks: int) -> None:
-    """SIGKILL, through a pidfd where there is one, so that a reused pid cannot be hit.
+    """Send SIGKILL, through a pidfd where there is one, so that a reused pid cannot be hit.
 
     Raises PermissionError if we may not. A process that is already gone is no error.
     """

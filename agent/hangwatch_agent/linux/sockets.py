@@ -37,7 +37,7 @@ class Connection(NamedTuple):
 
 
 def connections() -> dict[int, Connection]:
-    """By inode. Empty where the kernel does not offer sock_diag."""
+    """Return the node's TCP connections by inode, or none if the kernel lacks sock_diag."""
     found: dict[int, Connection] = {}
     for family in (socket.AF_INET, socket.AF_INET6):
         try:
@@ -52,7 +52,7 @@ def inode_of(link: str) -> int | None:
 
 
 def polled_inodes(pid: int, descriptors: Mapping[int, str]) -> set[int]:
-    """The sockets that an event loop serves. gloo's are among them, and a logger's are not."""
+    """Return the sockets that an event loop serves, such as gloo's and unlike a logger's."""
     numbers = [
         int(number)
         for loop, link in descriptors.items()
@@ -64,7 +64,7 @@ def polled_inodes(pid: int, descriptors: Mapping[int, str]) -> set[int]:
 
 
 def peer_of(pid: int, descriptor: int, inode: int) -> str:
-    """The peer of a TCP socket in any network namespace. Empty for a listener or another kind.
+    """Return the peer of a TCP socket in any network namespace, or "" for any other socket.
 
     The kernel takes milliseconds to list its TCP sockets, so we ask it as seldom as we can.
     """
@@ -78,7 +78,7 @@ def peer_of(pid: int, descriptor: int, inode: int) -> str:
 
 
 def _tables_for(pid: int, descriptor: int) -> list[str]:
-    """The files in /proc/PID/net that may list this socket."""
+    """Return the files in /proc/PID/net that may list this socket."""
     try:
         protocol = os.getxattr(f"/proc/{pid}/fd/{descriptor}", "system.sockprotoname")
     except OSError:

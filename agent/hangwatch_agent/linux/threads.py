@@ -10,7 +10,7 @@ _TID_OFFSETS = (720, 208, 48, 32)
 
 
 def our_ids(pid: int) -> dict[int, int]:
-    """From the thread ids that a process sees to ours. They differ across PID namespaces."""
+    """Map the thread ids that a process sees to ours. They differ across PID namespaces."""
     tids = procfs.thread_ids(pid)
     if len(procfs.status_numbers(pid, "NSpid")) < 2:
         return {tid: tid for tid in tids}
@@ -24,7 +24,7 @@ def our_ids(pid: int) -> dict[int, int]:
 
 
 def ids_of_pthreads(pid: int, handles: Collection[int], living: Collection[int]) -> dict[int, int]:
-    """From `pthread_t` values to thread ids as the process sees them, which are among `living`.
+    """Map `pthread_t` values to thread ids as the process sees them, which are among `living`.
 
     Before 3.11, Python keeps only the handle. It points to the C library's record of the thread,
     whose layout is private, so an offset counts only if it gives most threads ids of their own.

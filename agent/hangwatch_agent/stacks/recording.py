@@ -51,7 +51,7 @@ class Recorder:
 
 
 def parse(output: bytes) -> list[RecordedThread]:
-    """py-spy prints its own remarks before and after the document."""
+    """Read py-spy's speedscope document, before and after which it prints remarks."""
     try:
         text = output.decode(errors="replace")
         document, _ = json.JSONDecoder().raw_decode(text, text.index('{"$schema"'))

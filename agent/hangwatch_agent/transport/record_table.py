@@ -26,13 +26,13 @@ class RecordTable:
         self._bytes = self._items = 0
 
     def begin(self, heartbeat: pb.Heartbeat) -> None:
-        """The coordinator drops a record that a heartbeat does not name."""
+        """Begin a heartbeat. The coordinator drops a record that a heartbeat does not name."""
         self._heartbeat, self._sent, self._named = heartbeat, self._named, set()
         self._bytes, self._items, self.has_backlog = 0, 0, False
         self._by_calls = {}
 
     def id_of(self, record: AnnotatedRecord, masker: Masker) -> int:
-        """0 if it has to wait for a later heartbeat."""
+        """Return the record's id on this stream, or 0 if it has to wait for a later heartbeat."""
         if record.id not in self._sent:
             if not self._add_stacks(record):
                 self.has_backlog = True
@@ -49,7 +49,7 @@ class RecordTable:
         return record.id
 
     def _add_stacks(self, record: AnnotatedRecord) -> bool:
-        """Whether there was room for them all, and is room for the record."""
+        """Add a record's stacks, and tell whether there was room for them and for the record."""
         new = self._heartbeat.stacks
         for stack in [*record.sites.values(), *record.synced_sites, None]:
             if self._bytes > _BYTES or self._items > _ITEMS:
@@ -64,7 +64,7 @@ class RecordTable:
 
 
 def _encode_calls(annotated: AnnotatedRecord, stacks: StackTable, masker: Masker) -> pb.Record:
-    """The part of a record that is mostly the same on all of a node's ranks."""
+    """Encode the part of a record that is mostly the same on all of a node's ranks."""
     calls = annotated.record.calls
     kinds = {kind: index for index, kind in enumerate(dict.fromkeys(call.kind for call in calls))}
     sites = {site: stacks.id_of(stack) for site, stack in annotated.sites.items()}

@@ -47,13 +47,15 @@ class LightningShutdown:
                 self._collectors.sampler.request(rank.process, Priority.URGENT)
 
     def note_first_failure(self, ending: ProcessExit, living: int) -> None:
-        """On Ctrl-C, the first rank drops its SIGTERM handler and kills all the others."""
+        """Note a Ctrl-C, on which the first rank drops its SIGTERM handler and kills the rest."""
         last = ending.last_sibling
         if ending.code == -signal.SIGKILL and last and last.parent_pid != self._first.pid:
             self._had_ctrl_c = not _handles_sigterm(last) or living > 2
 
     def was_interrupted(self, ranks: Sequence[RankTracker]) -> bool:
-        """On SIGTERM the first rank exits with 0, and may leave the others waiting for it.
+        """Tell whether Ctrl-C or SIGTERM, and not a failure, has ended the job.
+
+        On SIGTERM the first rank exits with 0, and may leave the others waiting for it.
 
         They then fail on the lost connection. Any other failure, or any signal, is a real one.
         """

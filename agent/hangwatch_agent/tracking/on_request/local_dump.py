@@ -14,7 +14,7 @@ _KEPT_FILES = 50
 
 
 def save_stacks(job: LocalJob, state_dir: Path, why: str) -> None:
-    """In py-spy's text form, which `hangwatch analyze` reads. No name here is the job's choice."""
+    """Save a job's stacks in py-spy's text form, under a name that the job cannot choose."""
     lines = []
     for number, rank in sorted(job.ranks.items()):
         main = rank.process.main

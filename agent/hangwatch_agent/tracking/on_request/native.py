@@ -12,7 +12,7 @@ _one_at_a_time = threading.Lock()
 
 
 def take_native_stacks(ranks: Sequence[RankTracker]) -> None:
-    """This takes about 0.6 s for each rank, so it runs on a reader thread."""
+    """Take each rank's native stack. That takes 0.6 s a rank, so it runs on a reader thread."""
     with _one_at_a_time:
         for rank in ranks:
             rank.native_stack = None

@@ -24,7 +24,7 @@ class ProfilePace:
         self._debt_s = 0.0
 
     def plan(self, processes: int) -> tuple[int, int]:
-        """How many of them to sample in the next round, and at which rate."""
+        """Return how many of the processes to sample in the next round, and at which rate."""
         count = max(1, min(processes, _MOST_AT_ONCE, int(self._rate_in_all / _LEAST_RATE)))
         return count, max(_LEAST_RATE, min(self._most_rate, int(self._rate_in_all / count)))
 

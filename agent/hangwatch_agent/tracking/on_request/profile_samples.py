@@ -56,7 +56,7 @@ class NodeSamples:
         self.recordings.append(Recording(target, round_, rate, counted))
 
     def frames(self, sources: SourceReader, pid: int) -> list[Frame]:
-        """By number, with their source as the process `pid` sees it."""
+        """Return the sampled frames by number, with their source as the process `pid` sees it."""
 
         def annotate(places: Sequence[Place], *, libraries: bool) -> dict[Place, Frame]:
             raw = [RawFrame(*place, {}, {}, {}) for place in places]

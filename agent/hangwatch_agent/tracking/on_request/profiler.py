@@ -66,11 +66,11 @@ class Profiler:
         self._readers.start(self._run)
 
     def stop(self) -> None:
-        """What has been sampled so far is still delivered."""
+        """End the profile early. What has been sampled so far is still delivered."""
         self._stopping.set()
 
     def follow_processes(self) -> None:
-        """Only the agent's loop may call this."""
+        """List anew the ranks and children to sample. Only the agent's loop may call this."""
         ranks = [rank for job in self._jobs for rank in job.living]
         pids = {rank.pid for rank in ranks}
         families = [
@@ -118,7 +118,7 @@ class Profiler:
             pace.learn(count, rate, self._record(chosen, number, rate))
 
     def _record(self, targets: list[Target], number: int, rate: int) -> float:
-        """One round. Returns what it has cost."""
+        """Sample for one round, and return the CPU time that it has cost."""
         started_cpu_s, ends_at = time.thread_time(), self._started_at + (number + 1) * self._round_s
         recorders = {}
         for target in targets:
@@ -142,13 +142,13 @@ class Profiler:
         return time.thread_time() - started_cpu_s + sum(r.cpu_s for r in recorders.values())
 
     def _note_failure(self, target: Target, error: StackError) -> None:
-        """A child that cannot be read has mostly just ended."""
+        """Note why a rank cannot be read. A child that cannot has mostly just ended."""
         if not target.is_child:
             self._samples.errors[target.rank] = clean(str(error))
 
 
 def _python_descendants(entry: ProcessEntry, ranks: set[int]) -> Iterator[ProcessEntry]:
-    """Without other ranks: Lightning's first rank is the parent of the rest."""
+    """Yield a rank's Python descendants, but no other ranks: Lightning's first starts the rest."""
     for child in entry.children.values():
         if child.pid not in ranks:
             facts = info(child)

@@ -95,7 +95,7 @@ class Counters:
         return latest
 
     def meets_new_item(self, frames: Sequence[RawFrame], stack: Stack) -> bool:
-        """Whether a `for` loop over other things than integers has come to one not seen before."""
+        """Tell whether a `for` loop over other things than integers has come to a new one."""
         items = {
             raw.hashes[name]
             for raw, frame in zip(frames, stack, strict=True)
@@ -128,7 +128,7 @@ class Counters:
         return list((self._told | self._dumped).values())
 
     def _mark_loop_variables(self, stack: Stack) -> None:
-        """Where a function is on the stack more than once, its outermost call counts."""
+        """Mark the variables of `for` loops, going by the outermost call of each function."""
         variables = {frame.function: frame.loop_variables for frame in stack}
         for counter in self._all():
             if counter.function in variables:

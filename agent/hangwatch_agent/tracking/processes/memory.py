@@ -113,7 +113,7 @@ class MemoryTracker:
             self._find_holders(job_pids, now)
 
     def explain(self, pid: int, job_pids: Collection[int], now: float) -> OomAnswer:
-        """Whether the kernel killed this process, which has just died, for memory."""
+        """Tell whether the kernel killed this process, which has just died, for memory."""
         self._log.poll()
         self._count_kills(now)
         recent = [kill for kill in self._log.kills if kill.at > now - _KILL_TO_EXIT_S]

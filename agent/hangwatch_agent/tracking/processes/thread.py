@@ -21,7 +21,7 @@ _LATELY_S = 2.0
 
 
 def postponed(moment: float, gap_s: float, latest: float) -> float:
-    """A moment moved past time that does not count. 0 means never, and stays."""
+    """Return a moment moved past time that does not count. 0 means never, and stays."""
     return moment and max(moment, min(moment + gap_s, latest))
 
 
@@ -52,7 +52,7 @@ class ThreadTracker:
         return max(self.busy_at, self.io_at) > self.sampled_at or self.view != self._sampled_view
 
     def observe(self, reading: ThreadReading, at: float, *, is_continuous: bool = True) -> None:
-        """Not `is_continuous`: it was left unread for a time, in which its process worked."""
+        """Take in a reading. It is not continuous if the thread was left unread for a time."""
         last, elapsed = self._last, at - self.observed_at
         self._last, self.observed_at = reading, at
         # A poller is sometimes caught awake; where it usually sleeps says more.
@@ -80,7 +80,7 @@ class ThreadTracker:
                 self.place_since = self._places[self.stack] = min(self.place_since, self.ran_at)
 
     def assume_any_of(self, candidates: Collection["ThreadTracker"], io_at: float) -> None:
-        """For a Python thread whose id is unknown: whatever any candidate did, it may have done."""
+        """Credit a Python thread whose id is unknown with whatever any candidate has done."""
         self.ran_at = max([self.ran_at, *(thread.ran_at for thread in candidates)])
         self.busy_at = max([self.busy_at, *(thread.busy_at for thread in candidates)])
         self.io_at = max(self.io_at, min(io_at, self.ran_at))
@@ -95,7 +95,7 @@ class ThreadTracker:
         self._sampled_view = self.view
 
     def forget_places(self) -> None:
-        """After real work, coming back to an old line is a fresh visit and not polling."""
+        """Forget its earlier stacks: after real work, a return to an old line is not polling."""
         self._places.clear()
 
     def discount(self, gap_s: float, until: float) -> None:

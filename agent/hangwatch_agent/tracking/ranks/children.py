@@ -47,7 +47,7 @@ class Children:
                 self._read_at = 0.0
 
     def connect_probes(self, now: float) -> None:
-        """For the stack that a child leaves if it crashes."""
+        """Connect to the children's probes, for the stack that a child leaves if it crashes."""
         if self._are_linked:
             return
         self.probes = {pid: link for pid, link in self.probes.items() if pid in self.trackers}

@@ -40,7 +40,7 @@ class RankGpus:
             self.assignments = assign(claim, gpus, known_pids)
 
     def confirm_healthy(self) -> None:
-        """The rank has advanced, so this is how its own GPUs read while all is well."""
+        """Remember how its own GPUs read now as healthy, since the rank has advanced."""
         for index, shared in self.assignments:
             if not shared:
                 self._collectors.gpus.gpus[index].confirm_healthy()

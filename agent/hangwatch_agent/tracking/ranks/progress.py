@@ -89,7 +89,7 @@ class Progress:
         self.usual_pause_s = self._usual.length_s(counts.since)
 
     def take_reading(self, now: float, *, works: bool, is_quiet: bool) -> None:
-        """`is_quiet`: the main thread did not run at all, or its GPU only spins."""
+        """Take in a reading. It is quiet if the main thread did not run, or its GPU only spins."""
         gap_s, self._read_at, self.works = now - self._read_at, now, works
         if works:
             self.worked_at = now
