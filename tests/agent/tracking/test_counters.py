@@ -67,3 +67,10 @@ def test_a_step_that_stands_keeps_its_change_and_shows_that_it_was_read_again():
     for value, changed_at, read_at in [(7, 0, 100), (8, 101, 102), (8, 101, 110)]:
         counters.take_steps([Step("train", "step", value, changed_at, read_at)], STACK)
     assert [(c.changed_at, c.read_at) for c in counters.worth_sending()] == [(101, 110)]
+
+
+def test_the_probes_step_is_sent_whatever_its_name_once_it_rises():
+    counters = Counters()
+    for value, at in [(7, 100), (498, 200)]:
+        counters.take_steps([Step("train", "n", value, at, at)], STACK)
+    assert [(c.name, c.value) for c in counters.worth_sending()] == [("n", 498)]

@@ -84,13 +84,10 @@ class Counters:
         """Take in the probe's steps, and return when the last change among them was, or 0."""
         self._told, latest = {}, 0.0
         for function, name, value, changed_at, read_at in steps:
-            if _is_step_like(name):
-                first = Counter(function, name, value, read_at, changed_at)
-                counter = self._told[function, name] = self._known.setdefault(
-                    (function, name), first
-                )
-                if counter.take(value, read_at, changed_at or read_at):
-                    latest = max(latest, counter.changed_at)
+            first = Counter(function, name, value, read_at, changed_at)
+            counter = self._told[function, name] = self._known.setdefault((function, name), first)
+            if counter.take(value, read_at, changed_at or read_at):
+                latest = max(latest, counter.changed_at)
         self._mark_loop_variables(stack)
         return latest
 
