@@ -99,7 +99,7 @@ def _print_report(document: IncidentDocument, folder: Path, *, full: bool) -> No
 
     try:
         lines = incident_lines(document, full=full, folder=str(folder) if folder.is_dir() else "")
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
+    except (LookupError, ValueError, ArithmeticError) as error:
         raise HangwatchError(f"incident {document['id']} is damaged: {error!r}") from None
     output.print_lines(lines)
 

@@ -69,5 +69,5 @@ def _newest_reports(store: Store) -> Iterator[Report]:
     for name in names:
         try:
             yield Report.read(read_document(store.folder(name)))
-        except (HangwatchError, LookupError, TypeError, ValueError):
+        except (HangwatchError, LookupError, ValueError):
             continue

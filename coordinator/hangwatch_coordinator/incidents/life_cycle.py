@@ -217,10 +217,10 @@ def _change(incident: OpenIncident, diagnosis: Diagnosis, finding: Finding) -> C
         return None if finding.cause is report.verdict.cause is Cause.BUSY else "revised"
     if isinstance(finding, Slowdown):
         return "refreshed" if finding.measured_at > incident.written_at else None
-    if isinstance(finding, MutualWait) and finding.origin and not report.has_origin:
+    if isinstance(finding, MutualWait) and finding.origin and not report.document["origin"]:
         return "refreshed"
-    has_more = len(explain(finding, diagnosis.job).observed) > report.observations
-    return "refreshed" if has_more or finding.confidence is not report.confidence else None
+    has_more = len(explain(finding, diagnosis.job).observed) > len(report.document["observed"])
+    return "refreshed" if has_more or finding.confidence != report.document["confidence"] else None
 
 
 def _has_moved(diagnosis: Diagnosis, incident: OpenIncident) -> bool:

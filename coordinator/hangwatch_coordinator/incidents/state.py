@@ -10,7 +10,7 @@ from hangwatch_coordinator.explain.tense import in_its_tense
 from hangwatch_coordinator.export.incident import timestamp
 from hangwatch_coordinator.model.documents import IncidentDocument, TrackingDocument
 from hangwatch_coordinator.model.findings import Finding
-from hangwatch_coordinator.model.terms import Activity, Cause, Confidence, Kind, Resolution
+from hangwatch_coordinator.model.terms import Activity, Cause, Kind, Resolution
 from hangwatch_coordinator.render.tree import stack_of
 
 _COMPARED = 16
@@ -71,9 +71,6 @@ class Report:
     closed: datetime | None
     resolution: Resolution | None
     verdict: Verdict
-    confidence: Confidence
-    observations: int
-    has_origin: bool
     places: Mapping[int, str]
     """Where some of the ranks that stood still were."""
     owner: Owner
@@ -94,9 +91,6 @@ class Report:
             _moment(document["closed_at"]) if document["closed_at"] else None,
             Resolution(document["resolution"]) if document["resolution"] else None,
             Verdict(Kind(document["kind"]), Cause(document["cause"]), blamed),
-            Confidence(document["confidence"]),
-            len(document["observed"]),
-            document["origin"] is not None,
             {
                 number: place
                 for group in still[:_COMPARED]

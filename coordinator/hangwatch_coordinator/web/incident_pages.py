@@ -110,18 +110,9 @@ def report(request: Request, store: Store, name: str) -> Response:
     live = None if form else _live_state(request, document)
     try:
         response = Response.html(incident_page(document, served, live))
-    except (
-        LookupError,
-        TypeError,
-        ValueError,
-        AttributeError,
-        ArithmeticError,
-        jinja2.UndefinedError,
-    ) as error:
-        is_missing = isinstance(error, KeyError)
-        problem = f"a field {error} is missing" if is_missing else f"a field is wrong ({error})"
+    except (LookupError, ValueError, ArithmeticError, jinja2.UndefinedError) as error:
         path = store.folder(incident_id) / DOCUMENT
-        raise HangwatchError(f"{path} is damaged: {problem}") from None
+        raise HangwatchError(f"{path} is damaged: its fields do not agree ({error!r})") from None
     download = ("Content-Disposition", f'attachment; filename="hangwatch-{incident_id}.html"')
     return response._replace(headers=(download,)) if form else response
 
