@@ -82,7 +82,10 @@ class Indication(NamedTuple):
 
 
 class RankView(NamedTuple):
-    """Where one rank is, and what each source of evidence indicates, before it is assessed."""
+    """One rank before it is assessed: where it is, and an `Indication` from each source.
+
+    Its `Assessment` is the most trusted of those indications.
+    """
 
     rank: Rank
     thread: Thread

@@ -100,7 +100,7 @@ def _present_calls(stack: Stack | None, record: Record, *, posted_hold: bool) ->
     ):
         return PresentCalls(unfinished[-1:], is_sure=True)
     if not record.groups[history[unfinished[0]].group].on_stream:
-        return _on_host(stack, record)
+        return _present_calls_on_cpu(stack, record)
     batch = _first_batch(record)
     if posted_hold or len(batch) == len(unfinished):
         is_sure = not is_posted(history[batch[0]])
@@ -112,7 +112,7 @@ def _present_calls(stack: Stack | None, record: Record, *, posted_hold: bool) ->
 
 
 def has_calls_behind_posted(record: Record) -> bool:
-    """Return whether it matters to this rank if posted sends and receives hold up later calls."""
+    """Return whether a rank has queued calls on a stream behind an unfinished posted transfer."""
     if len(record.unfinished) < 2 or not is_posted(first := record.history[record.unfinished[0]]):
         return False
     return record.groups[first.group].on_stream and len(_first_batch(record)) < len(
@@ -140,7 +140,7 @@ def _batch_site(call: Call) -> str:
     return callers if found and call.is_p2p else ""
 
 
-def _on_host(stack: Stack | None, record: Record) -> PresentCalls:
+def _present_calls_on_cpu(stack: Stack | None, record: Record) -> PresentCalls:
     """Return the call that a rank stands in, since on a CPU backend calls overtake one another."""
     history, unfinished = record.history, record.unfinished
     if history[unfinished[-1]].is_p2p:

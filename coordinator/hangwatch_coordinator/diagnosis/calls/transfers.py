@@ -37,7 +37,7 @@ def needs_of_transfers(waiter: RankCalls, ranks: CallsOfRanks) -> TransferNeeds 
             unmatched = _unmatched(number, call, key, peer)
             is_over = unmatched and _has_kept_pace(waiter, call, key, peer)
             if unmatched and not is_over:
-                edge = min(_hold_on_waiter(waiter, call), _hold_on_peer(unmatched, key, peer))
+                edge = min(_edge_by_waiter(waiter, call), _edge_by_peer(unmatched, key, peer))
                 edge = min(edge, Edge.QUEUED) if is_over is None else edge
                 found.needs[call.peer] = max(edge, found.needs.get(call.peer, edge))
                 found.unmatched.append(unmatched)
@@ -133,8 +133,8 @@ def _has_same_size(theirs: Call, call: Call) -> bool:
     return not is_known or (theirs.elements, theirs.dtype) == (call.elements, call.dtype)
 
 
-def _hold_on_waiter(waiter: RankCalls, call: Call) -> Edge:
-    """Return how sure it is that the rank cannot go on until its peer makes the opposite call.
+def _edge_by_waiter(waiter: RankCalls, call: Call) -> Edge:
+    """Return the edge that says how surely the rank needs its peer's opposite call to go on.
 
     A call behind a kernel has yet to run, and a small send may then finish into a buffer. A posted
     call makes the GPU spin like any other, but the host may be waiting for something else.
@@ -149,8 +149,8 @@ def _hold_on_waiter(waiter: RankCalls, call: Call) -> Edge:
     return Edge.RECORDED if is_held else Edge.QUEUED
 
 
-def _hold_on_peer(unmatched: UnmatchedTransfer, key: GroupKey, peer: RankCalls) -> Edge:
-    """Return how sure it is that the peer cannot make its part before its own wait has ended.
+def _edge_by_peer(unmatched: UnmatchedTransfer, key: GroupKey, peer: RankCalls) -> Edge:
+    """Return the edge that says how surely the peer's own wait keeps it from the opposite call.
 
     Calls between two ranks on one group always share a communicator, which keeps their order.
     """

@@ -110,7 +110,7 @@ def _has_rank_check(side: StackGroup) -> bool:
 
 
 def _is_outnumbered(side: StackGroup, sides: Sequence[StackGroup]) -> bool:
-    """Return whether it is smaller than one side that is the largest alone, which comes first."""
+    """Return whether another side is larger than all the rest. `sides` has the largest first."""
     return side.size < sides[0].size and (len(sides) < 2 or sides[1].size < sides[0].size)
 
 

@@ -16,7 +16,7 @@ from hangwatch_coordinator.diagnosis.hangs.stall import (
     overlap_of,
 )
 from hangwatch_coordinator.diagnosis.hangs.wanted_records import wanted_records
-from hangwatch_coordinator.model.assessment import Assessment, Detail
+from hangwatch_coordinator.model.assessment import Assessment, Detail, Span
 from hangwatch_coordinator.model.evidence import Job
 from hangwatch_coordinator.model.findings import Hang, HeldUp
 from hangwatch_coordinator.model.records import Record
@@ -53,20 +53,26 @@ def find_hang(
         wanted = wanted_records(job, ranks, busy, thresholds.stall_after_s, thresholds)
         return Standstill(busy, busy.since if busy else None, wanted)
     since, until = overlap_of(still, ranks[Activity.GONE])
-    hang: Hang | None = find_recorded_deadlock(graph, records, assessments, waiting, thresholds)
-    needed_s = 0.0 if hang else thresholds.stall_after_s
-    if ranks[Activity.WORKING]:
-        hang = hang or judge_partly_busy(graph, ranks, thresholds)
-    elif hang is None and _do_all_wait(job, graph, ranks):
-        hang = judge_mutual_wait(job, graph, records, ranks, since)
-        needed_s = thresholds[hang.threshold]
-        hang = replace(hang, is_due=until - since >= needed_s)
-    elif hang is None:
-        hang = judge_blocked(job, graph, ranks, thresholds, now)
-    hang = _allow_for_long_kernel(hang, unknown, thresholds)
-    wanted = wanted_records(job, ranks, hang, needed_s, thresholds)
-    if hang.is_due and wanted and waiting and not ranks[Activity.WORKING]:
-        hang = replace(hang, is_due=until - since >= needed_s + AWAITING_RECORDS_S)
+    verdict: Hang
+    if recorded := find_recorded_deadlock(graph, records, assessments, waiting, thresholds):
+        verdict, needed_s = recorded, 0.0
+    elif ranks[Activity.WORKING]:
+        verdict, needed_s = judge_partly_busy(graph, ranks, thresholds), thresholds.stall_after_s
+    elif _do_all_wait(job, graph, ranks):
+        verdict = judge_mutual_wait(job, graph, records, ranks, Span(since, until), thresholds)
+        needed_s = thresholds[verdict.threshold]
+    else:
+        verdict = judge_blocked(job, graph, ranks, thresholds, now)
+        needed_s = thresholds.stall_after_s
+    wanted = wanted_records(job, ranks, verdict, needed_s, thresholds)
+    # Two things put off a verdict: a kernel that may only be long, and records that are to come.
+    threshold, least_s = verdict.threshold, 0.0
+    if _may_be_long_kernel(verdict, unknown):
+        threshold, least_s = Threshold.BUSY, thresholds.busy_after_s
+    elif wanted and waiting and not ranks[Activity.WORKING]:
+        least_s = needed_s + AWAITING_RECORDS_S
+    is_due = verdict.is_due and (not least_s or until - since >= least_s)
+    hang = replace(verdict, threshold=threshold, is_due=is_due)
     return Standstill(hang, min([each.since for each in waiting or still]), wanted)
 
 
@@ -79,16 +85,12 @@ def _by_activity(assessments: Sequence[Assessment], graph: WaitGraph) -> ByActiv
     return ranks
 
 
-def _allow_for_long_kernel(
-    hang: Hang, unknown: Sequence[Assessment], thresholds: Thresholds
-) -> Hang:
-    """Give an unexplained pause as long as work gets, if it may be a kernel on an unread GPU."""
-    unread = [each for each in unknown if each.detail is Detail.MAY_RUN_LONG_KERNEL]
+def _may_be_long_kernel(hang: Hang, unknown: Sequence[Assessment]) -> bool:
+    """Return whether an unexplained pause may be a long kernel on a GPU that gives no reading."""
     is_explained = hang.cause not in (Cause.UNKNOWN, Cause.COMMUNICATION)
-    if not unread or is_explained or (isinstance(hang, HeldUp) and hang.blocked):
-        return hang
-    lasted_s = min(each.until for each in unread) - hang.since
-    return replace(hang, threshold=Threshold.BUSY, is_due=lasted_s >= thresholds.busy_after_s)
+    if is_explained or (isinstance(hang, HeldUp) and hang.blocked):
+        return False
+    return any(each.detail is Detail.MAY_RUN_LONG_KERNEL for each in unknown)
 
 
 def _do_all_wait(job: Job, graph: WaitGraph, ranks: ByActivity) -> bool:

@@ -23,7 +23,7 @@ from hangwatch_coordinator.diagnosis.ranks.stack_groups import (
     note_peculiarities,
     usual_step,
 )
-from hangwatch_coordinator.model.assessment import Assessment, Detail, StackGroup
+from hangwatch_coordinator.model.assessment import Assessment, Detail, Span, StackGroup
 from hangwatch_coordinator.model.collectives import (
     Edge,
     GroupConflict,
@@ -32,7 +32,7 @@ from hangwatch_coordinator.model.evidence import Job
 from hangwatch_coordinator.model.findings import MutualWait
 from hangwatch_coordinator.model.records import Record
 from hangwatch_coordinator.model.terms import Activity, Cause, Confidence, Kind, Reason, Wait
-from hangwatch_coordinator.model.thresholds import Threshold
+from hangwatch_coordinator.model.thresholds import Threshold, Thresholds
 from hangwatch_coordinator.model.waits import WaitGraph
 
 
@@ -41,9 +41,10 @@ def judge_mutual_wait(
     graph: WaitGraph,
     records: Mapping[int, Record],
     ranks: Mapping[Activity, Sequence[Assessment]],
-    since: float,
+    still: Span,
+    thresholds: Thresholds,
 ) -> MutualWait:
-    """Return the verdict, not yet due, if all living ranks wait and no record proves a deadlock."""
+    """Return the verdict on a job whose living ranks all wait, with no recorded deadlock."""
     waiting, gone = ranks[Activity.WAITING], graph.awaited(ranks[Activity.GONE])
     groups = group_by_stack(waiting)
     note_peculiarities(groups)
@@ -100,9 +101,11 @@ def judge_mutual_wait(
     if verdict.confidence is Confidence.CERTAIN and not (is_deadlock and is_clear):
         verdict = verdict._replace(confidence=Confidence.LIKELY)
     kind = Kind.DEADLOCK if is_deadlock else Kind.STALL
+    threshold = Threshold.CONFIRM if is_deadlock and is_clear else Threshold.STALL
     return replace(
-        mutual_wait_finding(kind, cause, waiting, since, verdict, compared, gone),
-        threshold=Threshold.CONFIRM if is_deadlock and is_clear else Threshold.STALL,
+        mutual_wait_finding(kind, cause, waiting, still.since, verdict, compared, gone),
+        threshold=threshold,
+        is_due=still.until - still.since >= thresholds[threshold],
         collectives=list(dict.fromkeys(n.collective for n in graph.nodes if n.collective)),
         conflict=conflict,
         deaf_peers=deaf_peers if cause is Cause.COMMUNICATION else (),

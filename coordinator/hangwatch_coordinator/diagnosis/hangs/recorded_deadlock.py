@@ -59,13 +59,17 @@ def find_recorded_deadlock(
         compared, share = sides_by_calls(hard, records, everyone), PROVEN_SHARE
     elif cycle := graph.cycle(Edge.RECORDED):
         compared = sides_in_cycle(cycle, graph, records, by_number)
-        share = _share_of_cycle(cycle, compared, by_number)
+        share = _confirm_share_of_cycle(cycle, compared, by_number)
     elif soft:
         compared = sides_by_calls(soft, records, everyone)
         share = NEW_ORDER_SHARE if _is_plain_skip(compared.departure) else None
     elif queued := _sides_by_order(graph, records, assessments, by_number):
         compared = queued
-        share = _share_of_order(compared) if compared.departure or compared.transfers else None
+        share = (
+            _confirm_share_of_crossed_calls(compared)
+            if compared.departure or compared.transfers
+            else None
+        )
     else:
         return None
     # Unequal sizes and orders may be meant, unless they are new or a member is also missing.
@@ -112,19 +116,19 @@ def _sides_by_order(
     return compared if (is_new or compared.departure) and not is_explained else None
 
 
-def _share_of_cycle(
+def _confirm_share_of_cycle(
     cycle: Sequence[Waiters], compared: ComparedSides, waiting: Mapping[int, Assessment]
 ) -> float:
     """Return what share of the time to confirm a deadlock a recorded cycle must last."""
     if any(_has_busy_thread(waiting[number]) for node in cycle for number in node.ranks):
         return 1.0  # That thread may yet make the missing call.
-    return _share_of_order(compared) if compared.transfers else PROVEN_SHARE
+    return _confirm_share_of_crossed_calls(compared) if compared.transfers else PROVEN_SHARE
 
 
-def _share_of_order(compared: ComparedSides) -> float:
-    """Return that share for a cycle that rests on the order of calls, or on sends and receives.
+def _confirm_share_of_crossed_calls(compared: ComparedSides) -> float:
+    """Return what share of the time to confirm a deadlock calls in a crossed order must last.
 
-    The end of one of those may be noted a second late, and until then it seems to lack its match.
+    The end of a send or recv may be noted a second late, and seems unmatched until then.
     """
     return NEW_ORDER_SHARE if compared.departure else 1.0
 

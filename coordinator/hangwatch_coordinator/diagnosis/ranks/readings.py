@@ -69,16 +69,19 @@ class RankReader:
         elif seen_at - since < still_s:
             shown = Indication(_WORKING, seen_at, seen_at)
         elif stack is None or not is_fresh(thread, seen_at):
-            shown = _if_lasting(_without_stack(rank, thread, since), still_s)
+            shown = _working_unless_lasting(_by_kernel_and_gpu(rank, thread, since), still_s)
         else:
-            stack, shown = self._with_stack(rank, thread, stack, since)
-            shown = _if_lasting(shown, still_s)
+            stack, shown = self._by_fresh_stack(rank, thread, stack, since)
+            shown = _working_unless_lasting(shown, still_s)
         return RankView(rank, thread, stack, step, shown)
 
-    def _with_stack(
+    def _by_fresh_stack(
         self, rank: Rank, thread: Thread, stack: Stack, since: float
     ) -> tuple[Stack, Indication]:
-        """Return the stack to show and the indication, for a rank without progress since then."""
+        """Return the stack to show, and what it indicates along with the kernel and the GPU.
+
+        `since` is when the rank last made progress.
+        """
         wait, acting, until = wait_of(thread), thread, thread.confirmed_at
         if wait is _BARRIER and self._has_peers and not shares_barrier_with_children(rank):
             wait, since = Wait.COLLECTIVE, max(since, children_worked_at(rank))
@@ -191,14 +194,14 @@ def has_left_program(rank: Rank) -> bool:
     return bool(calls) and not any(frame.function in ENTRY_FUNCTIONS for frame in reversed(calls))
 
 
-def _if_lasting(shown: Indication, waiting_s: float) -> Indication:
-    """Return the indication, or one of work if the rank has not stood still for long enough."""
+def _working_unless_lasting(shown: Indication, waiting_s: float) -> Indication:
+    """Return the indication if the rank has stood still for long enough, and else one of work."""
     if shown.until - shown.since >= (waiting_s if shown.activity is _WAITING else STILL_S):
         return shown
     return Indication(_WORKING, shown.since, shown.until, link=shown.link)
 
 
-def _without_stack(rank: Rank, thread: Thread, since: float) -> Indication:
+def _by_kernel_and_gpu(rank: Rank, thread: Thread, since: float) -> Indication:
     """Return what the kernel and the GPU indicate, for a rank whose stack is missing or old."""
     process, gpu, until = rank.process, _worst_gpu(rank), rank.observed_at
     is_old = thread.stack is not None and not process.stack_error
