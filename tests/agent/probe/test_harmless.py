@@ -93,6 +93,21 @@ def test_a_job_never_finds_its_garbage_collector_switched_off(python):
     assert outcome(python, source, probed()) == (0, "{True}\n", "")
 
 
+def test_thresholds_that_the_job_sets_while_the_probe_is_awake_wait_until_it_sleeps(python):
+    source = """
+        import gc, time
+        from hangwatch_probe import collector
+        while collector.is_postponed(): time.sleep(0.01)
+        collector.postpone()
+        gc.set_threshold(500, 9)
+        print(collector.is_postponed(), gc.get_threshold()[:2])
+        collector.resume()
+        gc.set_threshold(400)
+        print(collector.is_postponed(), collector.get_threshold()[:2])
+    """
+    assert outcome(python, source, probed()) == (0, "True (500, 9)\nFalse (400, 9)\n", "")
+
+
 HOLDS_A_BATCH = """
 import gc, select, weakref
 gc.set_threshold(0)
@@ -237,3 +252,52 @@ def test_garbage_is_collected_though_an_audit_hook_stops_the_thread(
     code, output, errors = outcome(python, COLLECTS, probed(PYTHONPATH=str(tmp_path)))
     assert (code, output) == (0, "collected\n")
     assert not (is_silent and errors)
+
+
+def test_an_audit_hook_never_runs_while_a_routine_reading_holds_frames(python, start):
+    source = """
+import _thread
+events, main = set(), _thread.get_ident()
+def hook(event, arguments):
+    if _thread.get_ident() != main and types.FrameType in map(type, arguments): events.add(event)
+def train():
+    print("ready"); input()
+    getattr(sys, "addaudithook", id)(hook)
+    (lambda step: print("hooked") or input())(7)
+train()
+print(events)
+"""
+    child = start(TORCH_TABLES + source, python=python, env=probed())
+    link = link_to(child.pid)
+    until(lambda: link.dump(20))
+    resume(child)
+    child.stdout.readline()
+    link.follow()
+    until(lambda: link.facts.steps and link.dump(20))
+    assert child.communicate("\n")[0] == "set()\n"
+
+
+def test_a_fork_does_not_keep_its_parents_memory_open(python, start):
+    source = """
+        import glob, os
+        print("ready"); input()
+        def has_memory_open():
+            return any(os.path.realpath(p).endswith("/mem") for p in glob.glob("/proc/self/fd/*"))
+        if not os.fork(): os._exit(has_memory_open())
+        print(os.wait()[1], has_memory_open())
+    """
+    child = start(source, python=python, env=probed())
+    link = link_to(child.pid)
+    until(lambda: link.dump(20))
+    assert child.communicate("\n")[0] == "0 True\n"
+
+
+def test_reading_an_objects_fields_runs_no_property_of_a_proxy(python):
+    source = """
+        from hangwatch_probe.support import fields
+        class Plain: pass
+        class Proxy(Plain): __dict__ = property(lambda self: print("ran"))
+        proxy = Proxy(); proxy.step = 1
+        print(fields(proxy))
+    """
+    assert outcome(python, source, probed()) == (0, "{'step': 1}\n", "")

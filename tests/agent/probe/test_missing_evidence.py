@@ -49,9 +49,10 @@ def test_a_torch_that_gives_what_it_can_has_no_error(start, change):
 
 
 BREAKS = {
+    "stacks (NoSingleGil)": "probe.frames._is_gil_enabled = bool",
     "samples and steps (AttributeError)": "del probe.samples.StackSampler.sample",
     "finished calls (TypeError)": "bindings._dump_nccl_trace_json = len; Group.sequence = 1",
-    "locals (UnknownLayout)": "probe.local_values._SEARCHED_BYTES = 0",
+    "locals (UnknownLayout)": "probe.local_values._SEARCHED_WORDS = 0",
     "anything, as its thread has ended (TypeError)": "probe.progress.Progress.message = None",
 }
 
@@ -64,6 +65,6 @@ def test_a_part_of_the_probe_that_keeps_failing_is_warned_of(start, caplog, text
 
 
 def test_without_locals_the_probe_leaves_dumps_to_py_spy(start):
-    link = link_to_rank(start, "sys.modules['hangwatch_probe.local_values']._SEARCHED_BYTES = 0")
+    link = link_to_rank(start, "sys.modules['hangwatch_probe.local_values']._SEARCHED_WORDS = 0")
     assert link.dump(20) is None
     assert link.facts.dump.threads == []

@@ -4,9 +4,11 @@ import os
 import sys
 import time
 
+import pytest
+
 from hangwatch_agent.linux.job_files import read_as_job
 from hangwatch_agent.stacks import pyspy
-from support.probes import TORCH_TABLES, link_to, probed, resume
+from support.probes import TORCH_TABLES, link_to, outcome, probed, resume
 from support.programs import running, until
 
 THREADS = """
@@ -19,7 +21,7 @@ def train(path, group=None):
     for name, target, arguments in ("feeder", feed, [object()]), ("consumer", consume, []):
         threading.Thread(target=target, args=[batches, *arguments], name=name, daemon=True).start()
     while not batches.not_empty._waiters: time.sleep(0.01)
-    for item in (path + "a", path + "b", [1], [2], 1.5, 2.5):
+    for item in (path + "a", path + "b", "é/a", "é/b", "数据一", "数据二", [1], [2], 1.5, 2.5, 0):
         print("ready"); input()
     return lambda: captured
 train("secret")
@@ -54,11 +56,11 @@ def test_each_item_of_a_loop_has_its_own_hash_and_idle_threads_stay_the_same(pyt
     child = start(THREADS, python=python, env=probed())
     link, hashes = link_to(child.pid), set()
     first = dump_of(link)
-    for _ in range(5):
+    for _ in range(10):
         hashes.add(dump_of(link)[0].frames[0].hashes["item"])
         resume(child)
         child.stdout.readline()
-    assert len(hashes) == 5
+    assert len(hashes) == 10
     assert dump_of(link)[2] is first[2]
 
 
@@ -132,6 +134,7 @@ while True:
 def test_a_thread_that_trains_is_sampled_in_place_of_a_main_thread_that_does_not(start):
     source = """
 import threading
+sys.modules["torch"].__file__ = "/torch/__init__.py"
 exec(compile("def forward(): time.sleep(0.01)", "/torch/nn/module.py", "exec"))
 def train():
     for step in range(1 << 20): forward()
@@ -151,3 +154,49 @@ def test_the_source_of_a_script_whose_path_is_not_utf_8_can_be_read(python, tmp_
         (frame,) = dump_of(link_to(child.pid))[0].frames
         assert frame.file.encode().endswith(rb"caf\udce9.py")
         assert read_as_job(child.pid, frame.file)[0] == script.read_bytes()
+
+
+@pytest.mark.parametrize("file", ["checkpoint/planner.py", "distributed_c10d.py"])
+def test_a_background_thread_is_not_sampled_in_place_of_a_main_thread_that_moves(start, file):
+    source = f"""
+import threading
+sys.modules["torch"].__file__ = "/torch/__init__.py"
+exec(compile("def gather(): time.sleep(99)", "/torch/distributed/{file}", "exec"))
+threading.Thread(target=gather, daemon=True).start()
+"""
+    link = link_to(start(TORCH_TABLES + source + ALTERNATES, env=probed()).pid)
+    link.follow()
+    assert {each.stack[-1].function for each in samples_of(link, 5)} == {"<module>"}
+
+
+def test_a_dump_has_the_present_object_of_a_thread_that_is_back_at_the_same_line(python, start):
+    source = """
+        import queue, threading, time
+        def work(queues):
+            for awaited in queues: awaited.get()
+        def main(first, second):
+            threading.Thread(target=work, args=[[first, second]], daemon=True).start()
+            for each in first, second:
+                while not each.not_empty._waiters: time.sleep(0.01)
+                print("ready"); input(); each.put(0)
+        main(queue.Queue(), queue.Queue())
+    """
+    child = start(source, python=python, env=probed())
+    link = link_to(child.pid)
+    for name in "first", "second":
+        main, worker = dump_of(link)
+        (frame,) = (frame for frame in worker.frames if frame.function == "work")
+        assert frame.objects["awaited"] == main.frames[0].objects[name]
+        resume(child)
+        child.stdout.readline()
+
+
+def test_a_sample_after_a_long_gap_does_not_stand_for_all_of_it(python):
+    source = """
+        import _thread
+        from hangwatch_probe.samples import StackSampler
+        sampler = StackSampler(_thread.get_ident())
+        sampler.sample(0); sampler._sampled_at -= 3600; sampler.sample(0)
+        print(sampler.message()["taken"][1][0])
+    """
+    assert outcome(python, source, probed()) == (0, "5000\n", "")

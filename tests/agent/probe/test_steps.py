@@ -8,7 +8,7 @@ import pytest
 from hangwatch_agent.probe import descriptors
 from hangwatch_agent.probe.client import Question
 from support.probes import link_to, probed, resume
-from support.programs import until
+from support.programs import running, until
 
 WAITS = 'print("ready"); input()'
 LOOPS = {
@@ -106,3 +106,46 @@ def test_a_killed_rank_leaves_the_step_of_its_last_sample_though_no_message_has_
     assert not link.facts.steps
     link.read_exit_file()
     assert values_of(link)["train", "step"] > 1000
+
+
+def test_a_script_in_a_folder_named_torch_has_steps(tmp_path):
+    (tmp_path / "torch").mkdir()
+    source = "pass\n" + textwrap.dedent(LOOPS["train", "step"])
+    with running(tmp_path / "torch/train.py", source, env=probed()) as child:
+        link = follow(child)
+        assert until(lambda: values_of(link)) == {("train", "step"): 1000}
+
+
+def test_a_function_that_is_defined_anew_is_followed_anew(python, start):
+    source = f"""
+        kept = []
+        for values in "1000, 0", "0, 2000":
+            exec('def train(other, step): {WAITS}' if kept else 'def train(step, other): {WAITS}')
+            kept.append(train)
+            train(*eval(values))
+    """
+    child = start(source, python=python, env=probed())
+    link = follow(child)
+    until(lambda: values_of(link) == {("train", "step"): 1000})
+    resume(child)
+    until(lambda: values_of(link) == {("train", "step"): 2000})
+
+
+def test_rising_integers_do_not_crowd_out_a_step_or_give_away_an_argument(start):
+    source = """
+        import time
+        def train(step): time.sleep(0.05)
+        def main(account, seconds):
+            a = b = c = d = e = f = g = 0
+            while a < 20 * seconds:
+                a = b = c = d = e = f = g = a + 1
+                global steps_seen; steps_seen = a
+                train(a)
+        print("ready")
+        warmup_steps = 77
+        main(1000, 1.5); main(5000, 99)
+    """
+    link, names = follow(start(source, env=probed())), set()
+    until(lambda: names.update(values_of(link)) or values_of(link).get(("main", "a"), 0) > 80)
+    assert {("train", "step"), ("<module>", "steps_seen")} <= set(values_of(link))
+    assert not names & {("main", "account"), ("<module>", "warmup_steps")}

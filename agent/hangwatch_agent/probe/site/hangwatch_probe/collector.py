@@ -9,6 +9,7 @@ later restore what they saw.
 from __future__ import annotations
 
 import gc
+from _operator import itemgetter
 from gc import get_threshold, set_threshold
 from itertools import chain, starmap
 
@@ -31,9 +32,17 @@ def keep_thresholds_for_job() -> None:
         return _jobs_thresholds[0] if present[0] == _OUT_OF_REACH[0] else present
 
     def set_for_job(*values: int) -> None:
-        set_threshold(*values)
-        _jobs_thresholds[0] = values + _jobs_thresholds[0][len(values) :]
-        resume()
+        """Check and keep the values. They come into force now, or when the thread next waits.
+
+        No bytecode runs between the calls, so the thread neither wakes nor falls asleep there.
+        """
+        wanted = values + _jobs_thresholds[0][len(values) :]
+        first = map(itemgetter(0), starmap(get_threshold, [()]))
+        in_force = map({_OUT_OF_REACH[0]: _OUT_OF_REACH}.get, first, [wanted])
+        checked = map(itemgetter(0), zip(in_force, starmap(set_threshold, [values])))
+        list(
+            chain(starmap(set_threshold, checked), map(_jobs_thresholds.__setitem__, [0], [wanted]))
+        )
 
     _jobs_thresholds[0] = get_threshold()
     gc.get_threshold = named_like(get_threshold, get_for_job)

@@ -39,7 +39,8 @@ class Descriptor:
     """An open file of the probe's, at one of the last numbers that the job's limit allows.
 
     A job may close every descriptor and open others. The kernel always gives out the lowest free
-    number, so these are the last that the job would get. Each use checks the file all the same.
+    number, so these are the last that the job would get. Each use that could harm another file
+    checks it all the same.
     """
 
     def __init__(self, number: int) -> None:

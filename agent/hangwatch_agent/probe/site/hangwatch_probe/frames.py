@@ -3,6 +3,9 @@
 If a function returned while the probe held its frame, its values would be freed on the probe's
 thread, and their `__del__` would run there. So the frames are fetched, copied and let go by a row
 of calls into C with no bytecode between them, during which no other thread can run.
+
+Reading `f_code` raises an audit event, and common libraries have a hook in Python that would run in
+between. So an outline, which is all that routine readings use, takes only each frame's `repr`.
 """
 
 from __future__ import annotations
@@ -10,8 +13,9 @@ from __future__ import annotations
 import gc
 import os
 import sys
+from _codecs import unicode_escape_decode
 from _functools import partial  # type: ignore[import-not-found]
-from _operator import attrgetter, methodcaller
+from _operator import attrgetter, itemgetter, methodcaller
 from _thread import get_ident
 from sys import _current_frames
 
@@ -32,7 +36,9 @@ OUR_FOLDER = os.path.dirname(__file__) + "/"
 _MAX_FRAMES, _OUTERMOST_FRAMES = 512, 32
 _CALL = methodcaller("__call__")
 _POSITION = attrgetter("f_code", "f_lineno", "f_lasti")
-_PLACE = attrgetter("f_code.co_filename", "f_lineno", "f_code.co_name")
+_MAX_PLACES = 4096
+_SPLIT_REPR, _HEX = methodcaller("partition", ", file "), partial(int, base=16)
+_ADDRESS_TEXT = itemgetter(slice(len("<frame at "), None))
 _BACK = attrgetter("f_back")
 _DEADLOCKS_IN_A_COLLECTION = (3, 11) <= sys.version_info < (3, 11, 8)
 """These releases deadlock if the garbage collector runs inside `sys._current_frames`."""
@@ -47,18 +53,35 @@ class Returned(Exception):
     """The function whose locals were wanted has returned."""
 
 
+class NoSingleGil(Exception):
+    """Stacks cannot be read safely, as `can_be_read` explains."""
+
+
+class _Places(dict):  # type: ignore[type-arg]
+    """Maps the end of a frame's `repr`, as in "'a.py', line 3, code f>", to its place."""
+
+    def __missing__(self, text: str) -> Place:
+        if len(self) > _MAX_PLACES:
+            self.clear()
+        quoted, _, rest = text[:-1].rpartition(", line ")
+        line, _, function = rest.partition(", code ")
+        file = unicode_escape_decode(quoted[1:-1].encode("latin-1", "backslashreplace"))[0]
+        place = self[text] = (file, max(0, int(line)), function)
+        return place
+
+
+_PLACES = _Places()
+
+
 class Frame:
     """A copy of where one frame stood, under the names that a real frame uses."""
 
-    __slots__ = ("_height", "_thread", "_values", "address", "f_code", "f_lasti", "place")
+    __slots__ = ("_height", "_thread", "_values", "f_code", "f_lasti", "place")
 
-    def __init__(
-        self, thread: int, height: int, position: tuple[CodeType, int, int], address: int
-    ) -> None:
+    def __init__(self, thread: int, height: int, position: tuple[CodeType, int, int]) -> None:
         """`height` counts from the thread's outermost frame, which has 1."""
-        code, line, self.f_lasti = position
-        self.f_code, self.address = code, address
-        self.place: Place = (code.co_filename, line or 0, code.co_name)
+        self.f_code, line, self.f_lasti = position
+        self.place: Place = (self.f_code.co_filename, line or 0, self.f_code.co_name)
         self._thread, self._height = thread, height
         self._values: dict[str, Any] | None = None
 
@@ -73,7 +96,7 @@ class Frame:
             frames: list[Any] = []
             found: list[Any] = []
             _run_uninterrupted(
-                *_steps_to_fetch(self._thread, frames),
+                *_calls_to_fetch(self._thread, frames),
                 partial(frames.__delitem__, slice(None, -self._height)),
                 partial(frames.__delitem__, slice(1, None)),
                 partial(found.extend, map(attrgetter("f_code"), frames)),
@@ -94,59 +117,33 @@ def can_be_read() -> bool:
     return _is_gil_enabled() and len(_list_interpreters()) == 1
 
 
+def outline(thread: int) -> Outline:
+    """Return the places and the addresses of a thread's frames, with the probe's own."""
+    return _outline_of(_copy_thread(thread, repr))
+
+
+def outlines() -> dict[int, Outline]:
+    """Return the outline of every other thread, the newest thread first."""
+    return {thread: _outline_of(texts) for thread, texts in _copy_threads(repr).items()}
+
+
 def innermost_files() -> dict[int, str]:
     """Return the file in which each other thread stands."""
-    frames: dict[int, Any] = {}
-    threads: list[int] = []
-    files: list[str] = []
-    file_of = attrgetter("f_code.co_filename")
-    _run_uninterrupted(
-        partial(list, map(frames.update, _current_frames_when_due())),
-        partial(threads.extend, frames),
-        partial(files.extend, map(file_of, map(frames.get, threads))),
-        frames.clear,
-    )
-    return {thread: file for thread, file in zip(threads, files) if thread != get_ident()}
+    found = _copy_threads(repr, only_innermost=True)
+    return {thread: _PLACES[_SPLIT_REPR(texts[0])[2]][0] for thread, texts in found.items()}
 
 
 def stack(thread: int) -> list[Frame]:
-    """Return a thread's frames, innermost first, less the probe's own."""
-    frames: list[Any] = []
-    positions: list[Any] = []
-    addresses: list[int] = []
-    _run_uninterrupted(
-        *_steps_to_fetch(thread, frames),
-        partial(positions.extend, map(_POSITION, frames)),
-        partial(addresses.extend, map(id, frames)),
-        frames.clear,
-    )
-    return [
-        Frame(thread, height, position, address)
-        for height, position, address in zip(range(len(positions), 0, -1), positions, addresses)
-        if not position[0].co_filename.startswith(OUR_FOLDER)
-    ]
+    """Return a thread's frames with their code, innermost first, less the probe's own.
 
-
-def outline(thread: int) -> Outline:
-    """Return the places and the addresses of a thread's frames, at a third of the cost of `stack`.
-
-    The probe's own frames are among them, and a line may be None.
+    An audit hook may interrupt this, so it is only for rare readings.
     """
-    frames: list[Any] = []
-    places: list[Place] = []
-    addresses: list[int] = []
-    _run_uninterrupted(
-        *_steps_to_fetch(thread, frames),
-        partial(places.extend, map(_PLACE, frames)),
-        partial(addresses.extend, map(id, frames)),
-        frames.clear,
-    )
-    return places, addresses
+    return _frames_of(thread, _copy_thread(thread, _POSITION))
 
 
 def stacks() -> dict[int, list[Frame]]:
-    """Return the stack of every other thread, the newest thread first."""
-    return {thread: stack(thread) for thread in innermost_files()}
+    """Return the stack of every other thread."""
+    return {thread: _frames_of(thread, found) for thread, found in _copy_threads(_POSITION).items()}
 
 
 def shortened(frames: list[Any]) -> list[Any]:
@@ -154,12 +151,6 @@ def shortened(frames: list[Any]) -> list[Any]:
     if len(frames) <= _MAX_FRAMES:
         return frames
     return frames[: _MAX_FRAMES - _OUTERMOST_FRAMES] + frames[-_OUTERMOST_FRAMES:]
-
-
-def own_frame() -> Frame:
-    """Return the frame of the probe's function that calls this."""
-    frame = sys._getframe(1)
-    return Frame(get_ident(), 0, _POSITION(frame), id(frame))
 
 
 def thread_ids_and_names(main_thread: int) -> dict[int, tuple[int, str]]:
@@ -176,29 +167,84 @@ def thread_ids_and_names(main_thread: int) -> dict[int, tuple[int, str]]:
     return found
 
 
-def _current_frames_when_due() -> Iterator[Any]:
+def _outline_of(texts: list[str]) -> Outline:
+    heads, _, ends = zip(*map(_SPLIT_REPR, texts)) if texts else ((), (), ())
+    return list(map(_PLACES.__getitem__, ends)), list(map(_HEX, map(_ADDRESS_TEXT, heads)))
+
+
+def _frames_of(thread: int, positions: list[Any]) -> list[Frame]:
+    return [
+        Frame(thread, len(positions) - depth, position)
+        for depth, position in enumerate(positions)
+        if not position[0].co_filename.startswith(OUR_FOLDER)
+    ]
+
+
+def _copy_thread(thread: int, copy: Callable[[Any], Any]) -> list[Any]:
+    """Return what `copy`, a function in C, makes of each of a thread's frames."""
+    frames: list[Any] = []
+    copies: list[Any] = []
+    _run_uninterrupted(
+        *_calls_to_fetch(thread, frames), partial(copies.extend, map(copy, frames)), frames.clear
+    )
+    return copies
+
+
+def _copy_threads(
+    copy: Callable[[Any], Any], *, only_innermost: bool = False
+) -> dict[int, list[Any]]:
+    """Return the same for every other thread, all at one moment.
+
+    One list gets the innermost frames, then their callers, and so on. A frame's hash names it.
+    """
+    innermost: dict[int, Any] = {}
+    threads: list[int] = []
+    frames: list[Any] = []
+    rows: list[Any] = []
+    callers = () if only_innermost else filter(None, map(_BACK, frames))
+    described = zip(map(hash, frames), zip(map(copy, frames), map(hash, map(_BACK, frames))))
+    _run_uninterrupted(
+        partial(list, map(innermost.update, _lazy_current_frames())),
+        partial(list, map(bool, map(innermost.pop, [get_ident()], [None]))),
+        partial(threads.extend, innermost),
+        partial(frames.extend, map(innermost.pop, threads)),
+        partial(frames.extend, callers),
+        partial(rows.extend, described),
+        frames.clear,
+    )
+    by_hash, found = dict(rows), {}
+    for thread, (key, _) in zip(threads, rows):
+        copies: list[Any] = []
+        while key in by_hash:
+            one, key = by_hash.pop(key)
+            copies.append(one)
+        found[thread] = copies
+    return found
+
+
+def _lazy_current_frames() -> Iterator[Any]:
     """Return an iterator that fetches the frames, unless a subinterpreter exists by then."""
     interpreter_count = map(len, map(_CALL, [_list_interpreters]))
     return map(_CALL, filter(None, map({1: _current_frames}.get, interpreter_count)))
 
 
-def _steps_to_fetch(thread: int, frames: list[Any]) -> list[Callable[[], Any]]:
+def _calls_to_fetch(thread: int, frames: list[Any]) -> list[Callable[[], Any]]:
     """Return calls that fill `frames`. The second one walks the list while it lengthens it."""
-    innermost = map(methodcaller("get", thread), _current_frames_when_due())
+    innermost = map(methodcaller("get", thread), _lazy_current_frames())
     return [
         partial(frames.extend, filter(None, innermost)),
         partial(frames.extend, filter(None, map(_BACK, frames))),
     ]
 
 
-def _run_uninterrupted(*steps: Callable[[], Any]) -> None:
+def _run_uninterrupted(*calls: Callable[[], Any]) -> None:
     if not can_be_read():
         return
     if not _DEADLOCKS_IN_A_COLLECTION or collector.is_postponed() or not gc.isenabled():
-        list(map(_CALL, steps))
+        list(map(_CALL, calls))
         return
     try:
-        list(map(_CALL, (gc.disable, *steps, gc.enable)))
+        list(map(_CALL, (gc.disable, *calls, gc.enable)))
     except BaseException:
         gc.enable()
         raise

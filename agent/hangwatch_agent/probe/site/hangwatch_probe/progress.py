@@ -1,4 +1,4 @@
-"""Takes the routine readings of a rank, and decides when they are told."""
+"""Takes the routine readings of a rank, and decides when to send them to the agent."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ from time import monotonic, thread_time
 
 from . import failures, groups
 from .crashes import CrashStacks
-from .dump import ThreadDumper
+from .dump import dump
 from .files import ExitFile
-from .frames import outline
+from .frames import NoSingleGil, can_be_read, outline
 from .local_values import LocalsReader
 from .record import RecordReader
 from .steps import StepReader
@@ -27,14 +27,14 @@ meeting the same part of a step.
 """
 _MAX_CPU_SHARE = 0.01
 """With thousands of groups or members, readings are spaced out to cost no more than this."""
-_TELLING_S, _STEADY_TELLING_S = 1, 3
+_MESSAGE_S, _STEADY_MESSAGE_S = 1, 3
 """Messages go at multiples of this on the node's clock, so that all ranks tell of one moment."""
 _STEADY_CHANGES = 25
 """After this many changes of its counts, a rank that is in no standstill tells less often."""
-_TELL_AFTER_EQUAL = 2
+_STANDSTILL_READINGS = 2
 """The start of a standstill is told at once, after this many equal readings."""
 _FAST_SAMPLE_S = 0.025
-_EARLY_SAMPLE_S, _EARLY_SHARE = 0.05, 0.01
+_SHORTEST_SAMPLE_GAP_S, _SAMPLE_GAP_SHARE = 0.05, 0.01
 """The steps after a run's last sample go uncounted. So samples are about this share of the time
 since the first step apart, but no closer than this many seconds.
 """
@@ -47,8 +47,7 @@ class Progress:
         self._records, self._exit_file, self._crashes = records, exit_file, crashes
         self._steps = StepReader()
         self._locals: LocalsReader | None = None
-        self._dumper: ThreadDumper | None = None
-        self._reading_at = self._sample_at = self._telling_at = 0.0
+        self._reading_at = self._sample_at = self._message_at = 0.0
         self._fast_until = self._reading_cost_s = 0.0
 
     @property
@@ -60,7 +59,6 @@ class Progress:
         if self._locals is None:
             try:
                 self._locals = LocalsReader()
-                self._dumper = ThreadDumper(self._locals)
             except Exception as error:
                 failures.note("locals", error, is_final=True)
 
@@ -73,12 +71,12 @@ class Progress:
         if is_first:
             self._records.restart_counting()  # When the counts last changed is unknown by now.
         self._records.sampler.restart_numbering()
-        self._telling_at = monotonic() + 2 * READING_S
+        self._message_at = monotonic() + 2 * READING_S
 
     def sample_fast(self, seconds: int) -> None:
         self._sample_at = monotonic()
         self._fast_until = max(self._fast_until, self._sample_at + seconds)
-        self._telling_at = min(self._telling_at, self._sample_at + _TELLING_S)
+        self._message_at = min(self._message_at, self._sample_at + _MESSAGE_S)
 
     def read_if_due(self) -> bool:
         """Take the sample and the reading that are due, and return whether to tell of them."""
@@ -94,7 +92,7 @@ class Progress:
             gap_s = self._sample_gap_s(now)
             is_with_reading = gap_s >= READING_S
             self._sample_at = self._reading_at if is_with_reading else now + gap_s * (0.5 + jitter)
-        return is_news or now >= self._telling_at
+        return is_news or now >= self._message_at
 
     def read_for_question(self) -> None:
         """Read all but a sample, which would lean towards the moments at which agents ask."""
@@ -120,19 +118,22 @@ class Progress:
         """Return what only followers get: the samples, and how soon the next message comes."""
         now, counter, sampler = monotonic(), self._records.counter, self._records.sampler
         is_steady = counter.changes >= _STEADY_CHANGES and now >= self._fast_until
-        is_steady &= counter.equal_readings < _TELL_AFTER_EQUAL
-        gap_s = _STEADY_TELLING_S if is_steady else _TELLING_S
-        self._telling_at = (now // gap_s + 1) * gap_s
-        next_s = max(self._telling_at, self._reading_at) - now
+        is_steady &= counter.equal_readings < _STANDSTILL_READINGS
+        gap_s = _STEADY_MESSAGE_S if is_steady else _MESSAGE_S
+        self._message_at = (now // gap_s + 1) * gap_s
+        next_s = max(self._message_at, self._reading_at) - now
         return {"samples": sampler.message(), "next_s": round(next_s, 2)}
 
     def dump(self) -> dict[str, Any] | None:
         """Return all threads with their locals, or None if they cannot be read."""
         threads = self._records.main_thread, self._records.sampler.thread
-        return failures.noting("dumps", self._dumper.dump, *threads) if self._dumper else None
+        return failures.noting("dumps", dump, self._locals, *threads) if self._locals else None
 
     def _sample(self, late_s: float) -> bool:
-        return self._read_steps(self._records.sampler.sample(late_s))
+        sampled = self._records.sampler.sample(late_s)
+        if not sampled[0] and not can_be_read():
+            failures.note("stacks", NoSingleGil(), is_final=True)
+        return self._read_steps(sampled)
 
     def _read_steps(self, sampled: Outline) -> bool:
         """Return whether new steps went into the exit file, which shows that it is open."""
@@ -145,19 +146,21 @@ class Progress:
         if now < self._fast_until:
             return _FAST_SAMPLE_S
         if self._steps.first_rose_at and not self._records.counter.equal_readings:
-            return max(_EARLY_SAMPLE_S, _EARLY_SHARE * (now - self._steps.first_rose_at))
+            return max(
+                _SHORTEST_SAMPLE_GAP_S, _SAMPLE_GAP_SHARE * (now - self._steps.first_rose_at)
+            )
         return READING_S
 
     def _read_counts(self, jitter: float) -> bool:
         """Return whether a standstill has just begun or ended."""
         counter, began = self._records.counter, thread_time()
-        had_stood = counter.equal_readings >= _TELL_AFTER_EQUAL
+        had_stood = counter.equal_readings >= _STANDSTILL_READINGS
         counter.read()
         cost_s, self._reading_cost_s = self._reading_cost_s, thread_time() - began
         cost_s = min(cost_s, self._reading_cost_s)  # One slow reading shows no lasting cost.
         least, most = _WHILE_STANDING if counter.equal_readings else _WHILE_MOVING
         gap_s = (least + (most - least) * jitter) * max(READING_S, cost_s / _MAX_CPU_SHARE)
         self._reading_at = monotonic() + gap_s
-        return counter.equal_readings == _TELL_AFTER_EQUAL or (
+        return counter.equal_readings == _STANDSTILL_READINGS or (
             had_stood and not counter.equal_readings
         )

@@ -6,6 +6,7 @@ import gc
 from time import monotonic
 
 from .frames import OUR_FOLDER, innermost_files, outline, shortened
+from .support import torch_folder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,7 +14,17 @@ if TYPE_CHECKING:
 
     from .frames import Outline, Place
 
-_TRAINING_FILES = ("/torch/distributed/", "/torch/autograd/", "/torch/nn/", "/torch/optim/")
+_MODEL_FILES = ("autograd/", "nn/", "optim/")
+_PEER_FILES, _CHECKPOINT_FILES, _LOADER_FILES = (
+    "distributed/",
+    "distributed/checkpoint/",
+    "utils/data/",
+)
+"""These and the above are folders of torch's."""
+_IDLE_S = 2.0
+"""The main thread counts as idle once its stack has stayed the same for this long."""
+_LONGEST_SAMPLE_S = 5.0
+"""A sample stands for no more than this, since the process may have been stopped meanwhile."""
 _FOLLOWED_S = 60.0
 """A thread stays the sampled one for this long after it was last seen inside torch."""
 _HELD_UP_S = 0.008
@@ -26,12 +37,13 @@ class StackSampler:
     """Takes the samples, and keeps them until they are told.
 
     Sampling every thread would cost the job too much. So it samples the main thread, unless only
-    another one is seen in torch's training code.
+    another one is seen in a model. Calls to peers are enough only beside an idle main thread.
     """
 
     def __init__(self, main_thread: int) -> None:
         self._main_thread = self.thread = main_thread
-        self._followed_until = self._sampled_at = 0.0
+        self._followed_until = self._sampled_at = self._main_moved_at = 0.0
+        self._main_places: list[Place] = []
         self._full_collections = _full_collections()
         self._samples: list[tuple[int, tuple[Place, ...], bool]] = []
         self._places: dict[Place, int] = {}
@@ -47,7 +59,7 @@ class StackSampler:
         was_collecting = late_s > _HELD_UP_S and self._full_collections > earlier
         places, addresses = self._outline_to_sample(now)
         if places:
-            milliseconds = round(1000 * (now - (self._sampled_at or now)))
+            milliseconds = round(1000 * min(now - (self._sampled_at or now), _LONGEST_SAMPLE_S))
             self._samples.append((milliseconds, tuple(places), was_collecting))
         self._sampled_at = now
         return places, addresses
@@ -74,23 +86,30 @@ class StackSampler:
         return {**table, "taken": taken, "is_main": self.thread == self._main_thread}
 
     def _number_places(self, places: tuple[Place, ...]) -> list[int]:
-        jobs = [(file, line or 0, name) for file, line, name in places if OUR_FOLDER not in file]
+        jobs = [place for place in places if OUR_FOLDER not in place[0]]
         return [self._places.setdefault(place, len(self._places)) for place in shortened(jobs)]
 
     def _outline_to_sample(self, now: float) -> Outline:
-        found = outline(self.thread)
-        if _trains(found[0]):
+        torch, main = torch_folder(), outline(self._main_thread)
+        if main[0] != self._main_places:
+            self._main_places, self._main_moved_at = main[0], now
+        if _is_in(main[0], torch, (*_MODEL_FILES, _PEER_FILES, _LOADER_FILES)):
+            self.thread, self._followed_until = self._main_thread, now + _FOLLOWED_S
+        found = main if self.thread == self._main_thread else outline(self.thread)
+        if found is not main and _is_in(found[0], torch, (*_MODEL_FILES, _PEER_FILES)):
             self._followed_until = now + _FOLLOWED_S
-        is_open = now > self._followed_until or not found[0]
-        if is_open or self.thread != self._main_thread:
-            files = innermost_files()
-            for thread in (self._main_thread, *(files if is_open else ())):
-                other = outline(thread) if _is_in_torch(files.get(thread, "")) else ([], [])
-                if _trains(other[0]):
-                    self.thread, self._followed_until = thread, now + _FOLLOWED_S
-                    return other
-            if not found[0]:
-                self.thread = self._main_thread
+        if found[0] and now < self._followed_until:
+            return found
+        is_idle = now - self._main_moved_at >= _IDLE_S
+        folders = (*_MODEL_FILES, _PEER_FILES) if is_idle else _MODEL_FILES
+        for thread, file in innermost_files().items():
+            other = outline(thread) if file.startswith(torch) else ([], [])
+            is_saving = any(place[0].startswith(torch + _CHECKPOINT_FILES) for place in other[0])
+            if _is_in(other[0], torch, folders) and not is_saving:
+                self.thread, self._followed_until = thread, now + _FOLLOWED_S
+                return other
+        if not found[0]:
+            self.thread = self._main_thread
         return found
 
 
@@ -98,10 +117,11 @@ def _full_collections() -> int:
     return int(gc.get_stats()[-1]["collections"])
 
 
-def _trains(places: list[Place]) -> bool:
-    """Return whether the job's code has called into torch here. Autograd's threads begin in it."""
-    return bool(places) and _is_in_torch(places[0][0]) and not _is_in_torch(places[-1][0])
+def _is_in(places: list[Place], torch: str, folders: tuple[str, ...]) -> bool:
+    """Return whether the job's code has called into one of these folders of torch's.
 
-
-def _is_in_torch(file: str) -> bool:
-    return "/torch/" in file and any(map(file.__contains__, _TRAINING_FILES))
+    That leaves out autograd's threads, whose outermost frame is torch's too.
+    """
+    if not places or not places[0][0].startswith(torch) or places[-1][0].startswith(torch):
+        return False
+    return places[0][0].startswith(folders, len(torch))

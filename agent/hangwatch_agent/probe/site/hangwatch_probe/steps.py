@@ -8,18 +8,16 @@ from __future__ import annotations
 import sys
 from time import monotonic
 
-from .frames import OUR_FOLDER, outline, stack
-from .local_values import slots_of
-from .support import fields
+from .frames import OUR_FOLDER, outline
+from .support import fields, torch_folder
 from .trainer_step import TrainerStep
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import CodeType
     from typing import Any, Tuple
 
     from .frames import Outline, Place
-    from .local_values import LocalsReader, Slot
+    from .local_values import LocalsReader, Slots
 
     Key = Tuple[str, str]
     """A function and a name."""
@@ -30,22 +28,28 @@ _STEP_ENDINGS = (
 )  # fmt: skip
 _SETTING_BEGINNINGS = ("max_", "min_", "num_", "total_", "start_", "n_")
 _SETTING_WORDS = ("_per_", "every", "interval", "steps_in_", "steps_trained_in_")
-_MAX_STEPS, _MAX_LOCALS = 12, 6
+_STEP_WORDS = ("step", "iter", "batch")
+"""A global whose name only contains one of these is followed too, and told once it has changed."""
+_MAX_TOLD, _MAX_GLOBALS = 12, 32
+_MAX_NAMED, _MAX_RISEN = 6, 4
+"""How many locals are followed for their names, and how many because they have risen."""
 _KEPT_S = 10.0
 """A step that has changed is still told for this long after its function has returned."""
 _FIRST_SEARCH_S, _LONGEST_SEARCH_S = 1.0, 30.0
-"""The gaps between searches of a function for integers that rise double from one to the other."""
+"""The gap between two searches of a function for rising integers. It doubles with each one."""
 _MAX_SEARCHED = 64
-"""Locals in one search."""
+"""One search reads at most this many locals."""
 _MAX_PLACES = 4096
+_NEVER = float("inf")
 
 
 class _Step:
     """One number, and when it was seen to change."""
 
-    __slots__ = ("changed_at", "read_at", "stride", "value")
+    __slots__ = ("changed_at", "is_named", "read_at", "stride", "value")
 
-    def __init__(self, value: int, now: float) -> None:
+    def __init__(self, name: str, value: int, now: float) -> None:
+        self.is_named = _is_named_like_a_step(name)
         self.value, self.stride, self.changed_at, self.read_at = value, 0, 0.0, now
 
     def could_become(self, value: int) -> bool:
@@ -55,35 +59,37 @@ class _Step:
 class _Function:
     """A function that has been on the sampled stack, and those of its locals that are followed."""
 
-    def __init__(self, code: CodeType, now: float) -> None:
-        """It keeps only the code's address, since the probe must never be the last to hold it."""
-        self.name, self.code_address, self._slots = code.co_name, id(code), slots_of(code)
-        self.followed = [slot for slot in self._slots if _is_named_like_a_step(slot[0])]
+    def __init__(self, place: Place, code_address: int, slots: Slots, now: float) -> None:
+        file, _, self.name = place
+        self.named = [slot for slot in slots if _is_named_like_a_step(slot[0])][:_MAX_NAMED]
+        self.risen: Slots = []
         self.seen_in_sample = -1
+        self.search_at = now + _FIRST_SEARCH_S if slots and "-packages/" not in file else _NEVER
+        self._code_address, self._slots = code_address, slots
         self._frame_address = self._data_address = 0
         self._searched: dict[str, int] = {}
         """Its other integers, as the last search found them."""
-        is_searched = self._slots and "-packages/" not in code.co_filename
-        self.search_at = now + _FIRST_SEARCH_S if is_searched else float("inf")
         self._search_gap_s = _FIRST_SEARCH_S
 
     def search(self, reader: LocalsReader, frame_address: int, now: float) -> None:
         """Follow the integers that have risen since the last search, whatever their names."""
-        others = [slot for slot in self._slots if slot not in self.followed][:_MAX_SEARCHED]
-        earlier, self._searched = self._searched, self.read(reader, frame_address, others)
+        others = [slot for slot in self._slots if slot not in self.named][:_MAX_SEARCHED]
+        earlier, self._searched = self._searched, self.read(reader, frame_address, others) or {}
         risen = {name for name, value in self._searched.items() if value > earlier.get(name, value)}
-        added = [slot for slot in others if slot[0] in risen][: _MAX_LOCALS - len(self.followed)]
-        if len(self.followed) < _MAX_LOCALS:
-            self.followed = sorted(self.followed + added, key=lambda slot: slot[1])
+        self.risen = [slot for slot in others if slot[0] in risen or slot in self.risen][
+            :_MAX_RISEN
+        ]
         self.search_at = now + self._search_gap_s
         self._search_gap_s = min(2 * self._search_gap_s, _LONGEST_SEARCH_S)
 
-    def read(self, reader: LocalsReader, frame_address: int, slots: list[Slot]) -> dict[str, int]:
-        """Return those of these locals that are integers."""
+    def read(self, reader: LocalsReader, frame_address: int, slots: Slots) -> dict[str, int] | None:
+        """Return those of these locals that are integers, or None if the frame runs other code."""
         if frame_address != self._frame_address:
-            self._data_address = reader.data_address(frame_address)
-        addresses = reader.addresses(self._data_address, self.code_address, slots)
-        self._frame_address = frame_address if addresses else 0
+            self._data_address = reader.locate(frame_address)[0]
+        addresses = reader.addresses(self._data_address, self._code_address, slots)
+        self._frame_address = 0 if addresses is None else frame_address
+        if addresses is None:
+            return None
         found = {}
         for name, address in addresses.items():
             value = reader.integer(address)
@@ -113,24 +119,29 @@ class StepReader:
         if trainer_step is not None:
             found = {("<trainer>", "global_step"): trainer_step, **found}
         has_changed, steps = False, {}
-        for key, value in list(found.items())[:_MAX_STEPS]:
-            step = steps[key] = self._steps.get(key) or _Step(value, now)
+        for key, value in found.items():
+            step = steps[key] = self._steps.get(key) or _Step(key[1], value, now)
             step.read_at = now
             if value != step.value:
                 has_changed, step.stride = True, max(0, value - step.value)
                 step.value, step.changed_at = value, now
                 self.first_rose_at = self.first_rose_at or (now if step.stride else 0.0)
         for key, step in self._steps.items():
-            if step.changed_at and now - step.read_at < _KEPT_S and len(steps) < _MAX_STEPS:
+            if step.changed_at and now - step.read_at < _KEPT_S:
                 steps.setdefault(key, step)
         self._steps = steps
         return has_changed
 
     def message(self) -> list[Any]:
-        """Moments are in milliseconds of the probe's own clock."""
+        """Return the steps to tell, with their moments in milliseconds of the probe's clock.
+
+        An integer of another name may be a secret, so it must also have changed while followed.
+        """
+        told = [pair for pair in self._steps.items() if pair[1].is_named or pair[1].changed_at]
+        told.sort(key=lambda pair: not pair[1].is_named)
         return [
             (*key, step.value, int(1000 * step.changed_at), int(1000 * step.read_at))
-            for key, step in self._steps.items()
+            for key, step in told[:_MAX_TOLD]
         ]
 
     def _read_globals(self) -> dict[Key, int]:
@@ -138,7 +149,9 @@ class StepReader:
         values = fields(sys.modules.get("__main__"))
         if len(values) != self._global_count:
             names = list(values)
-            self._global_names = [n for n in names if type(n) is str and _is_named_like_a_step(n)]
+            self._global_names = sorted(
+                filter(_may_be_a_step, names), key=_is_named_like_a_step, reverse=True
+            )[:_MAX_GLOBALS]
             self._global_count = len(names)
         found, names = {}, self._global_names
         # The types come first, so that the probe never holds one of the job's objects.
@@ -156,63 +169,68 @@ class StepReader:
         One that is new or has jumped may be torn, so is read twice.
         """
         self._sample_number += 1
-        found, doubtful = self._read_functions(reader, thread, sampled, now), []
+        found, doubtful = self._read_functions(reader, sampled, now), []
         for key, value in found.items():
             if key not in self._steps or not self._steps[key].could_become(value):
                 doubtful.append(key)
         if doubtful:
-            again = self._read_functions(reader, thread, outline(thread), now)
+            again = self._read_functions(reader, outline(thread), now)
             for key in doubtful:
                 if key not in again or abs(again[key] - found[key]) > abs(found[key]) // 16:
                     del found[key]
         return found
 
-    def _read_functions(
-        self, reader: LocalsReader, thread: int, sampled: Outline, now: float
-    ) -> dict[Key, int]:
+    def _read_functions(self, reader: LocalsReader, sampled: Outline, now: float) -> dict[Key, int]:
         """Return the followed locals of the functions that were in the last sample too."""
         places, addresses = sampled
         if not all(map(self._functions_at.__contains__, places)):
-            self._learn_places(thread, places, now)
+            self._learn_places(reader, sampled, now)
         found: dict[Key, int] = {}
+        named = risen = 0
         # From the outside in, and of a recursion only the outermost call.
-        calls = dict(zip(map(self._functions_at.get, places), addresses))
-        for function, address in list(calls.items())[::-1]:
+        calls = dict(zip(map(self._functions_at.get, places), zip(places, addresses)))
+        for function, (place, address) in list(calls.items())[::-1]:
             if function is None:
                 continue
             last, function.seen_in_sample = function.seen_in_sample, self._sample_number
-            if last < self._sample_number - 1 or len(found) >= _MAX_LOCALS:
+            if last < self._sample_number - 1:
                 continue
             if now >= function.search_at:
                 function.search(reader, address, now)
-            if function.followed:
-                for name, value in function.read(reader, address, function.followed).items():
-                    found.setdefault((function.name, name), value)
+            slots = function.named if named < _MAX_NAMED else []
+            if function.risen and risen < _MAX_RISEN:
+                slots = sorted(slots + function.risen, key=lambda slot: slot[1])
+            named, risen = named + len(function.named), risen + len(function.risen)
+            values = function.read(reader, address, slots) if slots else {}
+            if values is None:  # It has returned, or has been defined anew.
+                del self._functions_at[place]
+            for name, value in (values or {}).items():
+                found.setdefault((function.name, name), value)
         return found
 
-    def _learn_places(self, thread: int, places: list[Place], now: float) -> None:
+    def _learn_places(self, reader: LocalsReader, sampled: Outline, now: float) -> None:
         """Note the function at each new place. One that has returned is left for the next time."""
-        if len(self._functions_at) > _MAX_PLACES:
+        if max(len(self._functions_at), len(self._functions)) > _MAX_PLACES:
             self._functions_at, self._functions = {}, {}
-        new = {place for place in places if place not in self._functions_at}
-        ignored = {place for place in new if _is_torchs_or_pythons(place[0])}
-        self._functions_at.update(dict.fromkeys(ignored))
-        if new == ignored:
-            return
-        # The thread may have moved on, so a call is known by its depth and its function.
-        for place, frame in zip(reversed(places), reversed(stack(thread))):
-            if place[::2] != frame.place[::2]:
-                break
-            if place in new and place not in ignored:
-                key = id(frame.f_code), place[2]
-                if key not in self._functions:
-                    self._functions[key] = _Function(frame.f_code, now)
-                self._functions_at[place] = self._functions[key]
+        ignored = (torch_folder(), OUR_FOLDER, "<frozen")
+        for place, address in zip(*sampled):
+            file, _, name = place
+            if place in self._functions_at:
+                continue
+            if file.startswith(ignored) or ("/lib/python3" in file and "-packages/" not in file):
+                self._functions_at[place] = None
+                continue
+            code_address = reader.locate(address)[1]
+            slots = reader.slots(code_address, name)
+            if slots is not None:
+                new = _Function(place, code_address, slots, now)
+                self._functions_at[place] = self._functions.setdefault((code_address, name), new)
 
 
-def _is_torchs_or_pythons(file: str) -> bool:
-    is_pythons = "/lib/python3" in file and "-packages/" not in file
-    return is_pythons or "/torch/" in file or file.startswith(("<frozen", OUR_FOLDER))
+def _may_be_a_step(name: object) -> bool:
+    if type(name) is not str:
+        return False
+    return _is_named_like_a_step(name) or any(word in name for word in _STEP_WORDS)
 
 
 def _is_named_like_a_step(name: str) -> bool:

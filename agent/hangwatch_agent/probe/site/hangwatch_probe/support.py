@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import _json
+import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
+_GETTERS_IN_C = (type(type.__dict__["__dict__"]), type(vars(type(sys))["__dict__"]))
 _make_encoder: Any = _json.make_encoder
 _encode = _make_encoder(
     None, lambda _: None, _json.encode_basestring_ascii, None, ":", ",", False, True, True
@@ -45,10 +47,17 @@ def stat_fields(process: int | str) -> list[bytes]:
 
 def fields(value: object) -> dict[str, Any]:
     """Return an object's own attributes, without running its properties or `__getattr__`."""
-    try:
-        return object.__getattribute__(value, "__dict__") or {}
-    except Exception:
-        return {}
+    for base in type(value).__mro__:
+        getter = base.__dict__.get("__dict__")
+        if type(getter) in _GETTERS_IN_C:  # A proxy may put a property of its own before it.
+            return quietly(getter.__get__, value) or {}  # type: ignore[union-attr]
+    return {}
+
+
+def torch_folder() -> str:
+    """Return the folder of torch's package with a slash, or one that no path begins with."""
+    file = fields(sys.modules.get("torch")).get("__file__")
+    return file.rpartition("/")[0] + "/" if type(file) is str else "\0"
 
 
 def is_a(value: object, class_name: str) -> bool:

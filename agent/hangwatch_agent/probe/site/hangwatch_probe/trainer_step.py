@@ -7,7 +7,7 @@ from _weakref import ref
 from time import monotonic
 
 from .failures import noting
-from .frames import stacks
+from .frames import outlines, stack
 from .frameworks import lightning, transformers
 
 TYPE_CHECKING = False
@@ -24,8 +24,8 @@ _GAP_SHARE = 0.1
 class TrainerStep:
     """Finds a running trainer on the stacks once, and from then on only reads its attributes.
 
-    Each framework has `TRAINER_MODULES`, `find_trainer(stack)` and `global_step(trainer)`, which
-    is None unless it is training.
+    Each framework has `TRAINER_MODULES`, a `LOOP_FUNCTION` that is on the stack while it trains,
+    `find_trainer(stack)`, and `global_step(trainer)`, which is None unless it is training.
     """
 
     def __init__(self) -> None:
@@ -56,9 +56,11 @@ class TrainerStep:
             return
         self._missing_since = self._missing_since or now
         self._next_search_at = now + min(_LONGEST_GAP_S, _GAP_SHARE * (now - self._missing_since))
-        for stack in stacks().values():
+        for thread, (places, _) in outlines().items():
             for framework in _FRAMEWORKS:
-                trainer = noting("trainers", framework.find_trainer, stack)
+                if not any(place[2].endswith(framework.LOOP_FUNCTION) for place in places):
+                    continue
+                trainer = noting("trainers", framework.find_trainer, stack(thread))
                 if trainer is not None:
                     self._framework, self._trainer = framework, ref(trainer)
                     return

@@ -26,13 +26,14 @@ _STEP_COUNTS = (
 """Where the epoch loop counts optimizer steps. A model uses one, and the others stay at 0."""
 
 TRAINER_MODULES = ("lightning.pytorch.trainer.trainer", "pytorch_lightning.trainer.trainer")
+LOOP_FUNCTION = "_run_stage"
 
 
 def find_trainer(stack: list[Frame]) -> Any:
     """Return the trainer from the frame of `_run_stage`, which has no other local."""
     for frame in stack:
         code = frame.f_code
-        if code.co_name == "_run_stage" and code.co_filename.endswith(_TRAINER_FILES):
+        if code.co_name == LOOP_FUNCTION and code.co_filename.endswith(_TRAINER_FILES):
             return frame.f_locals["self"]
     return None
 

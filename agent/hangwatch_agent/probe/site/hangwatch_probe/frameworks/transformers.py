@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from ..frames import Frame
 
 TRAINER_MODULES = ("transformers.trainer",)
+LOOP_FUNCTION = "_inner_training_loop"
 
 
 def find_trainer(stack: list[Frame]) -> Any:
@@ -21,7 +22,7 @@ def find_trainer(stack: list[Frame]) -> Any:
         is_ours = code.co_name == "train" and code.co_filename.endswith("/transformers/trainer.py")
         if is_ours and is_looping:
             return frame.f_locals["self"]
-        is_looping |= code.co_name.endswith("_inner_training_loop")
+        is_looping |= code.co_name.endswith(LOOP_FUNCTION)
     return None
 
 
