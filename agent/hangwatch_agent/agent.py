@@ -26,6 +26,7 @@ from hangwatch_agent.transport.heartbeat import next_heartbeat_s
 from hangwatch_agent.transport.profile_requests import ProfileRequests
 from hangwatch_proto.channel import Endpoint
 from hangwatch_proto.errors import HangwatchError
+from hangwatch_proto.exit_codes import CANCEL_EXIT_CODES
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +87,8 @@ class Agent:
         self._acknowledged = self._answers_dump = 0
         self._interval_s, self._sent_at, self._has_news = _FULL_RATE_S, 0.0, False
         self._due_at, self._round_at, self._is_in_round = 0.0, -math.inf, False
-        self._told_no_ranks, self._interrupted_until = False, 0.0
+        self._told_no_ranks = False
+        self._interrupted_at = self._interrupted_until = self._hangup_at = 0.0
         self._exit_code: int | None = None
         self._dumped_locally: dict[str, float] = {}
         self._pending_dumps: list[_PendingDump] = []
@@ -95,12 +97,25 @@ class Agent:
         """Called after each round of observation. It must not block."""
         self.on_run_summary: Callable[[str], None] = lambda document: None
 
+    @property
+    def failed_exit_code(self) -> int | None:
+        """The watched command's exit code, if that is a failure and nobody asked it to stop."""
+        code, was_asked = self._exit_code, time.monotonic() < self._interrupted_until
+        return code if code and not was_asked and code not in CANCEL_EXIT_CODES else None
+
     def stop(self) -> None:
         self._stopping = True
 
     def note_interrupt(self) -> None:
         """The job has been asked to stop, so what follows is no failure."""
-        self._interrupted_until = time.monotonic() + _GRACE_S
+        now = time.monotonic()
+        if now > self._interrupted_until:
+            self._interrupted_at = now
+        self._interrupted_until = now + _GRACE_S
+
+    def note_hangup(self) -> None:
+        """Note that the job has been sent SIGHUP, as when its terminal closes."""
+        self._hangup_at = time.monotonic()
 
     def note_exit(self, code: int) -> None:
         """The watched command has ended with this code."""
@@ -164,8 +179,9 @@ class Agent:
 
     def _send(self, now: float, *, is_round: bool) -> None:
         for job in self._node.jobs:
-            job.was_told_to_stop |= now < self._interrupted_until and job.has_failure
-            job.launcher_exit_code = self._exit_code
+            if now < self._interrupted_until and job.has_failure:
+                job.told_to_stop_at = self._interrupted_at
+            job.launcher_exit_code, job.hangup_at = self._exit_code, self._hangup_at
         due = is_round and (
             self._interval_s <= _FULL_RATE_S or now > self._due_at - _FULL_RATE_S / 2
         )

@@ -64,14 +64,18 @@ class RunLines:
         if summary["killed"] and self._latest and not self._latest.living:
             self._note_kill(True)
 
-    def close(self) -> None:
+    def close(self, failed_exit_code: int | None = None) -> None:
         """Print the closing lines. A hang comes last, since a traceback has hidden its report."""
         if not (summaries := list(self._summaries.values())):
             return
         incidents = [incident for each in summaries for incident in each["incidents"]]
         whole = summaries[-1] | {"incidents": incidents}
         if self._has_first_rank and not self._quiet:
-            self._say(summary_sentences(whole, whole["name"], jobs=len(summaries)))
+            self._say(
+                summary_sentences(
+                    whole, whole["name"], jobs=len(summaries), failed_exit_code=failed_exit_code
+                )
+            )
         elif hang := hang_sentence(incidents):
             self._say([hang])
 

@@ -85,7 +85,7 @@ def _be_watcher(
                 signal.signal(signal.SIGTERM, lambda *_: agent.note_interrupt())
                 threading.Thread(target=_relay, args=(messages, agent), daemon=True).start()
                 agent.run()
-            lines.close()
+            lines.close(agent.failed_exit_code)
     except HangwatchError as error:
         output.warn(f"{str(error).rstrip('.')}. The job runs on, unwatched.")
     except Exception:
@@ -98,5 +98,7 @@ def _relay(messages: TextIO, agent: "Agent") -> None:
     for what, number in map(str.split, messages):
         if what == "exit":
             agent.note_exit(int(number))
+        elif int(number) == signal.SIGHUP:
+            agent.note_hangup()
         else:
             agent.note_interrupt()

@@ -19,5 +19,7 @@ CALLS_PER_RECORD = 4096
 CALL_KINDS_PER_RECORD = 2048
 GROUPS_PER_RECORD = 1024
 SYNCED_VALUES_PER_RECORD = 1024
+RAISING_RANKS = 64
+"""Of the ranks whose error a library has passed on to the rest, this many are named."""
 TEXT_CHARS = 1024
 SAMPLED_STACKS = 32

@@ -141,14 +141,18 @@ class JobPart(_message.Message):
     def __init__(self, key: _Optional[str] = ..., identity: _Optional[str] = ..., master_names: _Optional[_Iterable[str]] = ..., name: _Optional[str] = ..., attempt: _Optional[int] = ..., world_size: _Optional[int] = ..., ranks: _Optional[_Iterable[_Union[Rank, _Mapping]]] = ..., memory: _Optional[_Union[Memory, _Mapping]] = ..., launcher: _Optional[_Union[Launcher, _Mapping]] = ..., fabric_at: _Optional[float] = ..., killed: bool = ..., may_be_partial: bool = ...) -> None: ...
 
 class Launcher(_message.Message):
-    __slots__ = ("stack", "interrupted", "exit_code")
+    __slots__ = ("stack", "interrupted", "exit_code", "interrupted_at", "hangup_at")
     STACK_FIELD_NUMBER: _ClassVar[int]
     INTERRUPTED_FIELD_NUMBER: _ClassVar[int]
     EXIT_CODE_FIELD_NUMBER: _ClassVar[int]
+    INTERRUPTED_AT_FIELD_NUMBER: _ClassVar[int]
+    HANGUP_AT_FIELD_NUMBER: _ClassVar[int]
     stack: int
     interrupted: bool
     exit_code: int
-    def __init__(self, stack: _Optional[int] = ..., interrupted: bool = ..., exit_code: _Optional[int] = ...) -> None: ...
+    interrupted_at: float
+    hangup_at: float
+    def __init__(self, stack: _Optional[int] = ..., interrupted: bool = ..., exit_code: _Optional[int] = ..., interrupted_at: _Optional[float] = ..., hangup_at: _Optional[float] = ...) -> None: ...
 
 class Rank(_message.Message):
     __slots__ = ("rank", "uid", "observed_at", "process", "children", "gpus", "collective_at", "workers_bytes", "workers", "healthy_samples", "visits", "exit", "child_exits", "failure", "native_stack", "started_at", "call_counts", "record", "record_error", "has_probe", "gpu_error", "calls_error")
@@ -371,16 +375,26 @@ class Exit(_message.Message):
     def __init__(self, pid: _Optional[int] = ..., name: _Optional[str] = ..., at: _Optional[float] = ..., code: _Optional[int] = ..., alone: bool = ..., oom: _Optional[_Union[Exit.OomVerdict, str]] = ..., oom_proof: _Optional[str] = ..., stack: _Optional[int] = ..., stack_at: _Optional[float] = ..., own_bytes: _Optional[int] = ..., stack_is_exact: bool = ...) -> None: ...
 
 class Failure(_message.Message):
-    __slots__ = ("text", "at", "stack", "uncaught")
+    __slots__ = ("text", "at", "stack", "uncaught", "cause", "raised_in", "is_passed_on", "raised_by", "error_number")
     TEXT_FIELD_NUMBER: _ClassVar[int]
     AT_FIELD_NUMBER: _ClassVar[int]
     STACK_FIELD_NUMBER: _ClassVar[int]
     UNCAUGHT_FIELD_NUMBER: _ClassVar[int]
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
+    RAISED_IN_FIELD_NUMBER: _ClassVar[int]
+    IS_PASSED_ON_FIELD_NUMBER: _ClassVar[int]
+    RAISED_BY_FIELD_NUMBER: _ClassVar[int]
+    ERROR_NUMBER_FIELD_NUMBER: _ClassVar[int]
     text: str
     at: float
     stack: int
     uncaught: bool
-    def __init__(self, text: _Optional[str] = ..., at: _Optional[float] = ..., stack: _Optional[int] = ..., uncaught: bool = ...) -> None: ...
+    cause: Failure
+    raised_in: str
+    is_passed_on: bool
+    raised_by: _containers.RepeatedScalarFieldContainer[int]
+    error_number: int
+    def __init__(self, text: _Optional[str] = ..., at: _Optional[float] = ..., stack: _Optional[int] = ..., uncaught: bool = ..., cause: _Optional[_Union[Failure, _Mapping]] = ..., raised_in: _Optional[str] = ..., is_passed_on: bool = ..., raised_by: _Optional[_Iterable[int]] = ..., error_number: _Optional[int] = ...) -> None: ...
 
 class CallCounts(_message.Message):
     __slots__ = ("issued", "finished", "read_at", "changed_at", "usual_pause_s", "timeout_s")
@@ -427,7 +441,7 @@ class Record(_message.Message):
     def __init__(self, id: _Optional[int] = ..., taken_at: _Optional[float] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., kinds: _Optional[_Iterable[_Union[CallKind, _Mapping]]] = ..., calls: _Optional[_Iterable[int]] = ..., sequences: _Optional[_Iterable[int]] = ..., unfinished: _Optional[_Iterable[int]] = ..., synced: _Optional[_Iterable[_Union[SyncedValue, _Mapping]]] = ..., joining: _Optional[_Union[Group, _Mapping]] = ..., has_calls: bool = ..., same_calls_as: _Optional[int] = ..., creation_count: _Optional[int] = ...) -> None: ...
 
 class Group(_message.Message):
-    __slots__ = ("name", "description", "members", "backend", "own_rank", "has_calls", "on_stream", "needs_all_ranks")
+    __slots__ = ("name", "description", "members", "backend", "own_rank", "has_calls", "on_stream", "needs_all_ranks", "store_host", "store_port")
     NAME_FIELD_NUMBER: _ClassVar[int]
     DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
     MEMBERS_FIELD_NUMBER: _ClassVar[int]
@@ -436,6 +450,8 @@ class Group(_message.Message):
     HAS_CALLS_FIELD_NUMBER: _ClassVar[int]
     ON_STREAM_FIELD_NUMBER: _ClassVar[int]
     NEEDS_ALL_RANKS_FIELD_NUMBER: _ClassVar[int]
+    STORE_HOST_FIELD_NUMBER: _ClassVar[int]
+    STORE_PORT_FIELD_NUMBER: _ClassVar[int]
     name: str
     description: str
     members: _containers.RepeatedScalarFieldContainer[int]
@@ -444,7 +460,9 @@ class Group(_message.Message):
     has_calls: bool
     on_stream: bool
     needs_all_ranks: bool
-    def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., members: _Optional[_Iterable[int]] = ..., backend: _Optional[str] = ..., own_rank: _Optional[int] = ..., has_calls: bool = ..., on_stream: bool = ..., needs_all_ranks: bool = ...) -> None: ...
+    store_host: str
+    store_port: int
+    def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., members: _Optional[_Iterable[int]] = ..., backend: _Optional[str] = ..., own_rank: _Optional[int] = ..., has_calls: bool = ..., on_stream: bool = ..., needs_all_ranks: bool = ..., store_host: _Optional[str] = ..., store_port: _Optional[int] = ...) -> None: ...
 
 class CallKind(_message.Message):
     __slots__ = ("group", "operation", "elements", "dtype", "site", "thread", "is_p2p", "peer", "is_connecting")

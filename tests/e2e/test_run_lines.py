@@ -1,7 +1,10 @@
 """What `hangwatch run` says at the start and at the end, and its exit code after a kill."""
 
+import contextlib
 import re
+import signal
 
+import psutil
 import pytest
 
 from support.cluster import wait_for
@@ -60,3 +63,29 @@ def test_the_last_line_names_a_death_that_was_saved_at_the_last_moment(cluster):
     job.order(1, "exit 3")
     job.process.wait(60)
     assert job.process.log.endswith(f"Report: hangwatch incidents {cluster.incident()['id']}\n")
+
+
+@pytest.mark.parametrize(
+    ("number", "said"),
+    [(signal.SIGHUP, "1 incident: death."), (signal.SIGTERM, "No incidents.")],
+)
+def test_a_hangup_is_an_incident_and_a_request_to_stop_is_none(cluster, number, said):
+    job = cluster.lockstep(under=["hangwatch", "run", "--"])
+    wait_for(lambda: "watching 3 ranks" in job.process.log)
+    supervisor = psutil.Process(job.process.pid)
+    ranks = [
+        each for each in supervisor.children(recursive=True) if "spawn_main" in str(each.cmdline())
+    ]
+    for each in (*ranks, supervisor):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            each.send_signal(number)
+    job.process.wait(60)
+    assert said in job.process.log
+
+
+def test_a_command_that_fails_after_its_ranks_is_not_said_to_have_gone_well(cluster):
+    job = cluster.lockstep(2, under=["hangwatch", "run", "--", "sh", "-c", '"$@"; exit 4', "sh"])
+    wait_for(lambda: "watching 2 ranks" in job.process.log)
+    job.order(0, "finish")
+    assert job.process.wait(60) == 4
+    assert "ended with exit code 4" in job.process.log and "No incidents" not in job.process.log

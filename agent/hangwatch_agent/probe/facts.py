@@ -5,7 +5,7 @@ import json
 import logging
 import math
 from collections import deque
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from hangwatch_agent.base.frames import RawFrame, RawThread, Sample
@@ -17,7 +17,8 @@ from hangwatch_proto.formats.values import JUNK
 
 log = logging.getLogger(__name__)
 
-_MAX_TEXT_CHARS = 2100
+_MAX_TEXT_CHARS = 12_200
+_MAX_ERROR_NUMBER = 255
 _MAX_STEPS = 12
 _KEPT_PAUSES = 64
 _KEPT_SAMPLES = 1024
@@ -37,6 +38,11 @@ class Raised(NamedTuple):
     frames: list[RawFrame]
     at: float
     uncaught: bool
+    cause: "Raised | None" = None
+    """The first of the exceptions that led to it."""
+    raised_by: tuple[int, ...] | None = None
+    """If a library has passed it on from other ranks, those of them that are known."""
+    error_number: int = 0
 
 
 class Counts(NamedTuple):
@@ -156,7 +162,8 @@ class ProbeFacts:
             if "samples" in message:
                 self._take_samples(message["samples"])
             if message.get("uncaught"):
-                self.uncaught = _raised(message["uncaught"], now, uncaught=True)
+                at = self._moment(message["now"], now) if "now" in message else now
+                self.uncaught = _raised(message["uncaught"], at, uncaught=True)
             if "handling" in message:
                 handling = message["handling"]
                 self.handling = _raised(handling, now, uncaught=False) if handling else None
@@ -202,13 +209,14 @@ class ProbeFacts:
         if offset_s < self._clock_offset_s - _CLOCK_SLACK_S:
             self._clock_offset_s = offset_s
 
+    def _moment(self, probes_ms: Any, now: float) -> float:
+        """Return a moment of the probe's on our clock. 0 stays 0."""
+        at = values.number(probes_ms) / 1000 + self._clock_offset_s
+        return min(now, max(0.0, at)) if probes_ms else 0.0
+
     def _take_steps(self, rows: list[Any], told_ms: int, now: float) -> None:
         """Keep the newest steps. The socket and the exit file may bring them in either order."""
-
-        def moment(probes_ms: Any) -> float:
-            at = values.number(probes_ms) / 1000 + self._clock_offset_s
-            return min(now, max(0.0, at)) if probes_ms else 0.0
-
+        moment = partial(self._moment, now=now)
         if told_ms >= self._steps_told_ms:
             self._steps_told_ms = told_ms
             self.steps = tuple(
@@ -256,4 +264,17 @@ def _log_failure(text: str, lasts: bool) -> None:
 def _raised(fields: dict[str, Any], now: float, *, uncaught: bool) -> Raised:
     frames = [values.frame(place) for place in fields["frames"][: limits.FRAMES_PER_STACK]]
     text = f"{fields['type']}: {fields['text']}".removesuffix(": ")
-    return Raised(text[:_MAX_TEXT_CHARS], frames, now, uncaught)
+    cause, raised_by = fields.get("cause"), fields.get("raised_by")
+    if raised_by is not None:
+        named = raised_by[: limits.RAISING_RANKS]
+        raised_by = tuple(values.number(rank, limits.WORLD_SIZE) for rank in named)
+    error_number = int(fields.get("errno", 0))
+    return Raised(
+        text[:_MAX_TEXT_CHARS],
+        frames,
+        now,
+        uncaught,
+        _raised({**cause, "cause": None}, now, uncaught=False) if cause else None,
+        raised_by,
+        error_number if 0 < error_number <= _MAX_ERROR_NUMBER else 0,
+    )

@@ -11,6 +11,7 @@ from hangwatch_agent.tracking.jobs.job import LocalJob
 from hangwatch_agent.tracking.node import Node
 from hangwatch_agent.tracking.processes.memory import MemoryTracker
 from hangwatch_agent.tracking.processes.process import ProcessTracker
+from hangwatch_agent.tracking.ranks.failure import Failure
 from hangwatch_agent.tracking.ranks.rank import ExitRecord, RankTracker
 from hangwatch_agent.transport.record_table import RecordTable
 from hangwatch_agent.transport.stack_table import StackTable
@@ -100,6 +101,8 @@ class _JobWriter:
         message.master_names.extend(job.master_names)
         message.killed, message.may_be_partial = job.kill_guard.has_killed, job.may_be_partial
         message.launcher.interrupted = job.interrupted
+        message.launcher.interrupted_at = job.told_to_stop_at
+        message.launcher.hangup_at = job.hangup_at
         message.launcher.stack = self._stacks.id_of(job.launcher_stack)
         if job.launcher_exit_code is not None:
             message.launcher.exit_code = job.launcher_exit_code
@@ -150,9 +153,16 @@ class _JobWriter:
             sent.read_at, sent.changed_at = counts.read_at, counts.changed_at
             sent.usual_pause_s, sent.timeout_s = rank.progress.usual_pause_s, counts.timeout_s
         if failure := rank.failure():
-            message.failure.text, message.failure.at = failure.text, failure.at
-            message.failure.uncaught = failure.uncaught
-            message.failure.stack = self._stacks.id_of(failure.stack)
+            self._failure(message.failure, failure)
+
+    def _failure(self, message: pb.Failure, failure: Failure) -> None:
+        message.text, message.at, message.uncaught = failure.text, failure.at, failure.uncaught
+        message.stack = self._stacks.id_of(failure.stack)
+        message.raised_in, message.error_number = failure.raised_in, failure.error_number
+        message.is_passed_on = failure.raised_by is not None
+        message.raised_by.extend(failure.raised_by or ())
+        if failure.cause:
+            self._failure(message.cause, failure.cause)
 
     def _process(self, message: pb.Process, process: ProcessTracker, *, all_threads: bool) -> None:
         stat = process.stat

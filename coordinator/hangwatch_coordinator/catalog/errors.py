@@ -30,6 +30,10 @@ _ENLARGE_SHM = (
     "Enlarge it (`--shm-size` in Docker, a `medium: Memory` emptyDir in Kubernetes), or use fewer "
     "workers."
 )
+_FREE_SPACE = (
+    "Check the free space and the quota where that line writes, on that rank's node. Do not use "
+    "the file or checkpoint that was being written."
+)
 _FIND_KILLER = (
     "Look in the scheduler's log and `journalctl` for that moment. A smaller batch will not help."
 )
@@ -61,6 +65,11 @@ _EXCEPTIONS = (
     KnownError(Source.EXCEPTION, f"{_FROM_TORCH}(?:{_TIMED_OUT})", ErrorKind.TIMED_OUT),
     # torch raises this with TORCH_DISTRIBUTED_DEBUG=DETAIL, in place of a deadlock.
     KnownError(Source.EXCEPTION, r"Detected mismatch between collectives", ErrorKind.CALLS_DIFFER),
+    # torch's distributed checkpoint raises this on all ranks, and names those that had the error.
+    KnownError(
+        Source.EXCEPTION,
+        r"CheckpointException ranks:dict_keys\(\[(?P<raised_by>\d{1,7}(?:, \d{1,7})*)",
+    ),
     # It is a DistNetworkError, but no peer has a part in it.
     KnownError(Source.EXCEPTION, r"server socket has failed to listen"),
     KnownError(
@@ -84,11 +93,38 @@ _EXCEPTIONS = (
         r"KeyboardInterrupt|SIGTERMException|SignalException|SystemExit",
         ErrorKind.TOLD_TO_STOP,
     ),
+    KnownError(
+        Source.EXCEPTION,
+        r"(?:shared memory|</torch_|/dev/shm).*No space left on device",
+        cause="/dev/shm is full: DataLoader workers pass their batches through it.",
+        advice=_ENLARGE_SHM,
+    ),
+    KnownError(
+        Source.EXCEPTION,
+        r"No space left on device|Disk quota exceeded",
+        cause="A disk is full, or its quota is used up.",
+        advice=_FREE_SPACE,
+    ),
+    KnownError(
+        Source.EXCEPTION,
+        r"PytorchStreamWriter failed writing|inline_container\S* \. unexpected pos",
+        cause="torch could not write a file to its end, which usually means that a disk is full.",
+        advice=_FREE_SPACE,
+    ),
     KnownError(Source.EXCEPTION, _LOST_CONNECTION, ErrorKind.OTHER_LOST_CONNECTION),
     KnownError(Source.EXCEPTION, r"(?i)time.?out|timed out", ErrorKind.OTHER_TIMEOUT),
 )
 
+HANGUP = KnownError(
+    Source.SIGNAL,
+    "SIGHUP",
+    cause="That signal is sent when a terminal or an SSH session closes. torchrun acts on it even "
+    "under `nohup`.",
+    advice="Start the job inside tmux or screen, with `setsid`, or through a scheduler.",
+)
+
 _SIGNALS = (
+    HANGUP,
     KnownError(
         Source.SIGNAL,
         "SIGKILL",

@@ -1,12 +1,15 @@
 """Puts into words how the first rank to fail came to its end."""
 
 import signal
+from collections.abc import Iterator
 
 from hangwatch_coordinator.diagnosis.deaths.error import error_of
+from hangwatch_coordinator.diagnosis.deaths.exceptions import Standing, standing_of
 from hangwatch_coordinator.explain import phrases
 from hangwatch_coordinator.explain.calls import describe_call
 from hangwatch_coordinator.explain.explanation import Explanation
 from hangwatch_coordinator.explain.wording import (
+    agree,
     duration,
     ranks_phrase,
     sentence,
@@ -15,7 +18,14 @@ from hangwatch_coordinator.explain.wording import (
 )
 from hangwatch_coordinator.model.errors import KnownError
 from hangwatch_coordinator.model.evidence import NEVER, Job, OomVerdict
-from hangwatch_coordinator.model.findings import Crash, EarlyExit, NodeLoss, UncaughtException
+from hangwatch_coordinator.model.findings import (
+    Crash,
+    EarlyExit,
+    Hangup,
+    NodeLoss,
+    UncaughtException,
+    UnseenFailure,
+)
 from hangwatch_coordinator.model.stacks import user_frame_of
 
 
@@ -81,12 +91,58 @@ def _explain_signal(finding: Crash, error: KnownError, named: str, number: int) 
 
 
 def explain_exception(finding: UncaughtException, job: Job) -> Explanation:
-    rank, _, frame = finding.culprits[0]
-    summary = sentence(f"{phrases.who([rank])} failed first, with an exception{phrases.at(frame)}")
-    summary += f" {finding.failure.text}"
+    """Explain an exception by its root cause, which need not be on the rank that exited first."""
+    failure, error = finding.failure, error_of(finding, job)
+    where = phrases.at(user_frame_of(failure.stack))
+    helper = f" in {failure.raised_in}" if failure.raised_in else ""
+    named = phrases.who([culprit.rank for culprit in finding.culprits]) if finding.culprits else ""
+    likely = [error.cause] if error.cause else []
+    advice = f"Fix the exception{where}. The other ranks' errors follow from it."
+    if standing_of(failure) is Standing.LOST_PEER:
+        summary = f"{named} lost its connection to a peer{where}"
+        likely = likely or ["Another rank went away first, and was not seen to fail."]
+        advice = "Read the other ranks' logs, and the launcher's last lines on each node."
+    elif failure.is_passed_on:
+        origin = ranks_phrase(failure.raised_by) if failure.raised_by else "another rank"
+        summary = f"{named or origin} failed first, with an exception{where}"
+    elif len(finding.culprits) > 1 and not job.is_snapshot:
+        summary = f"{named} all failed with the same exception{helper}{where}"
+        advice = f"Fix the exception{where}."
+    else:
+        summary = f"{named} failed first, with an exception{helper}{where}"
+    observed = list(map(sentence, _notes_on_exception(finding)))
+    return Explanation(
+        f"{sentence(summary)} {failure.text}", observed, likely, [error.advice or advice]
+    )
+
+
+def _notes_on_exception(finding: UncaughtException) -> Iterator[str]:
+    for lead, other in (("it followed from", finding.failure.cause), ("it led to", finding.led_to)):
+        if other:
+            yield f"{lead} an exception{phrases.at(user_frame_of(other.stack))}: {other.text}"
+    if finding.passed_to:
+        yield f"a library passed the error on to {ranks_phrase(finding.passed_to)}"
+    if alike := set(finding.alike).difference(finding.blamed):
+        yield f"{ranks_phrase(sorted(alike))} raised the same, at the same line"
+    if finding.as_early:
+        yield f"{ranks_phrase(finding.as_early)} raised something else at about the same time"
+
+
+def explain_hangup(finding: Hangup, job: Job) -> Explanation:
     error = error_of(finding, job)
-    general = f"Fix the exception{phrases.at(frame)}. The other ranks' errors follow from it."
-    return Explanation(summary, [], [error.cause] if error.cause else [], [error.advice or general])
+    summary = f"The job was ended by SIGHUP, which took down {phrases.who(finding.struck)}."
+    return Explanation(f"{summary} No rank is at fault.", [], [error.cause], [error.advice])
+
+
+def explain_unseen_failure(finding: UnseenFailure, job: Job) -> Explanation:
+    missing = job.missing_ranks()
+    return Explanation(
+        f"The launcher stopped its ranks and ended with exit code {finding.launcher_exit_code}, "
+        "though none that was watched had failed.",
+        [sentence(f"{ranks_phrase(missing)} {agree(len(missing), 'was', 'were')} never seen")],
+        ["A rank failed as soon as it started, or on a node that is not watched."],
+        ["Read the launcher's last lines, on each node."],
+    )
 
 
 def explain_early_exit(finding: EarlyExit, job: Job) -> Explanation:

@@ -7,7 +7,9 @@ from hangwatch_coordinator.explain.death import (
     explain_crash,
     explain_early_exit,
     explain_exception,
+    explain_hangup,
     explain_node_loss,
+    explain_unseen_failure,
 )
 from hangwatch_coordinator.explain.explanation import Explanation
 from hangwatch_coordinator.explain.memory import explain_growth, explain_oom_kill
@@ -28,6 +30,7 @@ from hangwatch_coordinator.model.findings import (
     EarlyExit,
     Finding,
     Hang,
+    Hangup,
     HeldUp,
     MemoryGrowth,
     MutualWait,
@@ -37,6 +40,7 @@ from hangwatch_coordinator.model.findings import (
     OomKill,
     Slowdown,
     UncaughtException,
+    UnseenFailure,
 )
 from hangwatch_coordinator.model.saved import Absence, SavedJob, UnplacedEnd
 
@@ -51,6 +55,8 @@ _EXPLAINERS: dict[type[Finding], Callable[[Any, Any], Explanation]] = {
     UncaughtException: explain_exception,
     EarlyExit: explain_early_exit,
     NodeLoss: explain_node_loss,
+    Hangup: explain_hangup,
+    UnseenFailure: explain_unseen_failure,
     OomKill: explain_oom_kill,
     MemoryGrowth: explain_growth,
     Slowdown: explain_slowdown,

@@ -22,11 +22,15 @@ _ENDINGS: dict[str | None, str] = {
 
 
 def summary_sentences(
-    summary: RunSummaryDocument, name: str = "The job", *, jobs: int = 1
+    summary: RunSummaryDocument,
+    name: str = "The job",
+    *,
+    jobs: int = 1,
+    failed_exit_code: int | None = None,
 ) -> list[str]:
     """Return the summary's lines. This job is the last of `jobs` that ran under one command."""
     incidents = summary["incidents"]
-    totals = [_pause(summary), _memory(summary), _count(incidents)]
+    totals = [_pause(summary), _memory(summary), _count(incidents, failed_exit_code)]
     told = [_course(summary, name, jobs), " ".join(filter(None, totals))]
     return [*told, hang_sentence(incidents) or _outline(incidents[-1])] if incidents else told
 
@@ -71,7 +75,12 @@ def _memory(summary: RunSummaryDocument) -> str:
     )
 
 
-def _count(incidents: Sequence[IncidentOutlineDocument]) -> str:
+def _count(incidents: Sequence[IncidentOutlineDocument], failed_exit_code: int | None) -> str:
+    if not incidents and failed_exit_code:
+        return (
+            f"The command ended with exit code {failed_exit_code}, but no rank was seen to fail "
+            "by itself: read its last lines."
+        )
     if not incidents:
         return "No incidents."
     kinds = Counter(str(each["kind"]) for each in incidents)

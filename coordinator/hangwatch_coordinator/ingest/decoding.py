@@ -4,6 +4,8 @@ This is most of a large coordinator's work. Repeated fields are sliced before th
 because protobuf ends a walk with a costly exception.
 """
 
+import errno
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -109,6 +111,8 @@ class Decoder:
             launcher_stack=self._stacks.get(launcher.stack),
             launcher_exit_code=launcher.exit_code if launcher.HasField("exit_code") else None,
             interrupted=launcher.interrupted,
+            interrupted_at=self._times[launcher.interrupted_at],
+            hangup_at=self._times[launcher.hangup_at],
             killed=message.killed,
             may_be_partial=message.may_be_partial,
         )
@@ -143,15 +147,27 @@ class Decoder:
         if child_exits := message.child_exits:
             rank.child_exits = tuple(map(self._exit, child_exits[:64]))
         if message.HasField("failure"):
-            failure = message.failure
-            stack = self._stacks.get(failure.stack)
-            rank.failure = ev.Failure(
-                failure.text[_TEXT], times[failure.at], stack, failure.uncaught
-            )
+            rank.failure = self._failure(message.failure)
+            if message.failure.HasField("cause"):
+                rank.failure.cause = self._failure(message.failure.cause)
         if message.has_probe or message.record:
             self._add_probe_facts(rank, message, world_size)
         self.count(1 + len(rank.gpus) + len(rank.child_exits))
         return rank
+
+    def _failure(self, message: pb.Failure) -> ev.Failure:
+        text, number = message.text[_TEXT], message.error_number
+        if number in errno.errorcode and ":" not in text:  # Its agent sends no text.
+            text += f": [Errno {number}] {os.strerror(number)}"
+        return ev.Failure(
+            text,
+            self._times[message.at],
+            self._stacks.get(message.stack),
+            message.uncaught,
+            raised_in=message.raised_in[_TEXT],
+            is_passed_on=message.is_passed_on,
+            raised_by=tuple(message.raised_by[: limits.RAISING_RANKS]),
+        )
 
     def _add_probe_facts(self, rank: ev.Rank, message: pb.Rank, world_size: int) -> None:
         times, counts = self._times, message.call_counts

@@ -159,6 +159,10 @@ class Failure:
     at: float
     stack: Stack | None = None
     uncaught: bool = True
+    cause: "Failure | None" = None
+    raised_in: str = ""
+    is_passed_on: bool = False
+    raised_by: tuple[int, ...] = ()
 
 
 @dataclass(slots=True)
@@ -266,6 +270,8 @@ class Node:
     silent: bool = False
     unheard_s: float = 0.0
     """How long a silent node may have lived on unheard, where agents report rarely."""
+    interrupted_at: float = NEVER
+    hangup_at: float = NEVER
 
 
 @dataclass(slots=True)

@@ -140,6 +140,28 @@ class UncaughtException(Death):
     """A rank raised an exception, which the probe saw."""
 
     failure: Failure
+    """The one to fix. It may have led to the one that ended the rank."""
+    led_to: Failure | None = None
+    alike: Sequence[int] = ()
+    """The other ranks that raised the same by themselves."""
+    passed_to: Sequence[int] = ()
+    """The ranks on which a library raised it again."""
+    as_early: Sequence[int] = ()
+    """The ranks that raised something else, too close in time to be put in order."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hangup(Death):
+    """SIGHUP ended the job, as when its terminal closes. No rank is to blame."""
+
+    struck: Sequence[Rank]
+
+
+@dataclass(frozen=True, kw_only=True)
+class UnseenFailure(Death):
+    """The launcher stopped the ranks that are known and failed, though none of them had."""
+
+    launcher_exit_code: int
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -73,8 +73,10 @@ class LocalJob:
         facts = info(role.environment_from)
         self.key, self.id = JobKey.of(role), f"{os.getpid()}-{serial}"
         self.ranks: dict[int, RankTracker] = {}
-        self.was_told_to_stop = False
-        """`hangwatch run` saw a request to stop before its ranks failed."""
+        self.told_to_stop_at = 0.0
+        """When `hangwatch run` saw a request to stop, if its ranks have failed soon after."""
+        self.hangup_at = 0.0
+        """When `hangwatch run` last received SIGHUP."""
         self.launcher_exit_code: int | None = None
         self.last_sent: int | None = None
         """The first heartbeat that told of its end."""
@@ -106,7 +108,7 @@ class LocalJob:
     def interrupted(self) -> bool:
         """Whether it was asked to stop, so that the failures of its ranks do not count."""
         ranks = list(self.ranks.values())
-        return self.was_told_to_stop or bool(
+        return self.told_to_stop_at > 0 or bool(
             self.lightning and self.lightning.was_interrupted(ranks)
         )
 

@@ -1,14 +1,13 @@
 """What the probe in one rank has said, and whether that still holds."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
-from hangwatch_agent.base.text import clean
 from hangwatch_agent.probe.client import Question
 from hangwatch_agent.probe.facts import Raised, RecordAnswer
-from hangwatch_agent.stacks.source import SourceReader, Stack
+from hangwatch_agent.stacks.source import SourceReader
 from hangwatch_agent.tracking.collectors import Collectors
 from hangwatch_agent.tracking.processes.process import ProcessTracker
+from hangwatch_agent.tracking.ranks.failure import Failure, describe_failure
 from hangwatch_agent.tracking.ranks.progress import Progress
 from hangwatch_agent.tracking.ranks.record import AnnotatedRecord, annotate_record
 
@@ -16,15 +15,6 @@ _ANSWER_S = 3.0
 """How long a probe may take to give its record before its silence is told instead."""
 _MOVING_S = 0.3
 """Counts that have stood for less than this may be those of a healthy job."""
-
-
-class Failure(NamedTuple):
-    """An exception in a rank, masked and with its source lines."""
-
-    text: str
-    at: float
-    uncaught: bool
-    stack: Stack
 
 
 class RankProbe:
@@ -124,12 +114,9 @@ class RankProbe:
         return self._failure
 
     def _describe(self, raised: Raised) -> Failure:
-        send_text = self._collectors.settings.send_source
-        text = raised.text if send_text else raised.text.partition(":")[0]
         pid, started_at = self._source_pid(), self._process.started_at
-        text = self._sources.mask_exception(pid, started_at, text, raised.frames)
-        stack = self._sources.annotate(pid, started_at, raised.frames)
-        return Failure(clean(text), raised.at, raised.uncaught, stack)
+        send_text = self._collectors.settings.send_source
+        return describe_failure(raised, self._sources, pid, started_at, send_text=send_text)
 
     def _holds(self) -> bool:
         """Whether the last answer is about the rank's present standstill."""

@@ -19,8 +19,9 @@ from hangwatch_agent.tracking.processes.process import ProcessTracker
 from hangwatch_agent.tracking.ranks.baseline import StackBaseline
 from hangwatch_agent.tracking.ranks.children import Children
 from hangwatch_agent.tracking.ranks.confirmation import Confirmation
+from hangwatch_agent.tracking.ranks.failure import Failure
 from hangwatch_agent.tracking.ranks.gpus import RankGpus
-from hangwatch_agent.tracking.ranks.probe import Failure, RankProbe
+from hangwatch_agent.tracking.ranks.probe import RankProbe
 from hangwatch_agent.tracking.ranks.timing import RankTiming
 from hangwatch_agent.tracking.schedule import State
 

@@ -4,21 +4,31 @@ import signal
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from hangwatch_coordinator.catalog.errors import kind_of_exception
-from hangwatch_coordinator.catalog.meaning import shows_cancel
+from hangwatch_coordinator.catalog.meaning import meaning_of
 from hangwatch_coordinator.diagnosis.deaths import limits
+from hangwatch_coordinator.diagnosis.deaths.exceptions import has_lost_connection
 from hangwatch_coordinator.diagnosis.deaths.first_failure import (
-    STOP_SIGNALS,
     describe_first_failure,
-    exit_of,
+    failed_at,
     failed_in_order,
-    worker_crashes,
 )
 from hangwatch_coordinator.diagnosis.deaths.oom import describe_oom, infer_oom
-from hangwatch_coordinator.model.errors import ErrorKind
+from hangwatch_coordinator.diagnosis.deaths.stop_requests import (
+    find_hangup,
+    find_unseen_failure,
+    was_cancelled,
+)
+from hangwatch_coordinator.diagnosis.ranks.progress import called_at
 from hangwatch_coordinator.model.evidence import NEVER, Job, Node, Rank
-from hangwatch_coordinator.model.findings import Culprit, Death, NodeLoss, OomKill
-from hangwatch_coordinator.model.terms import Cause, Confidence, Kind
+from hangwatch_coordinator.model.findings import (
+    Culprit,
+    Death,
+    Hangup,
+    NodeLoss,
+    OomKill,
+    UncaughtException,
+)
+from hangwatch_coordinator.model.terms import Cause, Confidence, Kind, Wait
 
 
 def find_death(job: Job, now: float) -> tuple[Death | None, bool]:
@@ -36,27 +46,31 @@ def find_death(job: Job, now: float) -> tuple[Death | None, bool]:
         job, silent, failed, ranks, now
     )
     if death is None:
-        if not failed or _was_cancelled(job, failed[0]):
-            return None, bool(failed)
-        death = describe_first_failure(job, failed, ended, nodes.get(failed[0].rank))
+        if not failed:
+            return None, False
+        death = find_hangup(job, failed)
+    if death is None and was_cancelled(job, failed):
+        death = find_unseen_failure(job, failed)
+        if death is None:
+            return None, True
+    death = death or describe_first_failure(job, failed, ended, nodes.get(failed[0].rank))
     everyone = len(job.ranks) == job.world_size and all(rank.exit for rank in job.ranks)
     is_due = death.is_due and (everyone or now - death.since >= limits.SETTLE_S)
-    named = {*death.blamed, *([death.victim.rank] if isinstance(death, OomKill) else [])}
-    later = [r.rank for r in failed if r.rank not in named and exit_of(r).at >= death.since]
+    named = _named_in(death)
+    later = [r.rank for r in failed if r.rank not in named and r.exit and r.exit.at >= death.since]
     return replace(death, is_due=is_due, failed_later=later), False
 
 
-def _was_cancelled(job: Job, first: Rank) -> bool:
-    """Return whether the first rank to end was only obeying a request to stop the whole job."""
-    code = exit_of(first).code or 0
-    number = -code if code < 0 else code - 128
-    if any(node.interrupted or shows_cancel(node.launcher_stack) for node in job.nodes):
-        return True
-    if first.failure and kind_of_exception(first.failure.text) is ErrorKind.INTERRUPTED:
-        return True
-    if worker_crashes(first):
-        return False
-    return number in STOP_SIGNALS and not (code == -signal.SIGTERM and exit_of(first).alone)
+def _named_in(death: Death) -> set[int]:
+    """Return the ranks that have a part in a death other than that they failed after it."""
+    named = set(death.blamed)
+    if isinstance(death, OomKill):
+        named.add(death.victim.rank)
+    elif isinstance(death, UncaughtException):
+        named.update(death.alike, death.passed_to, death.as_early)
+    elif isinstance(death, Hangup):
+        named.update(rank.rank for rank in death.struck)
+    return named
 
 
 def _first_oom_kill(
@@ -76,7 +90,7 @@ def _first_oom_kill(
     if not kills:
         return None
     killed, victim = min(kills, key=lambda kill: kill[0].at)
-    if failed and exit_of(failed[0]).at < killed.at - limits.SLOW_DEATH_S:
+    if failed and _ended_at(failed[0]) < killed.at - limits.SLOW_DEATH_S:
         return None
     return describe_oom(victim, killed, nodes[victim.rank], ranks)
 
@@ -88,23 +102,23 @@ def _death_of_silent_node(
 
     Silence alone proves nothing, since only its agent may have died.
     """
-    collective_at = max((rank.collective_at for rank in job.ranks), default=NEVER)
+    trained_on_at = _trained_on_at(job, failed) if silent else NEVER
     for node in sorted(silent, key=lambda node: node.heard_at):
         lost = [ranks[number] for number in node.ranks if number in ranks and ranks[number].silent]
         if (
             not lost
             or node.heard_at < job.deaths_after
-            or (failed and exit_of(failed[0]).at < node.heard_at)
+            or (failed and failed_at(failed[0]) < node.heard_at)
         ):
             continue
         lost_by = node.heard_at + node.unheard_s
-        went_on = collective_at > lost_by + limits.SILENCE_S
+        went_on = trained_on_at > lost_by + limits.SILENCE_S
         finding = None if went_on else infer_oom(node, ranks)
         if finding is not None:
             has_witness = len(lost) < len(job.ranks) and not failed
             is_due = now - node.heard_at >= limits.SILENCE_S * (2 if has_witness else 1)
             return replace(finding, is_due=is_due)
-        if failed and not went_on and exit_of(failed[0]).at - lost_by < limits.KNOCK_ON_S:
+        if failed and not went_on and _ended_at(failed[0]) - lost_by < limits.KNOCK_ON_S:
             return NodeLoss(
                 kind=Kind.DEATH,
                 cause=Cause.NODE_LOST,
@@ -115,3 +129,27 @@ def _death_of_silent_node(
                 first_failed=failed[0],
             )
     return None
+
+
+def _trained_on_at(job: Job, failed: Sequence[Rank]) -> float:
+    """Return when the job last got on, which it could not have done without all of its nodes."""
+    at = max((rank.collective_at for rank in job.ranks), default=NEVER)
+    for rank in failed[:1] or job.ranks:
+        # A call that fails for want of a peer changes the counts too.
+        is_aborted = rank.exit is not None and rank.exit.code == -signal.SIGABRT
+        if rank.call_counts and not (is_aborted or _has_failed_in_call(rank)):
+            at = max(at, called_at(rank))
+        elif rank.collective_at == NEVER:
+            at = max([at, *(gpu.active_at for gpu in rank.gpus)])
+    return at
+
+
+def _has_failed_in_call(rank: Rank) -> bool:
+    failure = rank.failure
+    wait = meaning_of(failure.stack if failure else None).wait
+    return has_lost_connection(failure) or wait is Wait.COLLECTIVE
+
+
+def _ended_at(rank: Rank) -> float:
+    """Return when a failed rank exited, or else when it raised."""
+    return rank.exit.at if rank.exit else failed_at(rank)

@@ -3,12 +3,12 @@
 import signal
 from collections.abc import Iterator
 
-from hangwatch_coordinator.catalog.errors import UNKNOWN_ERROR, find_error
+from hangwatch_coordinator.catalog.errors import HANGUP, UNKNOWN_ERROR, find_error
 from hangwatch_coordinator.diagnosis.deaths import limits
 from hangwatch_coordinator.diagnosis.deaths.first_failure import is_in_collective
 from hangwatch_coordinator.model.errors import Circumstance, KnownError, Source
 from hangwatch_coordinator.model.evidence import Job, OomVerdict
-from hangwatch_coordinator.model.findings import Crash, Death, UncaughtException
+from hangwatch_coordinator.model.findings import Crash, Death, Hangup, UncaughtException
 from hangwatch_coordinator.model.saved import SavedJob, UnplacedEnd
 
 _SIGNAL_NAMES = {-number: number.name for number in signal.Signals}
@@ -18,8 +18,13 @@ def error_of(death: Death | UnplacedEnd, job: Job) -> KnownError:
     """Return the row for the exception, the signal or the scheduler's line that ended the job."""
     text, code = "", None
     if isinstance(death, UncaughtException):
-        text = death.failure.text
-    elif isinstance(death, Crash):
+        chain = filter(None, (death.failure, death.failure.cause))
+        circumstances = tuple(_circumstances(death, job))
+        rows = (find_error(Source.EXCEPTION, each.text, circumstances).error for each in chain)
+        return next((row for row in rows if row.cause), UNKNOWN_ERROR)
+    if isinstance(death, Hangup):
+        return HANGUP
+    if isinstance(death, Crash):
         code = death.exit.code
     elif isinstance(death, UnplacedEnd) and isinstance(job, SavedJob):
         if job.unplaced is None:

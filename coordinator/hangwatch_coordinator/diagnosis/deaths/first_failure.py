@@ -3,20 +3,25 @@
 import signal
 from collections.abc import Sequence
 
-from hangwatch_coordinator.catalog.errors import kind_of_exception
 from hangwatch_coordinator.catalog.kernel import DATA_WORKER_NAME
 from hangwatch_coordinator.catalog.library import Mark
 from hangwatch_coordinator.catalog.meaning import has_mark, meaning_of
 from hangwatch_coordinator.diagnosis.deaths import limits
+from hangwatch_coordinator.diagnosis.deaths.exceptions import (
+    Standing,
+    describe_exception,
+    has_lost_connection,
+    standing_of,
+)
+from hangwatch_coordinator.diagnosis.ranks.progress import called_at
 from hangwatch_coordinator.model.collectives import MadeCall
-from hangwatch_coordinator.model.errors import ErrorKind
-from hangwatch_coordinator.model.evidence import NEVER, Exit, Failure, Job, Node, OomVerdict, Rank
-from hangwatch_coordinator.model.findings import Crash, Culprit, Death, EarlyExit, UncaughtException
+from hangwatch_coordinator.model.evidence import Exit, Job, Node, OomVerdict, Rank
+from hangwatch_coordinator.model.findings import Crash, Culprit, Death, EarlyExit
 from hangwatch_coordinator.model.stacks import user_frame_of
 from hangwatch_coordinator.model.terms import Cause, Confidence, Kind, Wait
+from hangwatch_proto.exit_codes import CANCEL_EXIT_CODES, HANGUP_EXIT_CODES, codes_of
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_LOST_CONNECTION = (ErrorKind.LOST_PEER, ErrorKind.OTHER_LOST_CONNECTION)
+_STOP_CODES = CANCEL_EXIT_CODES | HANGUP_EXIT_CODES
 
 
 def exit_of(rank: Rank) -> Exit:
@@ -25,8 +30,17 @@ def exit_of(rank: Rank) -> Exit:
     return rank.exit
 
 
+def failed_at(rank: Rank) -> float:
+    """Return when a failed rank first showed it. A rank that has raised is slow to exit."""
+    signs = (rank.exit, rank.uncaught, *worker_crashes(rank))
+    return min(sign.at for sign in signs if sign)
+
+
 def failed_in_order(job: Job, ended: Sequence[Rank]) -> list[Rank]:
-    """Return the ranks that failed, with the likeliest cause of the others' failures first."""
+    """Return the ranks that failed, with the likeliest cause of the others' failures first.
+
+    Once one of them has exited, they include those that have raised and are still on their way out.
+    """
     gone = [rank for rank in ended if rank.exit]
     failed = [rank for rank in gone if exit_of(rank).code or rank.uncaught]
     # An unknown status is a failure only if what followed shows that something failed.
@@ -36,17 +50,33 @@ def failed_in_order(job: Job, ended: Sequence[Rank]) -> list[Rank]:
         failed += [r for r in unknown if first_at - limits.KNOCK_ON_S < exit_of(r).at < first_at]
     elif any(node.launcher_exit_code for node in job.nodes):
         failed += unknown
-    earliest = min((exit_of(rank).at for rank in failed), default=NEVER)
+    if not failed:
+        return []
+    earliest = min(exit_of(rank).at for rank in failed)
+    failed += [rank for rank in job.ranks if rank.failure and _is_on_its_way_out(rank)]
 
-    def order(rank: Rank) -> tuple[bool, bool, float, int, int]:
-        """Sort by the first sign of failure: a rank that has raised is slow to exit."""
-        ending, raised = exit_of(rank), rank.uncaught
-        signs = [crash.at for crash in worker_crashes(rank)] + ([raised.at] if raised else [])
-        was_stopped = ending.code == -signal.SIGTERM and ending.at > earliest and not signs
-        first_sign_at = min([ending.at, *signs])
-        return was_stopped, _lost_a_peer(raised), first_sign_at, _stage(ending), rank.process.pid
+    def order(rank: Rank) -> tuple[Standing, float, int, int]:
+        stage = _stage(rank.exit) if rank.exit else 1
+        return _standing(rank, earliest), failed_at(rank), stage, rank.process.pid
 
     return sorted(failed, key=order)
+
+
+def _is_on_its_way_out(rank: Rank) -> bool:
+    """Return whether a living rank has raised, and no other thread of it has trained on since."""
+    raised = None if rank.exit else rank.uncaught
+    return raised is not None and called_at(rank) < raised.at + limits.KNOCK_ON_S
+
+
+def _standing(rank: Rank, earliest_exit_at: float) -> Standing:
+    if worker_crashes(rank):
+        return Standing.OWN
+    if rank.uncaught:
+        return standing_of(rank.uncaught)
+    code, later_s = exit_of(rank).code, exit_of(rank).at - earliest_exit_at
+    was_killed = code == -signal.SIGKILL and later_s > limits.SLOW_DEATH_S
+    was_stopped = code in codes_of(signal.SIGTERM) and later_s > 0
+    return Standing.STOPPED if was_stopped or was_killed else Standing.OWN
 
 
 def _stage(ending: Exit) -> int:
@@ -55,7 +85,7 @@ def _stage(ending: Exit) -> int:
     A crash comes first, then the errors of its peers, and then the launcher stops the rest.
     """
     code = ending.code or 0
-    return 2 if -code in STOP_SIGNALS else int(code > 0)
+    return 2 if code < 0 and code in _STOP_CODES else int(code > 0)
 
 
 def describe_first_failure(
@@ -63,11 +93,12 @@ def describe_first_failure(
 ) -> Death:
     """Return the death that began with the first of the failed ranks, or shortly before it."""
     first = failed[0]
-    if earlier := _early_exit(job, first, ended) or _exception_of_exiting_rank(job, first):
+    crashes, first_exit_at = worker_crashes(first), min(r.exit.at for r in failed if r.exit)
+    if earlier := _early_exit(job, first, ended):
         return earlier
-    crashes, own = worker_crashes(first), exit_of(first)
     if first.uncaught and not crashes:
-        return _uncaught_exception(first, first.uncaught, own.at)
+        return describe_exception(job, failed, first_exit_at)
+    own = exit_of(first)
     dead = crashes[0] if crashes else own
     is_signal = dead.code is not None and dead.code < 0
     as_early = [] if is_signal or dead.code is None else _exited_simultaneously(dead, failed[1:])
@@ -92,8 +123,8 @@ def worker_crashes(rank: Rank) -> list[Exit]:
 
     They also count if its launcher stopped the rank before it could fail.
     """
-    ending = exit_of(rank)
-    if ending.code not in (1, -signal.SIGTERM):
+    ending = rank.exit
+    if not rank.child_exits or ending is None or ending.code not in (1, -signal.SIGTERM):
         return []
     return [
         child
@@ -138,48 +169,19 @@ def _exited_simultaneously(dead: Exit, others: Sequence[Rank]) -> list[Rank]:
     return [
         rank
         for rank in others
-        if exit_of(rank).code == dead.code
-        and abs(exit_of(rank).at - dead.at) < limits.SIMULTANEOUS_S
+        if rank.exit
+        and rank.exit.code == dead.code
+        and abs(rank.exit.at - dead.at) < limits.SIMULTANEOUS_S
     ]
-
-
-def _lost_a_peer(failure: Failure | None) -> bool:
-    return failure is not None and kind_of_exception(failure.text) in _LOST_CONNECTION
 
 
 def _culprit_at_last_stack(rank: Rank) -> Culprit:
     return Culprit(rank, rank.process.pid, user_frame_of(exit_of(rank).stack))
 
 
-def _exception_of_exiting_rank(job: Job, first: Rank) -> Death | None:
-    """Return another rank's own exception, if the first to exit had only lost a peer.
-
-    A teardown can cut off the peers long before the rank that raised is gone.
-    """
-    if not _lost_a_peer(first.failure):
-        return None
-    raised = [(r.uncaught, r) for r in job.ranks if r.uncaught and not _lost_a_peer(r.uncaught)]
-    if not raised:
-        return None
-    failure, rank = min(raised, key=lambda each: each[0].at)
-    return _uncaught_exception(rank, failure, exit_of(first).at)
-
-
-def _uncaught_exception(rank: Rank, failure: Failure, at: float) -> Death:
-    return UncaughtException(
-        kind=Kind.DEATH,
-        cause=Cause.EXIT,
-        confidence=Confidence.CERTAIN,
-        culprits=(Culprit(rank, rank.process.pid, user_frame_of(failure.stack)),),
-        since=at,
-        failure=failure,
-    )
-
-
 def _early_exit(job: Job, first: Rank, ended: Sequence[Rank]) -> Death | None:
     """Return the clean exit of some ranks, if their peers then failed for want of them."""
-    ending = exit_of(first)
-    at = ending.at
+    at = first.exit.at if first.exit else failed_at(first)
     leavers = [
         rank
         for rank in ended
@@ -187,15 +189,7 @@ def _early_exit(job: Job, first: Rank, ended: Sequence[Rank]) -> Death | None:
         and rank.exit.code == 0
         and at - limits.KNOCK_ON_S < rank.exit.at < at + limits.SETTLE_S
     ]
-    if not leavers or ending.code not in (1, -signal.SIGABRT):
-        return None
-    was_waiting = (
-        meaning_of(ending.stack).wait in (Wait.COLLECTIVE, Wait.BACKWARD)
-        and ending.stack_at > at - limits.RECENT_STACK_S
-    )
-    have_just_left = all(exit_of(rank).at > at - limits.JUST_LEFT_S for rank in leavers)
-    are_few = len(leavers) * 2 < job.world_size + have_just_left
-    if not (_lost_a_peer(first.failure) if first.failure else was_waiting or are_few):
+    if not leavers or not _may_have_missed(job, first, leavers):
         return None
     return EarlyExit(
         kind=Kind.DEATH,
@@ -205,3 +199,21 @@ def _early_exit(job: Job, first: Rank, ended: Sequence[Rank]) -> Death | None:
         since=min(at, *(exit_of(rank).at for rank in leavers)),
         first_failed=first,
     )
+
+
+def _may_have_missed(job: Job, first: Rank, leavers: Sequence[Rank]) -> bool:
+    """Return whether a rank failed as one does whose peers have left it."""
+    if first.uncaught:
+        return has_lost_connection(first.uncaught)
+    ending = exit_of(first)
+    if ending.code not in (1, -signal.SIGABRT):
+        return False
+    if first.failure:
+        return has_lost_connection(first.failure)
+    wait = meaning_of(ending.stack).wait
+    if ending.stack_is_exact and wait is Wait.EXITING:  # It had finished too.
+        return False
+    is_recent = ending.stack_at > ending.at - limits.RECENT_STACK_S
+    have_just_left = all(exit_of(rank).at > ending.at - limits.JUST_LEFT_S for rank in leavers)
+    are_few = len(leavers) * 2 < job.world_size + have_just_left
+    return are_few or (is_recent and wait in (Wait.COLLECTIVE, Wait.BACKWARD))

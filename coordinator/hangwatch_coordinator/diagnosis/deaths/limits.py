@@ -8,6 +8,11 @@ KNOCK_ON_S = 30.0
 """One failure may bring on another for this long."""
 SIMULTANEOUS_S = 0.02
 """Exits that are closer together than this cannot be put in order."""
+NOTICING_S = 0.25
+"""A probe notices an uncaught exception up to this late, so closer ones cannot be put in order."""
+HANGUP_S = 60.0
+"""Ranks that end within this long of a SIGHUP to their launcher ended of it. torchrun gives them
+30 s before it kills them."""
 SLOW_DEATH_S = 5.0
 """An OOM kill is still the first failure if a peer failed up to this long before it was seen,
 because a large process takes seconds to die."""

@@ -28,6 +28,8 @@ def may_be_unwinding(pause: Diagnosis, later: Diagnosis) -> bool:
 
 def was_timed_out(pause: Diagnosis, job: Job, death: Death) -> bool:
     """Return whether the first rank to fail had only been waiting, for one that did not fail."""
+    if not death.culprits:
+        return False
     first, waiting = death.culprits[0].rank, _waiting(pause)
     if pause.fault is None or first.exit is None or first.rank not in waiting:
         return False

@@ -54,6 +54,8 @@ class Raised:
     """False if it may have been caught and logged."""
     follows_stop_request: bool = False
     """It came after the whole job was told to stop, and is only a consequence of that."""
+    raised_by: tuple[int, ...] = ()
+    """If a library raises it on all ranks, those that had the error, numbered within its group."""
 
     @property
     def kind(self) -> ErrorKind:
@@ -103,6 +105,10 @@ class Raised:
 
         That is the later one, unless either is about another process.
         """
+        if self.raised_by and not later.is_fatal:  # The error of a further rank.
+            return self
+        if named := find_error(Source.EXCEPTION, self.text).details.get("raised_by"):
+            return replace(self, text=later.text, raised_by=tuple(map(int, named.split(","))))
         telling = later if self.is_own and later.is_own else self
         if self.lost_worker and later.lost_worker:
             telling = replace(later, text=self.text)

@@ -63,6 +63,10 @@ class LoggedJob:
             for number, each in self.ranks.items()
             if not all(map(self._is_after_timeout, each.own_failure))
         ]
+        raised_by = {n: r.raised_by for n in failed if (r := self.ranks[n].raised) and r.raised_by}
+        # A rank that names itself shows that the numbers are the global ones.
+        if any(number in named for number, named in raised_by.items()):
+            failed = [n for n in failed if n not in raised_by or n in raised_by[n]]
         first = _earliest(self.ranks[number].own_failure[0] for number in failed)
         return sorted(failed, key=lambda number: self.ranks[number].own_failure[0] != first)
 

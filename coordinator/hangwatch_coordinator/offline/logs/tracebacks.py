@@ -118,7 +118,8 @@ class StackReader:
             self._add_frame(writer(found.start()), found, len(text[: found.start()].rstrip()))
         elif found := _HEADING.search(text):
             earlier = self._tracebacks.get(who := writer(found.start()))
-            is_chained = bool(earlier and earlier.is_chained) or found[0].startswith("Original")
+            is_carried = found[0].startswith("Original") or "): (RANK " in text
+            is_chained = bool(earlier and earlier.is_chained) or is_carried
             self._tracebacks[who] = _Traceback(is_chained)
         elif found := _CHAINED.search(text):
             self._tracebacks[writer(found.start())] = _Traceback(is_chained=True)

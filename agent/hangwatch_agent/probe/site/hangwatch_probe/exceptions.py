@@ -7,11 +7,13 @@ call it for errors that they have caught.
 from __future__ import annotations
 
 import sys
+from time import monotonic
 
 from . import frames
 from .files import ExitFile
+from .frameworks.checkpoint import shared_error
 from .record import RecordReader
-from .support import fields, named_like, quietly
+from .support import fields, is_a, named_like, quietly
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,7 +25,8 @@ _CATCHERS = {
 }
 """For functions of `traceback`, the caller that is about to end a child for an exception."""
 _PROGRAMS = ("__main__", "runpy")
-_TEXT_CHARS = 2000
+_HEAD_CHARS = _TAIL_CHARS = 6000
+_CHAINED = 32
 _FRAMES = 200
 _PLAIN_TYPES = (str, bytes, int, float, bool, type(None))
 _LIBRARY_FOLDERS = ("/site-packages/", "/dist-packages/", "/lib/python3", "/lib64/python3")
@@ -98,7 +101,7 @@ class ExceptionReports:
 
     def _report(self, error: BaseException) -> None:
         self._has_reported = True
-        self._exit_file.append({"uncaught": _describe(error)})
+        self._exit_file.append({"uncaught": _describe(error), "now": int(1000 * monotonic())})
         self._owes_record = not isinstance(error, KeyboardInterrupt)
 
 
@@ -108,20 +111,61 @@ def was_spawned() -> bool:
 
 
 def _describe(error: BaseException) -> dict[str, Any]:
+    """Describe an exception, and the first of those that led to it."""
+    root = error
+    for _ in range(_CHAINED):  # A chain can be a cycle.
+        earlier = quietly(_earlier, root)
+        if earlier is None:
+            break
+        root = earlier
+    cause = None if root is error else _describe_one(root)
+    return {**_describe_one(error), "cause": cause}
+
+
+def _earlier(error: BaseException) -> BaseException | None:
+    """Return the exception that led to this one. For a group, that is its first."""
+    earlier: BaseException | None = error.__cause__
+    if is_a(error, "BaseExceptionGroup"):
+        earlier = tuple.__getitem__(object.__getattribute__(error, "exceptions"), 0)
+    elif earlier is None and not error.__suppress_context__:
+        earlier = error.__context__
+    return earlier
+
+
+def _describe_one(error: BaseException) -> dict[str, Any]:
     places, trace = [], error.__traceback__
     while trace is not None:
         code = trace.tb_frame.f_code
         places.append([code.co_filename, trace.tb_lineno or 0, code.co_name])
         trace = trace.tb_next
+    error, inner_places, origin = quietly(shared_error, error) or (error, [], {})
+    number = error.args[0] if is_a(error, "OSError") and len(error.args) > 1 else 0
     return {
         "type": type(error).__name__,
-        "text": (quietly(_text, error) or "")[:_TEXT_CHARS],
-        "frames": places[::-1][:_FRAMES],
+        "text": _shortened(quietly(_text, error) or ""),
+        "frames": (places + inner_places)[::-1][:_FRAMES],
+        "errno": number if type(number) is int else 0,
+        **origin,
     }
+
+
+def _shortened(text: str) -> str:
+    """Keep a long text's start, and the last frames of a traceback in it: they lead to the cause.
+
+    No source line is kept without its frame, by which the agent knows to mask it.
+    """
+    if len(text) <= _HEAD_CHARS + _TAIL_CHARS:
+        return text
+    frame_at = text.find('\n  File "', -_TAIL_CHARS)
+    if frame_at < 0:
+        frame_at = text.rfind('\n  File "', _HEAD_CHARS)
+    return text[:_HEAD_CHARS] + (text[frame_at:][:_TAIL_CHARS] if frame_at > 0 else "")
 
 
 def _text(error: BaseException) -> str:
     """Return the exception's text, or its plain arguments if that would run the job's own code."""
+    if len(error.args) == 1 and is_a(error.args[0], "KeyErrorMessage"):  # torch's, from a worker.
+        return str.__str__(error.args[0])
     code = getattr(type(error).__str__, "__code__", None)
     is_jobs = code and not any(folder in code.co_filename for folder in _LIBRARY_FOLDERS)
     if not is_jobs and (code or _is_plain(error.args)):

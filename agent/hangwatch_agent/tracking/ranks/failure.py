@@ -1,0 +1,66 @@
+"""Makes an exception that a probe has told of ready to send: unwrapped, masked, with source."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from hangwatch_agent.base.frames import RawFrame
+from hangwatch_agent.base.text import clean
+from hangwatch_agent.probe.carried_errors import carried_error
+from hangwatch_agent.probe.facts import Raised
+from hangwatch_agent.stacks.source import SourceReader, Stack
+from hangwatch_proto.formats.values import shorten
+
+
+class Failure(NamedTuple):
+    """An exception in a rank, masked and with its source lines. watch.proto has the fields."""
+
+    text: str
+    at: float
+    uncaught: bool
+    stack: Stack
+    cause: "Failure | None"
+    raised_in: str
+    raised_by: tuple[int, ...] | None
+    error_number: int
+
+
+def describe_failure(
+    raised: Raised, sources: SourceReader, pid: int, started_at: float, *, send_text: bool
+) -> Failure:
+    """Return the failure to send. `pid` is a process through whose root the source is read."""
+    chain = [raised, *([raised.cause] if raised.cause else [])]
+    carried = [carried_error(each.text) for each in chain]
+    # A secret in the source of either exception can be in the text of the other.
+    all_frames = [frame for each in (*chain, *carried) if each for frame in each.frames]
+
+    def describe(one: Raised, frames: Sequence[RawFrame], raised_in: str) -> Failure:
+        text = _one_line(one.text, lambda t: sources.mask_exception(pid, started_at, t, all_frames))
+        return Failure(
+            clean(text if send_text else text.split(" ")[0].partition(":")[0]),
+            one.at,
+            one.uncaught,
+            sources.annotate(pid, started_at, shorten([*frames, *one.frames])),
+            None,
+            raised_in,
+            one.raised_by,
+            one.error_number,
+        )
+
+    failure, *causes = (
+        describe(each, inner.frames if inner else (), inner.raised_in if inner else "")
+        for each, inner in zip(chain, carried, strict=True)
+    )
+    if raised.cause and not raised.cause.frames and (inner := carried[1]) and inner.frames:
+        # A pool raises its worker's exception again, and attaches the traceback as the cause.
+        return describe(raised, inner.frames, inner.raised_in)
+    return failure._replace(cause=causes[0] if causes else None)
+
+
+def _one_line(text: str, mask: Callable[[str], str]) -> str:
+    """Return an exception's text without any traceback in it, masked and on one line.
+
+    The whole is masked first, since the source lines of that traceback show what is secret.
+    """
+    masked = mask(text)
+    inner = carried_error(masked)
+    return " ".join((inner.text if inner else masked).split())
