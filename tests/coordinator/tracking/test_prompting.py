@@ -147,13 +147,18 @@ def test_a_new_interval_brings_no_heartbeats_out_of_turn(tmp_path):
     assert cluster.asked == 0
 
 
-def test_a_node_that_is_lost_long_after_its_last_heartbeat_is_blamed_for_the_failure(tmp_path):
+@pytest.mark.parametrize(("trains_on", "cause"), [(False, "node_lost"), (True, "exit")])
+def test_a_node_lost_long_after_its_last_heartbeat_is_blamed_if_the_job_stood_still(
+    tmp_path, trains_on, cause
+):
     cluster = Cluster(tmp_path, probe=False)
     lost, real = cluster.agents[0], cluster.coordinator.engine
     cluster.run(24)
     cluster.due_at[lost] = float("inf")
     real.disconnect(cluster.streams[lost])
+    if not trains_on:
+        cluster.job.deadlock(cluster.now, None)
     cluster.run(10)
     cluster.job.end(cluster.now, culprit=CULPRIT, code=1)
     incident = cluster.run(30)[-1]
-    assert (incident["kind"], incident["cause"]) == ("death", "node_lost")
+    assert (incident["kind"], incident["cause"]) == ("death", cause)
