@@ -216,6 +216,8 @@ class Agent:
         for job in self._node.jobs:
             if (samples := command.samples) and samples.job == job.id:
                 job.series.request(job.living, samples.ranks, samples.duration_s, time.monotonic())
+            for rank in job.living if command.hung_job == job.id else ():
+                rank.progress.note_fault(time.monotonic())
             if command.kill and command.kill.job == job.id:
                 job.kill_guard.request(job.living, command.kill.still_for_s, time.monotonic())
 

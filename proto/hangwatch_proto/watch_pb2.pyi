@@ -25,7 +25,7 @@ class Answer(_message.Message):
     def __init__(self, json: _Optional[str] = ...) -> None: ...
 
 class Command(_message.Message):
-    __slots__ = ("acknowledged", "heartbeat_interval_s", "needs_no_heartbeat", "dump", "kill", "notice", "report", "records", "profile", "run_summary", "samples")
+    __slots__ = ("acknowledged", "heartbeat_interval_s", "needs_no_heartbeat", "dump", "kill", "notice", "report", "records", "profile", "run_summary", "samples", "hung_part")
     ACKNOWLEDGED_FIELD_NUMBER: _ClassVar[int]
     HEARTBEAT_INTERVAL_S_FIELD_NUMBER: _ClassVar[int]
     NEEDS_NO_HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
@@ -37,6 +37,7 @@ class Command(_message.Message):
     PROFILE_FIELD_NUMBER: _ClassVar[int]
     RUN_SUMMARY_FIELD_NUMBER: _ClassVar[int]
     SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    HUNG_PART_FIELD_NUMBER: _ClassVar[int]
     acknowledged: int
     heartbeat_interval_s: float
     needs_no_heartbeat: bool
@@ -48,7 +49,8 @@ class Command(_message.Message):
     profile: ProfileRequest
     run_summary: str
     samples: _timing_pb2.SampleRequest
-    def __init__(self, acknowledged: _Optional[int] = ..., heartbeat_interval_s: _Optional[float] = ..., needs_no_heartbeat: bool = ..., dump: _Optional[_Union[DumpRequest, _Mapping]] = ..., kill: _Optional[_Union[KillRequest, _Mapping]] = ..., notice: _Optional[str] = ..., report: _Optional[str] = ..., records: _Optional[_Iterable[_Union[RecordRequest, _Mapping]]] = ..., profile: _Optional[_Union[ProfileRequest, _Mapping]] = ..., run_summary: _Optional[str] = ..., samples: _Optional[_Union[_timing_pb2.SampleRequest, _Mapping]] = ...) -> None: ...
+    hung_part: str
+    def __init__(self, acknowledged: _Optional[int] = ..., heartbeat_interval_s: _Optional[float] = ..., needs_no_heartbeat: bool = ..., dump: _Optional[_Union[DumpRequest, _Mapping]] = ..., kill: _Optional[_Union[KillRequest, _Mapping]] = ..., notice: _Optional[str] = ..., report: _Optional[str] = ..., records: _Optional[_Iterable[_Union[RecordRequest, _Mapping]]] = ..., profile: _Optional[_Union[ProfileRequest, _Mapping]] = ..., run_summary: _Optional[str] = ..., samples: _Optional[_Union[_timing_pb2.SampleRequest, _Mapping]] = ..., hung_part: _Optional[str] = ...) -> None: ...
 
 class ProfileRequest(_message.Message):
     __slots__ = ("id", "parts", "duration_s")

@@ -43,7 +43,7 @@ class User(NamedTuple):
 
 
 def read_as_job(pid: int, path: str) -> tuple[bytes, float]:
-    """A regular file's contents and modification time. Raises OSError otherwise."""
+    """Return a regular file's contents and modification time, or raise OSError."""
     with _opened(pid, path) as (own_path, info):
         if not stat.S_ISREG(info.st_mode) or info.st_size > _MAX_BYTES:
             raise OSError(errno.EINVAL, "not a source file")
@@ -65,7 +65,7 @@ def exists_as_job(pid: int, path: str) -> bool:
 
 
 def absolute(pid: int, path: str) -> str:
-    """The path from the job's root."""
+    """Return the path as seen from the job's root."""
     if path.startswith("/"):
         return path
     root, folder = (os.readlink(f"/proc/{pid}/{name}") for name in ("root", "cwd"))
@@ -74,7 +74,7 @@ def absolute(pid: int, path: str) -> str:
 
 @contextlib.contextmanager
 def _opened(pid: int, path: str) -> Iterator[tuple[str, os.stat_result]]:
-    """A path by which we reach what the job's user may read, for as long as the block lasts."""
+    """Yield a path by which we reach a file that the job's user may read, and its status."""
     user, path = User.of(pid), absolute(pid, unescaped(path))
     trail = [os.open(f"/proc/{pid}/root", os.O_PATH | os.O_DIRECTORY)]
     try:
@@ -113,7 +113,7 @@ def _walk(trail: list[int], path: str, user: User) -> None:
 
 
 def _has_access_list(descriptor: int) -> bool:
-    """With an access list, the mode bits may promise more than the user really has."""
+    """Tell whether a file has an access list, with which its mode bits may promise too much."""
     try:
         return bool(os.getxattr(f"/proc/self/fd/{descriptor}", "system.posix_acl_access"))
     except OSError:

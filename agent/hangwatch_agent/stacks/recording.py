@@ -5,10 +5,9 @@ import time
 from typing import Any, NamedTuple
 
 from hangwatch_agent.base.frames import Place
-from hangwatch_agent.base.text import clean
 from hangwatch_agent.stacks import pyspy
 from hangwatch_proto.formats.py_spy import bare_function
-from hangwatch_proto.formats.values import place_of, shorten
+from hangwatch_proto.formats.values import clean, place_of, shorten
 
 _OVERRUN_S, _STOPPING_S = 10.0, 4.0
 

@@ -154,10 +154,10 @@ class Node:
         self.jobs = [job for job in kept if job not in ended[_KEPT_ENDED_JOBS:]]
 
     def _dump_in_turn(self, ranks: list[RankTracker], now: float) -> None:
-        interval_s = min(SCHEDULE[rank.state].turn.least_s for rank in ranks)
+        interval_s = min(SCHEDULE[rank.state].node_dump.least_s for rank in ranks)
         is_counted = all(rank.progress.counts_advance(now) for rank in ranks)
         if is_counted or len(ranks) >= schedule.FULL_NODE_RANKS:
-            interval_s = max(interval_s, SCHEDULE[State.STEADY].turn.least_s)
+            interval_s = max(interval_s, SCHEDULE[State.STEADY].node_dump.least_s)
         if now - self._turn_at >= interval_s:
             self._turn_at = now
             oldest = min(ranks, key=lambda rank: rank.process.attempted_at)

@@ -8,6 +8,8 @@ import enum
 import math
 from typing import NamedTuple
 
+from hangwatch_proto import pacing
+
 
 class Priority(enum.IntEnum):
     """How much a reading matters, least first."""
@@ -32,7 +34,7 @@ class State(enum.Enum):
     """Its calls go on, and its probe will tell of a standstill at once."""
     STEADY_UNCOUNTED = enum.auto()
     """It trains without a break, but only a reading can find a standstill."""
-    OUTSIDE_CALLS = enum.auto()
+    MAKES_NO_CALLS = enum.auto()
     """It works, but makes no calls. If all ranks do so, only their steps show a standstill."""
     SERVING = enum.auto()
     """It belongs to an inference server. Such a rank polls for requests, for days on end."""
@@ -74,7 +76,7 @@ class Row(NamedTuple):
     """Its children in /proc. While it shows no work, they are always read along with it."""
     dump: Every
     """The stacks of all its threads. A process that has not run since its last one needs none."""
-    turn: Every
+    node_dump: Every
     """A dump of whichever of the node's ranks has gone longest without one."""
     child_dump: Every
     """The stacks of a child that may have moved, with py-spy."""
@@ -82,33 +84,39 @@ class Row(NamedTuple):
     """Of its dumps."""
 
 
-NEVER = Every(math.inf)
-_1, _2, _3, _4, _8, _10, _30 = map(Every, (1.0, 2.0, 3.0, 4.0, 8.0, 10.0, 30.0))
+def _row(*intervals: float | Every, priority: Priority = Priority.NEEDED) -> Row:
+    round_, reading, children, dump, node_dump, child_dump = (
+        each if isinstance(each, Every) else Every(each) for each in intervals
+    )
+    return Row(round_, reading, children, dump, node_dump, child_dump, priority)
+
+
+NEVER = math.inf
 _STILL = Every(1.0, 2.0, 1 / 32)
 """Readings stay a second apart until a stall of the default length has been reported."""
 _HUNG = Every(2.0, 5.0, 1 / 15)
 _CHILD = Every(3.0, 120.0, 1 / 2)
 _STEPS = Every(2.0, math.inf, 1 / 10)
 _SERVER = Every(4.0, 10.0, 1 / 5)
-_ROUTINE, _NEEDED, _URGENT = Priority.ROUTINE, Priority.NEEDED, Priority.URGENT
+_ROUTINE = Priority.ROUTINE
 
-# The coordinator bounds three cells. It takes an agent for lost after 5 s without a heartbeat, a
-# rank to have left its training after 10 s without a call, and a stack for unknown after 15 s.
+# Intervals are in seconds. The coordinator takes an agent for lost after 5 s without a heartbeat,
+# and a rank to have left its training after 10 s without a call. See also pacing.STACK_FRESH_S.
 # fmt: off
 SCHEDULE = {
-    #                           round   reading  children  dump     turn   child_dump  priority
-    State.STARTING:         Row(_1,     _1,      _8,       NEVER,   _4,    NEVER,      _NEEDED),
-    State.LEARNING:         Row(_1,     _1,      _8,       _1,      _4,    NEVER,      _ROUTINE),
-    State.STEADY:           Row(_3,     _8,      _30,      NEVER,   _30,   NEVER,      _NEEDED),
-    State.STEADY_UNCOUNTED: Row(_2,     _2,      _30,      NEVER,   _4,    NEVER,      _NEEDED),
-    State.OUTSIDE_CALLS:    Row(_1,     _1,      _8,       _STEPS,  _4,    NEVER,      _NEEDED),
-    State.SERVING:          Row(_STILL, _STILL,  _8,       _SERVER, NEVER, _SERVER,    _NEEDED),
-    State.PAUSED:           Row(_1,     _1,      _1,       _1,      _4,    _CHILD,     _NEEDED),
-    State.LOOPING:          Row(_1,     _1,      _1,       _8,      _4,    _CHILD,     _NEEDED),
-    State.HUNG:             Row(_STILL, _STILL,  _STILL,   _HUNG,   _30,   _CHILD,     _NEEDED),
-    State.ASLEEP:           Row(_STILL, _STILL,  _STILL,   _10,     _30,   _CHILD,     _ROUTINE),
-    State.SHORT_OF_MEMORY:  Row(_1,     _1,      _1,       _1,      NEVER, _2,         _NEEDED),
-    State.ASKED_FOR:        Row(_1,     _1,      _1,       NEVER,   NEVER, NEVER,      _URGENT),
+    #                            round   reading childr. dump     node   child
+    State.STARTING:         _row(1,      1,      8,      NEVER,   4,     NEVER),
+    State.LEARNING:         _row(1,      1,      8,      1,       4,     NEVER, priority=_ROUTINE),
+    State.STEADY:           _row(3,      8,      30,     NEVER,   30,    NEVER),
+    State.STEADY_UNCOUNTED: _row(2,      2,      30,     NEVER,   4,     NEVER),
+    State.MAKES_NO_CALLS:   _row(1,      1,      8,      _STEPS,  4,     NEVER),
+    State.SERVING:          _row(_STILL, _STILL, 8,      _SERVER, NEVER, _SERVER),
+    State.PAUSED:           _row(1,      1,      1,      1,       4,     _CHILD),
+    State.LOOPING:          _row(1,      1,      1,      8,       4,     _CHILD),
+    State.HUNG:             _row(_STILL, _STILL, _STILL, _HUNG,   30,    _CHILD),
+    State.ASLEEP:           _row(_STILL, _STILL, _STILL, 10,      30,    _CHILD, priority=_ROUTINE),
+    State.SHORT_OF_MEMORY:  _row(1,      1,      1,      1,       NEVER, 2),
+    State.ASKED_FOR:        _row(1,      1,      1,      NEVER,   NEVER, NEVER),
 }
 # fmt: on
 
@@ -120,7 +128,7 @@ STEADY_AFTER_S = 10.0
 """A rank is steady after training for this long. By then its first dumps have been taken."""
 UNCOUNTED_STEADY_AFTER_S = 20.0
 """A rank whose calls are not counted must train for this long without a break."""
-OUTSIDE_CALLS_AFTER_S = 2.0
+NO_CALLS_AFTER_S = 2.0
 """A rank that works for this long without a call has left its usual loop."""
 PAUSED_FOR_S = 8.0
 """A rank counts as paused, and not as hung, until it has outlasted its usual pause by this."""
@@ -140,10 +148,10 @@ FULL_NODE_RANKS = 5
 """From this many ranks on, a node takes its turns as rarely as a steady one, to save CPU time."""
 
 # The second reading of a standstill that a probe has told of. See `ranks/confirmation.py`.
-CONFIRM_AFTER_S = 0.27
-"""From the first reading, or from a record, to the second. The coordinator asks for 0.25 s."""
-CONFIRM_COUNTS_STILL_S = 0.62
-"""The counts must have stood for this long by then. The coordinator asks for 0.6 s."""
+CONFIRM_AFTER_S = pacing.THREAD_STILL_S + 0.02
+"""From the first reading, or from a record, to the second."""
+CONFIRM_COUNTS_STILL_S = pacing.COUNTED_STILL_S + 0.02
+"""The counts must have stood for this long by then."""
 CONFIRM_WITHIN_S = 1.5
 """After this long, the rounds are as quick."""
 SHORTEST_READING_GAP_S = 0.15

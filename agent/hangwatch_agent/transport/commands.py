@@ -53,6 +53,7 @@ class Command(NamedTuple):
     notice: str
     report: str
     run_summary: str
+    hung_job: str
     dump: DumpRequest | None
     kill: KillRequest | None
     records: list[RecordRequest]
@@ -69,6 +70,7 @@ def decode_command(message: pb.Command) -> Command:
         message.notice,
         message.report,
         message.run_summary,
+        message.hung_part,
         DumpRequest(dump.id, frozenset(dump.parts), dump.native)
         if message.HasField("dump")
         else None,

@@ -5,7 +5,6 @@ import time
 from typing import NamedTuple
 
 from hangwatch_agent.base.errors import ErrorBoundary
-from hangwatch_agent.base.text import clean
 from hangwatch_agent.gpu.assignment import AssignedGpu
 from hangwatch_agent.tracking.jobs.job import LocalJob
 from hangwatch_agent.tracking.node import Node
@@ -17,6 +16,7 @@ from hangwatch_agent.transport.record_table import RecordTable
 from hangwatch_agent.transport.stack_table import StackTable
 from hangwatch_agent.transport.timing import add_timing
 from hangwatch_proto import watch_pb2 as pb
+from hangwatch_proto.formats.values import clean
 
 
 def next_heartbeat_s(interval_s: float, *, was_due: bool) -> float:

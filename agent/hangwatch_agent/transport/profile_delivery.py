@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 import grpc
 
-from hangwatch_agent.base.text import clean
 from hangwatch_agent.tracking.on_request.profiler import NodeProfile
 from hangwatch_proto import profile_pb2 as pb
 from hangwatch_proto import profiling
 from hangwatch_proto.facts_message import facts_message
+from hangwatch_proto.formats.values import clean
 
 
 class ProfileDelivery:

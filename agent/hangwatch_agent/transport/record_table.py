@@ -1,12 +1,12 @@
 """Sends each record once on a stream, and spreads large ones over several heartbeats."""
 
 from hangwatch_agent.base.masking import Masker
-from hangwatch_agent.base.text import clean
 from hangwatch_agent.probe.records import Group
 from hangwatch_agent.tracking.ranks.record import AnnotatedRecord, site_key
 from hangwatch_agent.transport.stack_table import StackTable
 from hangwatch_proto import limits
 from hangwatch_proto import watch_pb2 as pb
+from hangwatch_proto.formats.values import clean
 
 _BYTES = limits.HEARTBEAT_BYTES // 8
 _ITEMS = limits.RECORDS_PER_HEARTBEAT // 4

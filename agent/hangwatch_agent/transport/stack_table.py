@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from hangwatch_agent.base.text import clean
 from hangwatch_agent.stacks.source import Stack
 from hangwatch_proto import limits, stacks_pb2
 from hangwatch_proto import watch_pb2 as pb
 from hangwatch_proto.facts_message import facts_message
+from hangwatch_proto.formats.values import clean
 
 
 class StackTable:

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from hangwatch_agent.base.text import clean
 from hangwatch_agent.tracking.jobs.job import LocalJob
 from hangwatch_agent.tracking.jobs.sampled_stacks import SampledStack
 from hangwatch_agent.tracking.jobs.timing import RankTime
 from hangwatch_agent.transport.stack_table import StackTable
 from hangwatch_proto import timing_pb2
 from hangwatch_proto import watch_pb2 as pb
+from hangwatch_proto.formats.values import clean
 
 
 def add_timing(heartbeat: pb.Heartbeat, job: LocalJob, stacks: StackTable) -> None:

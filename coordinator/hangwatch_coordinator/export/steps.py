@@ -1,8 +1,8 @@
 """Says what a job's step counts, and which phase a rank is in."""
 
-from hangwatch_coordinator.catalog.counter_names import SCRIPT, TRAINER, restarts_each_epoch
 from hangwatch_coordinator.catalog.phases import Phase, phase_of
 from hangwatch_coordinator.model.assessment import Assessment, StepKey
+from hangwatch_proto.counter_names import SCRIPT, TRAINER, restarts_each_epoch
 
 _PHASE_HOLDS_S = 5.0
 """An older stack says nothing of the present phase."""

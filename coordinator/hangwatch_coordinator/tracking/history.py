@@ -3,11 +3,11 @@
 from array import array
 from collections.abc import Sequence
 
-from hangwatch_coordinator.catalog.counter_names import is_named_step
 from hangwatch_coordinator.diagnosis.pace.steps import StepReading
 from hangwatch_coordinator.diagnosis.ranks.progress import step_of
 from hangwatch_coordinator.model.assessment import StepKey
 from hangwatch_coordinator.model.evidence import HistoryPoint, Node, Rank
+from hangwatch_proto.counter_names import is_named_step
 
 _KEPT_S = 7200.0
 _POINTS_PER_AGE = 20

@@ -142,6 +142,9 @@ class JobMonitor:
         self._publisher.publish(change, document, evidence)
         self.totals.note_incident(document)
         connected = [live for live in self.job.nodes if live.stream.is_open]
+        if change == "opened" and Family.of(Kind(document["kind"])) is Family.HANG:
+            for live in connected:
+                live.stream.send(pb.Command(hung_part=live.key))
         if change in ("opened", "revised") and connected:
             text = plain(incident_lines(document)) + f"Report: hangwatch incidents {document['id']}"
             min(connected, key=lambda live: live.node.ranks).stream.send(pb.Command(report=text))

@@ -38,14 +38,14 @@ def test_a_step_counter_does_not_stand_still_during_a_suspension():
 
 def test_counters_that_rose_are_sent_before_those_that_only_have_the_name():
     counters, names = Counters(), {f"a{n}_idx": 0 for n in range(20)}
-    counters.update(sample({**names, "seen": 1, "max_step": 9}), STACK, at=100)
-    counters.update(sample({**names, "seen": 2, "max_step": 9}), STACK, at=101)
+    for seen in (1, 2, 3):
+        counters.update(sample({**names, "seen": seen, "max_step": 9}), STACK, at=100 + seen)
     assert [counter.name for counter in counters.worth_sending()] == ["seen", *list(names)[:11]]
 
 
 def test_a_trainers_step_is_sent_first_even_before_it_has_risen():
     counters = Counters()
-    for value in (1, 2):
+    for value in (0, 1, 2):
         counters.update(sample({f"n{n}": value for n in range(20)}), STACK, at=100 + value)
     counters.take_steps([Step("<trainer>", "global_step", 0, 0, 103)], STACK)
     first = counters.worth_sending()[0]
@@ -71,6 +71,14 @@ def test_a_step_that_stands_keeps_its_change_and_shows_that_it_was_read_again():
 
 def test_the_probes_step_is_sent_whatever_its_name_once_it_rises():
     counters = Counters()
-    for value, at in [(7, 100), (498, 200)]:
+    for value, at in [(7, 100), (9, 101), (498, 200)]:
         counters.take_steps([Step("train", "n", value, at, at)], STACK)
     assert [(c.name, c.value) for c in counters.worth_sending()] == [("n", 498)]
+
+
+def test_settings_and_the_constant_arguments_of_two_calls_stay_here():
+    counters, settings = Counters(), {"steps": 9, "warmup_steps": 9, "step_size": 9}
+    for at, account in enumerate([1000, 1000, 5000, 5000]):
+        integers = {**settings, "account": account, "step_count": 3, "completed_steps": at // 3}
+        counters.update(sample(integers), STACK, at=100 + at)
+    assert [each.name for each in counters.worth_sending()] == ["completed_steps", "step_count"]

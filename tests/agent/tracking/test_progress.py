@@ -109,3 +109,12 @@ def test_pauses_before_the_first_call_are_not_usual_for_the_counts():
     rank = Rank()
     rank.progress, _ = read_each_second("W..." * 4)
     assert rank.pause(0.2).stand(0.4)
+
+
+def test_pauses_that_were_reported_as_faults_never_become_usual():
+    rank = Rank().train(5)
+    for _ in range(3):
+        rank.progress.note_fault(rank.now + 35)
+        rank.pause(40).train(5)
+    assert rank.progress.usual_pause_s == 0
+    assert rank.pause(40, 40, 40).progress.usual_pause_s == 40

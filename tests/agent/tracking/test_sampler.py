@@ -4,8 +4,11 @@ import time
 
 import pytest
 
+from hangwatch_agent.base.frames import Place
 from hangwatch_agent.linux import procfs
 from hangwatch_agent.stacks import pyspy
+from hangwatch_agent.stacks.recording import RecordedThread
+from hangwatch_agent.tracking.sampling.series import training_thread
 from hangwatch_agent.tracking.schedule import Priority
 from support.nodes import WatchedNode, rank_environment
 from support.probes import probed
@@ -77,3 +80,13 @@ def test_the_stacks_of_a_probe_alone_allow_no_kill(tmp_path, monkeypatch, caplog
         job.kill_guard.request(job.living, 2, time.monotonic())
         watched.until(lambda: watched.node.review_kill_requests() or "not ending" in caplog.text)
         assert rank.poll() is None and "cannot be read from outside" in caplog.text
+
+
+def test_a_script_in_a_folder_named_torch_is_not_taken_for_autograd():
+    def thread(name, *files):
+        return RecordedThread(name, [tuple(Place(file, 1, "f") for file in files)])
+
+    module = "/env/site-packages/torch/nn/modules/module.py"
+    main = thread("MainThread", module, "/home/me/examples/torch/train.py")
+    others = [thread("", module), thread("tqdm", "/usr/lib/python3.11/threading.py")]
+    assert training_thread([*others, main]) is main

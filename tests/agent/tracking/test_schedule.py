@@ -4,6 +4,7 @@ import pytest
 
 from hangwatch_agent.tracking import schedule
 from hangwatch_agent.tracking.schedule import SCHEDULE, Every, State
+from hangwatch_proto import pacing
 from support.nodes import ASLEEP
 
 POLLS = "import time; print('ready')\nwhile True: time.sleep(0.05)"
@@ -34,7 +35,7 @@ def test_no_row_lets_the_coordinator_lose_sight_of_a_rank(state):
     row, day_s = SCHEDULE[state], 86_400
     assert row.round.after(day_s) <= 3 and row.reading.after(day_s) < 9
     if state in (State.PAUSED, State.LOOPING, State.HUNG, State.SERVING):
-        assert row.dump.after(day_s) + row.round.after(day_s) <= 12
+        assert row.dump.after(day_s) + row.round.after(day_s) < pacing.STACK_FRESH_S
 
 
 @pytest.mark.parametrize(

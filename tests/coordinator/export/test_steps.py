@@ -2,11 +2,11 @@
 
 import pytest
 
-from hangwatch_coordinator.catalog.counter_names import TRAINER
 from hangwatch_coordinator.export.status import rank_documents
 from hangwatch_coordinator.export.steps import step_name
 from hangwatch_coordinator.model.evidence import LoopCounter
 from hangwatch_coordinator.model.records import CallCounts
+from hangwatch_proto.counter_names import TRAINER
 from support.evidence import BACKWARD, BARRIER, NOW, installed, job, judge, own, rank, stack
 
 

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from hangwatch_agent.base.deadline import Overdue
 from hangwatch_agent.base.masking import Masker
-from hangwatch_agent.base.text import clean
 from hangwatch_agent.discovery import identity, variables
 from hangwatch_agent.discovery.model import (
     ProcessEntry,
@@ -35,6 +34,7 @@ from hangwatch_agent.tracking.processes.memory import MemoryTracker, OomAnswer, 
 from hangwatch_agent.tracking.ranks.rank import ExitRecord, RankTracker
 from hangwatch_agent.tracking.schedule import SCHEDULE, Every, Priority, Row, State
 from hangwatch_proto import pacing
+from hangwatch_proto.formats.values import clean
 
 _NOT_ASKED = OomAnswer(OomVerdict.NO, "")
 """The answer for an exit that cannot have been an OOM kill."""

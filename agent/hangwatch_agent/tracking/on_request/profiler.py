@@ -11,7 +11,6 @@ from typing import NamedTuple
 from hangwatch_agent.base.deadline import ReaderPool
 from hangwatch_agent.base.errors import ErrorBoundary
 from hangwatch_agent.base.masking import Masker
-from hangwatch_agent.base.text import clean
 from hangwatch_agent.discovery.model import ProcessEntry, info
 from hangwatch_agent.stacks.pyspy import StackError
 from hangwatch_agent.stacks.recording import Recorder
@@ -20,6 +19,7 @@ from hangwatch_agent.tracking.jobs.job import LocalJob
 from hangwatch_agent.tracking.on_request.profile_pace import ProfilePace
 from hangwatch_agent.tracking.on_request.profile_samples import NodeSamples, Target
 from hangwatch_agent.tracking.schedule import PROFILE_CHILDREN_SHARE, PROFILE_RANKS_SHARE
+from hangwatch_proto.formats.values import clean
 
 _ROUND_S = 2.0
 _MOST_ROUNDS = 20

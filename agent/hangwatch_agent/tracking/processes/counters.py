@@ -1,6 +1,5 @@
 """Follows the integer locals of a thread from one sample to the next."""
 
-import re
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,17 +8,12 @@ from hangwatch_agent.base.frames import RawFrame
 from hangwatch_agent.probe.facts import Step
 from hangwatch_agent.stacks.source import Stack
 from hangwatch_agent.tracking.processes.thread import postponed
+from hangwatch_proto.counter_names import TRAINER, Merit, counts_even_unchanged, merit_of
 
-_TRAINER = "<trainer>"
-"""Stands for the function of a counter that a framework's trainer holds."""
 _MAX_SENT = 12
 _MAX_REMEMBERED = 2000
-_STEP_LIKE = re.compile(
-    r"(?:^|_)(?:global_step|step|steps_done|iter|iteration|iter_num|it|epoch|batch_i(?:dx|ndex)?"
-    r"|idx|index|i)$"
-)
-_SETTING = re.compile(r"^(?:max|min|num|total|start|n)_|^steps_\w*in_|_per_|every|interval")
-"""Names that look like a step but hold a setting, such as max_step."""
+_UNNAMED_RISES = 2
+"""An integer of any other name must rise this often. Once may be a new call's constant argument."""
 
 
 @dataclass(slots=True)
@@ -31,8 +25,18 @@ class Counter:
     value: int
     read_at: float
     changed_at: float = 0.0
-    rose: bool = False
+    rises: int = 0
     loop_variable: bool = False
+
+    @property
+    def rose(self) -> bool:
+        return self.rises > 0
+
+    @property
+    def may_be_sent(self) -> bool:
+        """Whether it counts something, by its name or its changes. A constant may be a secret."""
+        least_rises = 1 if merit_of(self.name) >= Merit.INDEX else _UNNAMED_RISES
+        return self.rises >= least_rises or self.loop_variable or counts_even_unchanged(self.name)
 
     def take(self, value: int, read_at: float, changed_at: float) -> bool:
         """Take in a reading unless a newer one is known, and tell whether the value has changed."""
@@ -41,7 +45,7 @@ class Counter:
         self.read_at = read_at
         if value == self.value:
             return False
-        self.rose |= value > self.value
+        self.rises += value > self.value
         self.value, self.changed_at = value, changed_at
         return True
 
@@ -112,13 +116,9 @@ class Counters:
             counter.changed_at = postponed(counter.changed_at, gap_s, until)
 
     def worth_sending(self) -> list[Counter]:
-        """Return those to send. One that never changed may be a secret, so its name decides."""
-        chosen = [
-            counter
-            for counter in self._all()
-            if counter.rose or counter.loop_variable or _is_step_like(counter.name)
-        ]
-        chosen.sort(key=lambda c: (c.function != _TRAINER, not c.rose, not _is_step_like(c.name)))
+        """Return the counters for a heartbeat, with those most likely to count steps first."""
+        chosen = [counter for counter in self._all() if counter.may_be_sent]
+        chosen.sort(key=lambda c: (c.function != TRAINER, not c.rose, -merit_of(c.name)))
         return chosen[:_MAX_SENT]
 
     def _all(self) -> list[Counter]:
@@ -130,7 +130,3 @@ class Counters:
         for counter in self._all():
             if counter.function in variables:
                 counter.loop_variable = counter.name in variables[counter.function]
-
-
-def _is_step_like(name: str) -> bool:
-    return bool(_STEP_LIKE.search(name)) and not _SETTING.search(name)

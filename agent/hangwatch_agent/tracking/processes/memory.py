@@ -7,9 +7,9 @@ from collections.abc import Collection
 from enum import Enum, auto
 from typing import NamedTuple
 
-from hangwatch_agent.base.text import clean
 from hangwatch_agent.linux import cgroup, procfs
 from hangwatch_agent.linux.kernel_log import KernelLog
+from hangwatch_proto.formats.values import clean
 
 _LIMITS_REFRESH_S = 30.0
 _HOLDERS_REFRESH_S = 5.0

@@ -5,7 +5,6 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from hangwatch_agent.base.frames import RawThread
-from hangwatch_agent.base.text import clean
 from hangwatch_agent.linux import procfs
 from hangwatch_agent.linux.readings import ProcessReading, Scope, read_process
 from hangwatch_agent.linux.sockets import Connection
@@ -22,6 +21,7 @@ from hangwatch_agent.tracking.processes.thread import (
     ThreadTracker,
     postponed,
 )
+from hangwatch_proto.formats.values import clean
 
 _WAITING_MODULES = re.compile(r"/(?:threading|queue|futures/_base)\.py$")
 """Files in whose frames `self` or `lock` is the object that a thread waits on."""

@@ -43,7 +43,7 @@ class Confirmation:
         self._due_at = now + schedule.CONFIRM_AFTER_S
 
     def advance(self, now: float, read: Callable[[], None]) -> bool:
-        """Take the next step, and tell whether that has ended it with the rank still standing."""
+        """Take the readings that are due, and tell whether a standstill is now ready to send."""
         progress, was_under_way = self._probe.progress, self.is_under_way
         counts = progress.counts
         if was_under_way and progress.counted_at > self._began_at:

@@ -4,11 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from hangwatch_agent.base.frames import RawFrame
-from hangwatch_agent.base.text import clean
 from hangwatch_agent.probe.carried_errors import carried_error
 from hangwatch_agent.probe.facts import Raised
 from hangwatch_agent.stacks.source import SourceReader, Stack
-from hangwatch_proto.formats.values import shorten
+from hangwatch_proto.formats.values import clean, shorten
 
 
 class Failure(NamedTuple):

@@ -56,7 +56,7 @@ class RankGpus:
 
     @property
     def own_reading(self) -> GpuReading | None:
-        """Of the first GPU that it has to itself."""
+        """The latest reading of the first GPU that the rank has to itself."""
         gpus = self._collectors.gpus.gpus
         return next((gpus[i].reading for i, shared in self.assignments if not shared), None)
 
@@ -68,7 +68,7 @@ class RankGpus:
 
     @property
     def hides_work(self) -> bool:
-        """A rank that waits for its GPU burns a core, so its CPU time says nothing."""
+        """Whether its CPU time says nothing, as a rank that waits for a busy GPU burns a core."""
         return self._is_unreadable or any(
             activity != GpuActivity.IDLE for activity in self._activities()
         )

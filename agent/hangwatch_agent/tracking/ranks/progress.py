@@ -38,7 +38,7 @@ class Progress:
         self.usual_pause_s = 0.0
         self._usual = UsualPause()
         self._stirred_at = self._read_at = now
-        self._unbroken_s = 0.0
+        self._unbroken_s = self._fault_at = 0.0
 
     @property
     def counted_at(self) -> float:
@@ -84,7 +84,7 @@ class Progress:
             self._usual = UsualPause()
         for pause in pauses:
             if pause.length_s >= _STANDING_S:
-                self._usual.note_pause(pause.ended_at, pause.length_s)
+                self._note_pause(pause.ended_at, pause.length_s)
         self._usual.note_progress(counts.since)
         self.usual_pause_s = self._usual.length_s(counts.since)
 
@@ -99,6 +99,10 @@ class Progress:
                 self._learn_from_reading(gap_s, now)
         self.quiet_s = now - self._stirred_at
 
+    def note_fault(self, now: float) -> None:
+        """Note that the present pause has been reported as a fault, so it never becomes usual."""
+        self._fault_at = now
+
     def discount(self, gap_s: float, until: float) -> None:
         """Take a suspension out of the present pause."""
         self.worked_at = postponed(self.worked_at, gap_s, until)
@@ -107,10 +111,14 @@ class Progress:
             since = postponed(counts.since, gap_s, until)
             self.counts = counts._replace(since=since, read_at=max(since, counts.read_at))
 
+    def _note_pause(self, ended_at: float, length_s: float) -> None:
+        if not ended_at - length_s < self._fault_at <= ended_at:
+            self._usual.note_pause(ended_at, length_s)
+
     def _learn_from_reading(self, gap_s: float, now: float) -> None:
         self._unbroken_s += gap_s if gap_s < _SPARSE_S else 0
         if self.quiet_s:
-            self._usual.note_pause(now, self.quiet_s)
+            self._note_pause(now, self.quiet_s)
             self._unbroken_s = 0.0
         elif self._unbroken_s > _UNBROKEN_S:
             self._usual, self._unbroken_s = UsualPause(), 0.0

@@ -147,8 +147,8 @@ class RankTracker:
         if not (progress.counted_at or (progress.works and self.is_training)):
             self._untrained_at = now
         self.state, self.state_s = self._state(now), progress.idle_s(now)
-        if self.state is State.OUTSIDE_CALLS:
-            self.state_s = self._outside_calls_s()
+        if self.state is State.MAKES_NO_CALLS:
+            self.state_s = self._without_calls_s()
 
     def observe(self, connections: Mapping[int, Connection], children_s: float = 0.0) -> None:
         """Read it. While it works, its children are read only if `children_s` has passed."""
@@ -208,8 +208,8 @@ class RankTracker:
                 return State.PAUSED
             moved_at = counters.changed_at and max(counters.changed_at, main.place_since)
             return State.LOOPING if main.sampled_at - moved_at < _SAME_MOMENT_S else State.HUNG
-        if progress.works and self._outside_calls_s() > schedule.OUTSIDE_CALLS_AFTER_S:
-            return State.OUTSIDE_CALLS
+        if progress.works and self._without_calls_s() > schedule.NO_CALLS_AFTER_S:
+            return State.MAKES_NO_CALLS
         trained_s = now - self._untrained_at
         if progress.counts_advance(now) and trained_s >= schedule.STEADY_AFTER_S:
             return State.STEADY
@@ -218,7 +218,7 @@ class RankTracker:
         is_learning = progress.works and self.baseline.wants_samples and self.is_training
         return State.LEARNING if is_learning else State.STARTING
 
-    def _outside_calls_s(self) -> float:
+    def _without_calls_s(self) -> float:
         """Return for how long it had made no call at its last reading. 0 if that does not show."""
         progress, read_at = self.progress, self.process.observed_at
         if progress.counts_stand:

@@ -1,4 +1,4 @@
-"""Where is this rank? The sampler takes every stack, in the background and within the budget."""
+"""Where is this rank? The sampler takes its dumps and series, in the background and on a budget."""
 
 import concurrent.futures
 import logging

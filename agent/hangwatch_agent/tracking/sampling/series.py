@@ -14,6 +14,7 @@ from hangwatch_agent.probe.client import ProbeLink, Question
 from hangwatch_agent.stacks.pyspy import StackError
 from hangwatch_agent.stacks.recording import RecordedThread, Recorder
 from hangwatch_proto import limits
+from hangwatch_proto.frames.locations import locate
 from hangwatch_proto.training_thread import ThreadSigns, pick_training_thread
 
 _KERNEL_LOOKS = 200
@@ -93,7 +94,7 @@ def record_series(
     def sample_rank() -> tuple[list[Sample], bool]:
         if plan.probe:
             return _sample_with_probe(plan.probe, plan.duration_s), plan.probe.facts.samples_main
-        thread = _training_thread(record(plan.pid))
+        thread = training_thread(record(plan.pid))
         seconds = (time.monotonic() - began_at) / len(thread.samples)
         return [Sample(seconds, stack) for stack in thread.samples], thread.name in _MAIN_THREAD
 
@@ -140,15 +141,17 @@ def _sample_with_probe(link: ProbeLink, duration_s: int) -> list[Sample]:
     return samples
 
 
-def _training_thread(threads: Sequence[RecordedThread]) -> RecordedThread:
+def training_thread(threads: Sequence[RecordedThread]) -> RecordedThread:
+    """Return the one of py-spy's threads that trains. Raises StackError if none has a sample."""
+
     def signs_of(thread: RecordedThread) -> ThreadSigns:
-        innermost = (stack[0].file for stack in thread.samples if stack)
-        in_torch = sum("/torch/" in file and "/utils/data/" not in file for file in innermost)
+        innermost = (locate(stack[0].file) for stack in thread.samples if stack)
+        in_torch = sum(at.package == "torch" and "/utils/data/" not in at.short for at in innermost)
         is_main = thread.name in _MAIN_THREAD
         return ThreadSigns(trains=in_torch > 0, is_main=is_main, weight=(in_torch,))
 
     def is_autograds(thread: RecordedThread) -> bool:
-        return all("/torch/" in stack[-1].file for stack in thread.samples if stack)
+        return all(locate(stack[-1].file).package == "torch" for stack in thread.samples if stack)
 
     if not (sampled := [thread for thread in threads if thread.samples]):
         raise StackError("py-spy took no sample")

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence, Set
 from itertools import pairwise
 
-from hangwatch_coordinator.catalog.counter_names import is_named_step
 from hangwatch_coordinator.catalog.meaning import meaning_of
 from hangwatch_coordinator.catalog.phases import Phase, phase_of
 from hangwatch_coordinator.diagnosis.pace import limits
@@ -13,6 +12,7 @@ from hangwatch_coordinator.model.findings import Diagnosis
 from hangwatch_coordinator.model.stacks import Stack
 from hangwatch_coordinator.model.terms import Wait
 from hangwatch_coordinator.model.timing import Comparison, SampledStack, TimeUse
+from hangwatch_proto.counter_names import is_named_step
 
 Sign = Phase | Wait
 

@@ -1,16 +1,12 @@
 """The numbers that decide whether one rank can still move. Names that end in _S are seconds."""
 
+from hangwatch_proto import pacing
+
 STILL_S = 1.5
 """A rank counts as working until it has been seen unmoved for this long: over one reading."""
-COUNTED_STILL_S = 0.6
-"""The same for a rank that waits for its peers, if the probe counts its calls: three readings."""
-THREAD_STILL_S = 0.25
-"""Counts that stand on an unfinished call show a wait once the thread has stood for this long.
-
-That is short, because it only has the record read, which costs a waiting rank nothing.
-"""
-FRESH_S = 15.0
-"""A stack that was last confirmed longer ago than this says nothing about the present."""
+COUNTED_STILL_S, THREAD_STILL_S = pacing.COUNTED_STILL_S, pacing.THREAD_STILL_S
+FRESH_S = pacing.STACK_FRESH_S
+"""The agent times its readings by these three, so the shared package defines them."""
 BURNING_S = 2.5
 """A thread that has used CPU for this long without sleeping is spinning: over two readings."""
 XID_BEFORE_S = 120.0

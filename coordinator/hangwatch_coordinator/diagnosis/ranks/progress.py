@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from hangwatch_coordinator.catalog.counter_names import TRAINER, Merit, merit_of
 from hangwatch_coordinator.diagnosis.ranks.limits import STEP_LAG_S
 from hangwatch_coordinator.model.assessment import Assessment, StepKey
 from hangwatch_coordinator.model.evidence import (
@@ -15,6 +14,7 @@ from hangwatch_coordinator.model.evidence import (
     Rank,
     Thread,
 )
+from hangwatch_proto.counter_names import TRAINER, Merit, merit_of
 
 
 def progressed_at(rank: Rank, thread: Thread, step: LoopCounter | None) -> float:

@@ -4,13 +4,13 @@ import math
 from collections import deque
 from typing import NamedTuple
 
-from hangwatch_coordinator.catalog.counter_names import Merit, is_named_step, merit_of
 from hangwatch_coordinator.diagnosis.pace import limits
 from hangwatch_coordinator.diagnosis.pace.steps import StepReading
 from hangwatch_coordinator.model.assessment import Assessment, StepKey
 from hangwatch_coordinator.model.evidence import NEVER, SURVEYED_RANKS, LoopCounter
 from hangwatch_coordinator.model.findings import Diagnosis
 from hangwatch_coordinator.model.terms import State
+from hangwatch_proto.counter_names import Merit, is_named_step, merit_of
 
 
 class _Reading(NamedTuple):

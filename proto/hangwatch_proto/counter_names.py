@@ -1,4 +1,4 @@
-"""What the name of an integer variable says about what it counts."""
+"""What the name of an integer variable says about what it counts, for both sides."""
 
 import re
 from enum import IntEnum
@@ -25,6 +25,11 @@ _NAMES = {
     Merit.BATCH: r"batch_(?:i|idx|index|id|num|no)",
     Merit.INDEX: r"(?:\w+_)?(?:idx|index)|i|epoch",
 }
+_SETTING = re.compile(
+    r"^(?:max|min|num|total|start|n)_|steps$|steps?_(?!(?:done|count|idx|index|num|id)$)"
+    r"|_per_|every|interval"
+)
+"""Names that look like a step's but mostly hold a setting, such as max_step or warmup_steps."""
 _EPOCH_LOOPS = ("_inner_training_loop", "_run_epoch")
 """Where Hugging Face's Trainer has a local `step` that is only the index of the batch."""
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
@@ -42,6 +47,12 @@ def merit_of(name: str) -> Merit:
     if name in ("_", "second") or any(map(_RETRY_WORD.fullmatch, words)):
         return Merit.RETRIES
     return next((m for m, pattern in _NAMES.items() if re.fullmatch(pattern, name)), Merit.NONE)
+
+
+@lru_cache(maxsize=4096)
+def counts_even_unchanged(name: str) -> bool:
+    """Tell whether a variable is taken for a counter by its name alone, before it has changed."""
+    return merit_of(name) >= Merit.INDEX and not _SETTING.search(name)
 
 
 def is_named_step(name: str) -> bool:

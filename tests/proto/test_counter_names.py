@@ -1,6 +1,6 @@
 import pytest
 
-from hangwatch_coordinator.catalog.counter_names import Merit, merit_of
+from hangwatch_proto.counter_names import Merit, merit_of
 
 
 @pytest.mark.parametrize(
