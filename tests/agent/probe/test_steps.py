@@ -1,13 +1,15 @@
 """The probe reads a loop's step by itself, wherever the loop keeps it."""
 
 import os
+import sys
 import textwrap
 
 import pytest
 
 from hangwatch_agent.probe import descriptors
 from hangwatch_agent.probe.client import Question
-from support.probes import link_to, probed, resume
+from hangwatch_proto.counter_names import counts_even_unchanged, is_named_step
+from support.probes import link_to, outcome, probed, resume
 from support.programs import running, until
 
 WAITS = 'print("ready"); input()'
@@ -149,3 +151,18 @@ def test_rising_integers_do_not_crowd_out_a_step_or_give_away_an_argument(start)
     until(lambda: names.update(values_of(link)) or values_of(link).get(("main", "a"), 0) > 80)
     assert {("train", "step"), ("<module>", "steps_seen")} <= set(values_of(link))
     assert not names & {("main", "account"), ("<module>", "warmup_steps")}
+
+
+def test_the_probe_follows_the_names_that_agent_and_coordinator_take_for_steps():
+    stems = "step steps iter iteration iter_num it epoch i idx index batch_idx batch_id batch_no"
+    stems += " batch_i batch_num step_count step_id step_num steps_done step_size steps_per_epoch"
+    names = [f"{prefix}{stem}" for prefix in ("", "global_", "max_") for stem in stems.split()]
+    source = f"""
+        from hangwatch_probe import steps
+        for name in {names}: print(steps._is_named_like_a_step(name), steps._may_be_a_step(name))
+    """
+    lines = outcome(sys.executable, source, probed())[1].splitlines()
+    for name, line in zip(names, lines, strict=True):
+        is_told_at_once, is_followed = (word == "True" for word in line.split())
+        assert is_told_at_once or not counts_even_unchanged(name), name
+        assert is_followed or not is_named_step(name), name

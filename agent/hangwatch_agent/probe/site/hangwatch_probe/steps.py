@@ -23,9 +23,10 @@ if TYPE_CHECKING:
     """A function and a name."""
 
 _STEP_ENDINGS = (
-    "_step", "_steps_done", "_iter", "_iteration", "_iter_num", "_it", "_epoch", "_batch_idx",
-    "_batch_index", "_batch_i", "_idx", "_index", "_i",
+    "_step", "_steps_done", "_step_count", "_step_num", "_step_id", "_iter", "_iteration",
+    "_iter_num", "_it", "_epoch", "_batch_id", "_batch_num", "_batch_no", "_idx", "_index", "_i",
 )  # fmt: skip
+"""The probe cannot import `hangwatch_proto.counter_names`, so a test holds these against it."""
 _SETTING_BEGINNINGS = ("max_", "min_", "num_", "total_", "start_", "n_")
 _SETTING_WORDS = ("_per_", "every", "interval", "steps_in_", "steps_trained_in_")
 _STEP_WORDS = ("step", "iter", "batch")
