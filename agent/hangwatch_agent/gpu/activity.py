@@ -16,6 +16,10 @@ _MEMORY_TRAFFIC_PERCENT = 5
 _LOW_SHARE_OF_LIMIT = 0.45
 _LOW_SHARE_OF_PEAK = 0.7
 """Power is low below the first share of the limit, or this share of the most it computed at."""
+_MOST_SPIN_WATTS, _CAPPED_SHARE_OF_LIMIT = 150, 0.85
+"""A cap does not lower what a spin draws. So power below the first is low under any limit, unless
+it is at this share of the limit, which only work reaches.
+"""
 _LOW_SHARE_OF_HEALTHY = 0.85
 """Power is also low below this share of what it usually is while the job advances."""
 _HEALTHY_READINGS, _FEWEST_HEALTHY_READINGS = 30, 10
@@ -76,6 +80,7 @@ class GpuTracker:
     active_at: float = 0.0
     xids: deque[tuple[int, float]] = field(default_factory=lambda: deque(maxlen=8))
     _peak_watts: float = 0.0
+    _shows_memory_traffic: bool = False
     _quiet_watts: deque[float] = field(default_factory=lambda: deque(maxlen=3))
     _healthy: deque[_HealthyReading] = field(
         default_factory=lambda: deque(maxlen=_HEALTHY_READINGS)
@@ -105,25 +110,28 @@ class GpuTracker:
         self._healthy.clear()
         self._peak_watts = 0.0
 
+    def _is_below_healthy(self, watts: float) -> bool:
+        return watts < _LOW_SHARE_OF_HEALTHY * median(each.watts for each in self._healthy)
+
     def _is_low(self, watts: float, *, is_high_for_card: bool) -> bool:
         if len(self._healthy) >= _FEWEST_HEALTHY_READINGS:
-            if watts < _LOW_SHARE_OF_HEALTHY * median(each.watts for each in self._healthy):
+            if self._is_below_healthy(watts):
                 return True
             if all(each.may_be_spin for each in self._healthy):  # This is how the job computes.
                 return False
-        # Small cards spin at over half their limit, but still well below what they compute at.
         return not is_high_for_card or watts < _LOW_SHARE_OF_PEAK * self._peak_watts
 
     def _classify(self, reading: GpuReading) -> GpuActivity:
         if reading.lost:
             return GpuActivity.LOST
         watts, limit = reading.power_watts, reading.power_limit_watts
-        high = bool(watts and limit and watts > _LOW_SHARE_OF_LIMIT * limit)
+        high = bool(watts and limit and watts > _most_spin_watts(limit))
         if reading.utilization is None:
             return GpuActivity.COMPUTING if high else GpuActivity.NO_READING
         busy, memory_busy = reading.utilization
         if memory_busy >= _MEMORY_TRAFFIC_PERCENT and busy:
             self._peak_watts = max(self._peak_watts, watts or 0)
+            self._shows_memory_traffic = True
             self._quiet_watts.clear()
             return GpuActivity.COMPUTING
         if busy < _SPINS_FROM_PERCENT:
@@ -132,6 +140,17 @@ class GpuTracker:
         if watts is None:
             return GpuActivity.SPINNING
         self._quiet_watts.append(watts)
-        low = self._is_low(watts, is_high_for_card=high)
         flat = max(self._quiet_watts) - min(self._quiet_watts) <= _POWER_SWING * watts
+        if limit or self._shows_memory_traffic:
+            low = self._is_low(watts, is_high_for_card=high)
+        elif len(self._healthy) >= _FEWEST_HEALTHY_READINGS:
+            low = self._is_below_healthy(watts)  # As on a GB10, which tells neither.
+        else:
+            return GpuActivity.NO_READING if flat else GpuActivity.COMPUTING
         return GpuActivity.SPINNING if low and flat else GpuActivity.COMPUTING
+
+
+def _most_spin_watts(limit_watts: float) -> float:
+    """Return the most that a GPU with this power limit may draw while it spins."""
+    capped = min(_MOST_SPIN_WATTS, _CAPPED_SHARE_OF_LIMIT * limit_watts)
+    return max(_LOW_SHARE_OF_LIMIT * limit_watts, capped)

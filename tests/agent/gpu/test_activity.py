@@ -22,6 +22,11 @@ def watch(*samples, limit=400):
         pytest.param([((100, 0), 86)] * 3, 400, "SPINNING", id="spin"),
         pytest.param([((100, 0), None)], 400, "SPINNING", id="spin without a power reading"),
         pytest.param([((95, 60), 69), ((100, 0), 40)], 70, "SPINNING", id="spin on a small card"),
+        pytest.param([((100, 0), 110)] * 3, 150, "SPINNING", id="spin under a cap"),
+        pytest.param([((95, 60), 150), ((100, 0), 115)], 150, "SPINNING", id="cap, after work"),
+        pytest.param([((100, 0), 148)] * 3, 150, "COMPUTING", id="kernel in cache, at its cap"),
+        pytest.param([((96, 0), 60)] * 3, None, "NO_READING", id="no limit and no memory reading"),
+        pytest.param([((95, 60), 300), ((100, 0), 86)], None, "SPINNING", id="no limit"),
         pytest.param([((100, 0), 350)] * 3, 400, "COMPUTING", id="kernel that stays in cache"),
         pytest.param([((100, 0), 90), ((100, 0), 170)], 400, "COMPUTING", id="power swings"),
         pytest.param([((100, 30), 95)] * 3, 400, "COMPUTING", id="memory traffic at low power"),
@@ -35,13 +40,14 @@ def test_activity(samples, limit, activity):
     assert watch(*samples, limit=limit).activity.name == activity
 
 
-def after_healthy(healthy, then, *, user=RANK):
+def after_healthy(healthy, then, *, user=RANK, limit=400):
     gpu = GpuTracker(GpuReading(0))
     for at in range(1, 21):
-        gpu.observe(GpuReading(0, "", "", *healthy[at % len(healthy)], 400, None, {RANK: GIB}), at)
+        reading = healthy[at % len(healthy)]
+        gpu.observe(GpuReading(0, "", "", *reading, limit, None, {RANK: GIB}), at)
         gpu.confirm_healthy()
     for at in range(21, 24):
-        gpu.observe(GpuReading(0, "", "", *then, 400, None, {user: GIB}), at)
+        gpu.observe(GpuReading(0, "", "", *then, limit, None, {user: GIB}), at)
     return gpu.activity.name
 
 
@@ -60,6 +66,12 @@ SMALL_MODEL, SPIN = ((90, 2), 120), ((100, 0), 86)
 )
 def test_a_reading_is_judged_by_the_jobs_healthy_ones(healthy, then, activity):
     assert after_healthy(healthy, then) == activity
+
+
+@pytest.mark.parametrize(("watts", "activity"), [(58, "COMPUTING"), (22, "SPINNING")])
+def test_a_card_without_a_limit_or_a_memory_reading_is_judged_by_its_power_alone(watts, activity):
+    healthy = [((96, 0), 60), ((96, 0), 62), ((55, 0), 45)]
+    assert after_healthy(healthy, ((96, 0), watts), limit=None) == activity
 
 
 def test_what_was_learned_of_one_job_is_not_applied_to_the_next():
