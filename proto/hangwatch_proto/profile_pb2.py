@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 from hangwatch_proto import stacks_pb2 as hangwatch__proto_dot_stacks__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dhangwatch_proto/profile.proto\x12\x0changwatch.v1\x1a\x1changwatch_proto/stacks.proto\"3\n\x0cProfileQuery\x12\x0f\n\x07subject\x18\x01 \x01(\t\x12\x12\n\nduration_s\x18\x02 \x01(\x01\"7\n\x0cProfiledJobs\x12\'\n\x04jobs\x18\x01 \x03(\x0b\x32\x19.hangwatch.v1.ProfiledJob\"\x89\x01\n\x0bProfiledJob\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\r\x12\x12\n\nworld_size\x18\x04 \x01(\r\x12\x19\n\x0clost_percent\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x0f\n\x07lost_to\x18\x06 \x03(\rB\x0f\n\r_lost_percent\"\xde\x01\n\rProfileUpdate\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\r\n\x05ranks\x18\x02 \x03(\r\x12\x34\n\x07outcome\x18\x03 \x01(\x0e\x32#.hangwatch.v1.ProfileUpdate.Outcome\x12\x0f\n\x07samples\x18\x04 \x01(\x0c\x12&\n\x03job\x18\x05 \x01(\x0b\x32\x19.hangwatch.v1.ProfiledJob\"A\n\x07Outcome\x12\r\n\tDELIVERED\x10\x00\x12\r\n\tNOT_BEGUN\x10\x01\x12\x0e\n\nBROKEN_OFF\x10\x02\x12\x08\n\x04\x42USY\x10\x03\"8\n\x08\x44\x65livery\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0f\n\x07samples\x18\x02 \x01(\x0c\x12\x0f\n\x07is_busy\x18\x03 \x01(\x08\"\t\n\x07Receipt\"\xf7\x01\n\x0bNodeSamples\x12*\n\x06\x66rames\x18\x01 \x03(\x0b\x32\x1a.hangwatch.v1.SampledFrame\x12\x14\n\x0c\x63\x61ll_parents\x18\x02 \x03(\r\x12\x13\n\x0b\x63\x61ll_frames\x18\x03 \x03(\r\x12+\n\nrecordings\x18\x04 \x03(\x0b\x32\x17.hangwatch.v1.Recording\x12\x35\n\x06\x65rrors\x18\x05 \x03(\x0b\x32%.hangwatch.v1.NodeSamples.ErrorsEntry\x1a-\n\x0b\x45rrorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x9d\x01\n\x0cSampledFrame\x12\x0c\n\x04\x66ile\x18\x01 \x01(\t\x12\x0c\n\x04line\x18\x02 \x01(\r\x12\x10\n\x08\x66unction\x18\x03 \x01(\t\x12\x0c\n\x04text\x18\x04 \x01(\t\x12\x14\n\x0cpackage_path\x18\x05 \x01(\t\x12\x11\n\tinstalled\x18\x06 \x01(\x08\x12(\n\x05\x66\x61\x63ts\x18\x07 \x01(\x0b\x32\x19.hangwatch.v1.SourceFacts\"w\n\tRecording\x12\x0c\n\x04rank\x18\x01 \x01(\r\x12\x11\n\tchild_pid\x18\x02 \x01(\r\x12\r\n\x05round\x18\x03 \x01(\r\x12\x0c\n\x04rate\x18\x04 \x01(\r\x12,\n\x07threads\x18\x05 \x03(\x0b\x32\x1b.hangwatch.v1.SampledThread\"=\n\rSampledThread\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06stacks\x18\x02 \x03(\r\x12\x0e\n\x06\x63ounts\x18\x03 \x03(\r2\xce\x01\n\x08Profiler\x12>\n\x04\x46ind\x12\x1a.hangwatch.v1.ProfileQuery\x1a\x1a.hangwatch.v1.ProfiledJobs\x12\x46\n\x07Profile\x12\x1a.hangwatch.v1.ProfileQuery\x1a\x1b.hangwatch.v1.ProfileUpdate(\x01\x30\x01\x12:\n\x07\x44\x65liver\x12\x16.hangwatch.v1.Delivery\x1a\x15.hangwatch.v1.Receipt(\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dhangwatch_proto/profile.proto\x12\x0changwatch.v1\x1a\x1changwatch_proto/stacks.proto\"3\n\x0cProfileQuery\x12\x0f\n\x07subject\x18\x01 \x01(\t\x12\x12\n\nduration_s\x18\x02 \x01(\x01\"7\n\x0cProfiledJobs\x12\'\n\x04jobs\x18\x01 \x03(\x0b\x32\x19.hangwatch.v1.ProfiledJob\"\x9c\x01\n\x0bProfiledJob\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\r\x12\x12\n\nworld_size\x18\x04 \x01(\r\x12\x19\n\x0clost_percent\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x0f\n\x07lost_to\x18\x06 \x03(\r\x12\x11\n\topen_hang\x18\x07 \x01(\tB\x0f\n\r_lost_percent\"\xde\x01\n\rProfileUpdate\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\r\n\x05ranks\x18\x02 \x03(\r\x12\x34\n\x07outcome\x18\x03 \x01(\x0e\x32#.hangwatch.v1.ProfileUpdate.Outcome\x12\x0f\n\x07samples\x18\x04 \x01(\x0c\x12&\n\x03job\x18\x05 \x01(\x0b\x32\x19.hangwatch.v1.ProfiledJob\"A\n\x07Outcome\x12\r\n\tDELIVERED\x10\x00\x12\r\n\tNOT_BEGUN\x10\x01\x12\x0e\n\nBROKEN_OFF\x10\x02\x12\x08\n\x04\x42USY\x10\x03\"8\n\x08\x44\x65livery\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0f\n\x07samples\x18\x02 \x01(\x0c\x12\x0f\n\x07is_busy\x18\x03 \x01(\x08\"\t\n\x07Receipt\"\xf7\x01\n\x0bNodeSamples\x12*\n\x06\x66rames\x18\x01 \x03(\x0b\x32\x1a.hangwatch.v1.SampledFrame\x12\x14\n\x0c\x63\x61ll_parents\x18\x02 \x03(\r\x12\x13\n\x0b\x63\x61ll_frames\x18\x03 \x03(\r\x12+\n\nrecordings\x18\x04 \x03(\x0b\x32\x17.hangwatch.v1.Recording\x12\x35\n\x06\x65rrors\x18\x05 \x03(\x0b\x32%.hangwatch.v1.NodeSamples.ErrorsEntry\x1a-\n\x0b\x45rrorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x9d\x01\n\x0cSampledFrame\x12\x0c\n\x04\x66ile\x18\x01 \x01(\t\x12\x0c\n\x04line\x18\x02 \x01(\r\x12\x10\n\x08\x66unction\x18\x03 \x01(\t\x12\x0c\n\x04text\x18\x04 \x01(\t\x12\x14\n\x0cpackage_path\x18\x05 \x01(\t\x12\x11\n\tinstalled\x18\x06 \x01(\x08\x12(\n\x05\x66\x61\x63ts\x18\x07 \x01(\x0b\x32\x19.hangwatch.v1.SourceFacts\"w\n\tRecording\x12\x0c\n\x04rank\x18\x01 \x01(\r\x12\x11\n\tchild_pid\x18\x02 \x01(\r\x12\r\n\x05round\x18\x03 \x01(\r\x12\x0c\n\x04rate\x18\x04 \x01(\r\x12,\n\x07threads\x18\x05 \x03(\x0b\x32\x1b.hangwatch.v1.SampledThread\"=\n\rSampledThread\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06stacks\x18\x02 \x03(\r\x12\x0e\n\x06\x63ounts\x18\x03 \x03(\r2\xce\x01\n\x08Profiler\x12>\n\x04\x46ind\x12\x1a.hangwatch.v1.ProfileQuery\x1a\x1a.hangwatch.v1.ProfiledJobs\x12\x46\n\x07Profile\x12\x1a.hangwatch.v1.ProfileQuery\x1a\x1b.hangwatch.v1.ProfileUpdate(\x01\x30\x01\x12:\n\x07\x44\x65liver\x12\x16.hangwatch.v1.Delivery\x1a\x15.hangwatch.v1.Receipt(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -29,25 +29,25 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_PROFILEDJOBS']._serialized_start=130
   _globals['_PROFILEDJOBS']._serialized_end=185
   _globals['_PROFILEDJOB']._serialized_start=188
-  _globals['_PROFILEDJOB']._serialized_end=325
-  _globals['_PROFILEUPDATE']._serialized_start=328
-  _globals['_PROFILEUPDATE']._serialized_end=550
-  _globals['_PROFILEUPDATE_OUTCOME']._serialized_start=485
-  _globals['_PROFILEUPDATE_OUTCOME']._serialized_end=550
-  _globals['_DELIVERY']._serialized_start=552
-  _globals['_DELIVERY']._serialized_end=608
-  _globals['_RECEIPT']._serialized_start=610
-  _globals['_RECEIPT']._serialized_end=619
-  _globals['_NODESAMPLES']._serialized_start=622
-  _globals['_NODESAMPLES']._serialized_end=869
-  _globals['_NODESAMPLES_ERRORSENTRY']._serialized_start=824
-  _globals['_NODESAMPLES_ERRORSENTRY']._serialized_end=869
-  _globals['_SAMPLEDFRAME']._serialized_start=872
-  _globals['_SAMPLEDFRAME']._serialized_end=1029
-  _globals['_RECORDING']._serialized_start=1031
-  _globals['_RECORDING']._serialized_end=1150
-  _globals['_SAMPLEDTHREAD']._serialized_start=1152
-  _globals['_SAMPLEDTHREAD']._serialized_end=1213
-  _globals['_PROFILER']._serialized_start=1216
-  _globals['_PROFILER']._serialized_end=1422
+  _globals['_PROFILEDJOB']._serialized_end=344
+  _globals['_PROFILEUPDATE']._serialized_start=347
+  _globals['_PROFILEUPDATE']._serialized_end=569
+  _globals['_PROFILEUPDATE_OUTCOME']._serialized_start=504
+  _globals['_PROFILEUPDATE_OUTCOME']._serialized_end=569
+  _globals['_DELIVERY']._serialized_start=571
+  _globals['_DELIVERY']._serialized_end=627
+  _globals['_RECEIPT']._serialized_start=629
+  _globals['_RECEIPT']._serialized_end=638
+  _globals['_NODESAMPLES']._serialized_start=641
+  _globals['_NODESAMPLES']._serialized_end=888
+  _globals['_NODESAMPLES_ERRORSENTRY']._serialized_start=843
+  _globals['_NODESAMPLES_ERRORSENTRY']._serialized_end=888
+  _globals['_SAMPLEDFRAME']._serialized_start=891
+  _globals['_SAMPLEDFRAME']._serialized_end=1048
+  _globals['_RECORDING']._serialized_start=1050
+  _globals['_RECORDING']._serialized_end=1169
+  _globals['_SAMPLEDTHREAD']._serialized_start=1171
+  _globals['_SAMPLEDTHREAD']._serialized_end=1232
+  _globals['_PROFILER']._serialized_start=1235
+  _globals['_PROFILER']._serialized_end=1441
 # @@protoc_insertion_point(module_scope)

@@ -22,20 +22,22 @@ class ProfiledJobs(_message.Message):
     def __init__(self, jobs: _Optional[_Iterable[_Union[ProfiledJob, _Mapping]]] = ...) -> None: ...
 
 class ProfiledJob(_message.Message):
-    __slots__ = ("id", "name", "attempt", "world_size", "lost_percent", "lost_to")
+    __slots__ = ("id", "name", "attempt", "world_size", "lost_percent", "lost_to", "open_hang")
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     WORLD_SIZE_FIELD_NUMBER: _ClassVar[int]
     LOST_PERCENT_FIELD_NUMBER: _ClassVar[int]
     LOST_TO_FIELD_NUMBER: _ClassVar[int]
+    OPEN_HANG_FIELD_NUMBER: _ClassVar[int]
     id: str
     name: str
     attempt: int
     world_size: int
     lost_percent: float
     lost_to: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., attempt: _Optional[int] = ..., world_size: _Optional[int] = ..., lost_percent: _Optional[float] = ..., lost_to: _Optional[_Iterable[int]] = ...) -> None: ...
+    open_hang: str
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., attempt: _Optional[int] = ..., world_size: _Optional[int] = ..., lost_percent: _Optional[float] = ..., lost_to: _Optional[_Iterable[int]] = ..., open_hang: _Optional[str] = ...) -> None: ...
 
 class ProfileUpdate(_message.Message):
     __slots__ = ("node", "ranks", "outcome", "samples", "job")

@@ -107,6 +107,8 @@ def command(
         "lost_to": list(found.lost_to),
     }
     document = profile_document(profile, heading)
+    if found.open_hang:
+        document["summary"] = f"{found.open_hang} {document['summary']}"
     if not profile.tracks[Role.TRAINING]:
         raise HangwatchError("there is no profile", " ".join(document["notes"]))
     if as_json:

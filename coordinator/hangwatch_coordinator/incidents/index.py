@@ -38,7 +38,8 @@ _Version = tuple[int, int] | None
 def header_of(incident: IncidentDocument) -> HeaderDocument:
     """Return what a list shows of an incident."""
     culprits, summary = incident["culprits"], incident["summary"][:_SUMMARY_CHARS]
-    file, line = (culprits[0]["file"], culprits[0]["line"]) if culprits else (None, None)
+    place = incident["origin"] or next(iter(culprits), None)
+    file, line = (place["file"], place["line"]) if place else (None, None)
     nodes = sorted({each["node"] for each in culprits if each["node"]})
     return {
         "id": incident["id"],

@@ -85,6 +85,7 @@ def incident_page(
     }
     origin, collectives = document["origin"], document["collectives"]
     is_hang = kind in (Kind.DEADLOCK, Kind.STALL)
+    is_wait = kind not in (Kind.DEATH, Kind.MEMORY)
     about_memory = document["cause"] in (Cause.GROWTH, Cause.OOM_KILL)
     subjects = [Subject.MEMORY] if about_memory else [Subject.PROGRESS, Subject.GPU]
     subjects += [Subject.MEMORY] if kind == Kind.DEATH and not about_memory else []
@@ -109,7 +110,8 @@ def incident_page(
         origin=origin and origin_row(origin),
         call_rows=call_rows(collectives) if collectives else (),
         map=rank_map(document["nodes"], colour_of),
-        stacks=stack_view(groups, culprits_only=kind in (Kind.DEATH, Kind.MEMORY)),
+        stacks=stack_view(groups, culprits_only=not is_wait),
+        pointer="look here" if is_wait else "last seen here",
         plots=plots(document["history"], subjects, blamed, document["paused_s"], "report"),
         about_memory=about_memory,
     )

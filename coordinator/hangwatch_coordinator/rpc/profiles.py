@@ -8,6 +8,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 
 from hangwatch_coordinator.export.pace import loss_fields
+from hangwatch_coordinator.incidents.state import Family
+from hangwatch_coordinator.model.documents import IncidentDocument
 from hangwatch_coordinator.rpc.queries import Queries
 from hangwatch_coordinator.tracking.monitor import JobMonitor
 from hangwatch_coordinator.tracking.registry import AgentStream, LiveNode
@@ -122,9 +124,18 @@ def _stop(requests: dict[int, _Request]) -> None:
         request.stream.send(watch_pb2.Command(profile=watch_pb2.ProfileRequest(id=request_id)))
 
 
+def _hang_notice(incident: IncidentDocument) -> str:
+    """Return what a profile says first while its job hangs, since it then shows only the waits."""
+    return (
+        f"This job has an open {incident['kind']}, so the profile shows where it stands. "
+        f"{incident['summary']} `hangwatch incidents {incident['id']}` has the report."
+    )
+
+
 def _job(monitor: JobMonitor) -> pb.ProfiledJob:
-    job = monitor.job
+    job, hang = monitor.job, monitor.incidents.open.get(Family.HANG)
     return pb.ProfiledJob(
+        open_hang=_hang_notice(hang.report.document) if hang else "",
         id=job.id,
         name=job.name,
         attempt=job.attempt,

@@ -28,7 +28,8 @@ def incident(number, node="gpu-01", **fields):
         "id": f"20260101-0000{number:02}-abcdef",
         "opened_at": f"2026-01-01T00:00:{number:02}+00:00",
     }
-    return SAMPLE | named | {"culprits": [culprit], "kind": "stall", "closed_at": None} | fields
+    shown = {"culprits": [culprit], "origin": None, "kind": "stall", "closed_at": None}
+    return SAMPLE | named | shown | fields
 
 
 def stored(state_dir, *documents):
@@ -47,6 +48,11 @@ def test_the_newest_is_first_even_if_the_local_clock_went_back(tmp_path):
     headers, damaged = Index(store).read(unsaved=[incident(3)])
     assert (numbers(headers), damaged) == ([1, 3, 2], [])
     assert (headers[0]["culprit_ranks"], headers[0]["culprit_place"]) == ("5", "train.py:47")
+
+
+def test_the_listed_line_is_the_origin_where_there_is_one():
+    origin = {"file": "/srv/train.py", "line": 12}
+    assert index.header_of(incident(1, origin=origin))["culprit_place"] == "train.py:12"
 
 
 @pytest.mark.parametrize(

@@ -33,14 +33,17 @@ def coordinator(tmp_path):
 
 
 @contextlib.contextmanager
-def unresponsive_agent(coordinator, name):
+def unresponsive_agent(coordinator, name, *, hangs=False):
     """It reports a job, and does nothing about profiles."""
 
     async def names(engine):
         return [job.name for job in engine.monitors]
 
     outbox, now, endpoint = queue.SimpleQueue(), time.monotonic(), coordinator.endpoint
-    outbox.put(SimulatedJob(name, 8, now - 60).agents()[0].heartbeat(now).SerializeToString())
+    job = SimulatedJob(name, 8, now - 60)
+    if hangs:
+        job.deadlock(now - 40, 3)
+    outbox.put(job.agents()[0].heartbeat(now).SerializeToString())
     with endpoint.open() as (channel, metadata):
         watch = channel.stream_stream(f"/{SERVICE}/Watch", None, pb.Command.FromString)
         call = watch(iter(outbox.get, None), metadata=metadata)
@@ -54,6 +57,12 @@ def test_an_agent_that_never_begins_is_given_up_on_early(coordinator, monkeypatc
     with unresponsive_agent(coordinator, "a.py"):
         sampled = sample(*find_job([coordinator.endpoint], ""), profiling.LONGEST_S)
     assert [rank.gap for rank in sampled.ranks] == [Gap.NOT_BEGUN] * 8
+
+
+def test_a_job_is_found_with_its_open_hang(coordinator):
+    with unresponsive_agent(coordinator, "a.py"), unresponsive_agent(coordinator, "b", hangs=True):
+        until(lambda: "open deadlock" in find_job([coordinator.endpoint], "b")[1].open_hang)
+        assert not find_job([coordinator.endpoint], "a.py")[1].open_hang
 
 
 def test_the_job_must_be_named_if_there_are_several(coordinator):
