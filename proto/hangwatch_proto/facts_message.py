@@ -28,6 +28,7 @@ def facts_message(facts: SourceFacts) -> pb.SourceFacts | None:
         "wait": "" if facts.wait is Wait.NONE else facts.wait.value,
         "blocks": list(map(_block_message, facts.blocks)),
         "loop_exits": list(map(_block_message, facts.loop_exits)),
+        "skips": list(map(_block_message, facts.skips)),
     }
     return pb.SourceFacts(**fields)
 
@@ -50,6 +51,9 @@ def facts_from(message: pb.SourceFacts) -> SourceFacts:
         handles_cancel=message.handles_cancel,
         hands_to=tuple(message.hands_to[:MAX_OBJECTS]),
         polls=message.polls,
+        skips=_blocks_from(message.skips[:MAX_LOOP_EXITS]),
+        loop_targets=tuple(message.loop_targets[:MAX_OBJECTS]),
+        handles_signal=message.handles_signal,
     )
 
 

@@ -45,6 +45,8 @@ class Group(NamedTuple):
     own_rank: int | None = None
     on_stream: bool = False
     needs_all_ranks: bool = False
+    store_host: str = ""
+    store_port: int = 0
 
 
 class CallKind(NamedTuple):
@@ -320,6 +322,8 @@ def _joining(group: dict[str, Any]) -> Group:
         values.name(group["backend"]),
         own_rank=_optional_rank(group.get("own_rank")),
         needs_all_ranks=bool(group.get("needs_all_ranks")),
+        store_host=values.name(group.get("store_host", "")),
+        store_port=values.number(group.get("store_port", 0), below=1 << 16),
     )
 
 

@@ -1,4 +1,4 @@
-"""Tells how one rank can leave a loop before the others, and whether a loop makes progress."""
+"""Tells how one rank can leave a loop early or skip a line of it, and whether it makes progress."""
 
 import ast
 from collections.abc import Callable, Iterator
@@ -32,6 +32,44 @@ def loop_exits(tree: Tree, around: Surroundings) -> tuple[Block, ...]:
         and not any(isinstance(node, ast.Raise) for node in ast.walk(handler))
     ]
     return tuple(dict.fromkeys(found))[:MAX_LOOP_EXITS]
+
+
+def skips(tree: Tree, around: Surroundings, line: int) -> tuple[Block, ...]:
+    """Return the ways past a line within one round of its innermost loop, or else its function.
+
+    These are the conditions of an earlier `continue` or `return`, and then the `except` clauses
+    that go on after an exception from the line or from one before it.
+    """
+    loop = _innermost_loop(around)
+    body, jump = (loop, ast.Continue) if loop else (around.task, ast.Return)
+
+    def is_elsewhere(node: ast.AST) -> bool:
+        is_inner_loop = loop is not None and isinstance(node, ast.For | ast.AsyncFor | ast.While)
+        return node is not body and (is_inner_loop or _is_function(node))
+
+    jumps = (n for n in _walk(body, is_elsewhere, _catches_end_of_data) if isinstance(n, jump))
+    lines = sorted({node.lineno for node in jumps if node.lineno < line})
+    found = [_condition_of(tree, each) for each in lines[-MAX_LOOP_EXITS:]]
+    found += [
+        Block(BlockKind.EXCEPT, handler.lineno)
+        for handler in around.handlers
+        if (loop is None or handler.lineno <= (loop.end_lineno or 0))
+        and not (_catches_end_of_data(handler) or isinstance(handler.body[-1], ast.Raise))
+        and not (loop and _leaves(handler.body[-1]))
+    ]
+    return tuple(dict.fromkeys(found))[:MAX_LOOP_EXITS]
+
+
+def loop_targets(around: Surroundings) -> list[str]:
+    """Return the variables of the innermost loop around a line, if that is a `for` loop."""
+    loop = _innermost_loop(around)
+    nodes = ast.walk(loop.target) if isinstance(loop, ast.For | ast.AsyncFor) else ()
+    return [node.id for node in nodes if isinstance(node, ast.Name)]
+
+
+def _innermost_loop(around: Surroundings) -> ast.stmt | None:
+    loops = (header.node for header in reversed(around.headers) if header.block.kind in LOOPS)
+    return next((node for node in loops if isinstance(node, ast.stmt)), None)
 
 
 def progress_variables(around: Surroundings) -> frozenset[str]:

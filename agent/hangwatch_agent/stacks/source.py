@@ -187,5 +187,5 @@ class SourceReader:
         headers = [block.line for block in facts.blocks if block.line != frame.line]
         return frame._replace(
             source=quoted([*headers[-_MAX_HEADERS:], frame.line]),
-            exit_source=quoted(block.line for block in facts.loop_exits),
+            exit_source=quoted(block.line for block in (*facts.loop_exits, *facts.skips)),
         )

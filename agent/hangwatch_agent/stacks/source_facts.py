@@ -1,12 +1,13 @@
 """Reads what the source says of one line: its own facts, and those of the code around it."""
 
 import ast
+import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from hangwatch_agent.stacks.blocks import surroundings_of
 from hangwatch_agent.stacks.branches import is_one_sided
-from hangwatch_agent.stacks.loops import loop_exits, progress_variables
+from hangwatch_agent.stacks.loops import loop_exits, loop_targets, progress_variables, skips
 from hangwatch_agent.stacks.parsing import Tree
 from hangwatch_proto.frames.facts import MAX_OBJECTS, SourceFacts, object_id
 from hangwatch_proto.frames.statements import facts_of, read_lines
@@ -19,6 +20,11 @@ _HANDING_OVER = (
 """Methods of a queue, an event or a lock that may end another thread's wait."""
 _POLLING = ("is_alive", "done", "ready", "is_set", "empty", "qsize")
 """Methods that ask, without arguments, whether a thread or a process has finished."""
+_HANDLER_PARAMETERS = re.compile(
+    r"(?:^| )_*(?:sig(?:nal)?_?(?:num|number|no|id|received)? _*(?:\w*frame|stack|f)"
+    r"|sig(?:nal)?_?(?:num|number|no) \w+)$"
+)
+"""The last parameters of a signal handler, such as `signum frame`. It is registered elsewhere."""
 
 
 class LineReading(NamedTuple):
@@ -41,8 +47,18 @@ def read_line(tree: Tree | None, line: int, text: str) -> LineReading:
         loop_exits=loop_exits(tree, around),
         hands_to=tuple(map(object_id, sorted(set(_handed_to(task)) - {""})[:MAX_OBJECTS])),
         polls=any(map(_polls, task)),
+        skips=skips(tree, around, line),
+        loop_targets=tuple(map(object_id, loop_targets(around)[:MAX_OBJECTS])),
+        handles_signal=_handles_signal(around.scope),
     )
     return LineReading(facts, progress_variables(around))
+
+
+def _handles_signal(scope: ast.AST) -> bool:
+    if not isinstance(scope, ast.FunctionDef):
+        return False
+    parameters = [*scope.args.posonlyargs, *scope.args.args, *filter(None, [scope.args.vararg])]
+    return bool(_HANDLER_PARAMETERS.search(" ".join(each.arg for each in parameters)))
 
 
 def _handed_to(nodes: Iterable[ast.AST]) -> Iterator[str]:

@@ -102,6 +102,8 @@ def _encode_rest(annotated: AnnotatedRecord, stacks: StackTable, masker: Masker)
             has_calls=one.has_calls,
             on_stream=one.on_stream,
             needs_all_ranks=one.needs_all_ranks,
+            store_host=name(one.store_host),
+            store_port=one.store_port,
         )
 
     record = annotated.record

@@ -128,6 +128,8 @@ def _decode_group(message: pb.Group) -> Group:
         message.own_rank if message.HasField("own_rank") else None,
         message.on_stream,
         message.needs_all_ranks,
+        message.store_host[_TEXT],
+        message.store_port,
     )
 
 

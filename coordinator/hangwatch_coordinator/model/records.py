@@ -38,6 +38,8 @@ class Group:
     on_stream: bool = False
     """Its calls are queued on a device's stream, so they return at once and finish in order."""
     needs_all_ranks: bool = False
+    store_host: str = ""
+    store_port: int = 0
 
     @property
     def key(self) -> GroupKey:

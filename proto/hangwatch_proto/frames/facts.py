@@ -66,13 +66,16 @@ class SourceFacts(NamedTuple):
     handles_cancel: bool = False
     hands_to: tuple[int, ...] = ()
     polls: bool = False
+    skips: tuple[Block, ...] = ()
+    loop_targets: tuple[int, ...] = ()
+    handles_signal: bool = False
 
 
 NO_FACTS = SourceFacts()
 
 
 def object_id(name: str) -> int:
-    """Return the number that stands for the variable of a queue, an event or a lock.
+    """Return the number that stands for the variable of a loop, a queue, an event or a lock.
 
     Such names are only ever compared, so they need not leave the node.
     """

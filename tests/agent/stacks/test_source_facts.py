@@ -150,6 +150,57 @@ def test_a_loop_is_left_by_its_early_ends_and_by_handlers_that_swallow(marker, e
     assert outline(read(LOOPS, marker).facts.loop_exits) == expected
 
 
+SKIPS = """\
+def train():
+    try:
+        for step, batch in enumerate(loader):
+            for part in batch:
+                if part is None: continue
+            if not finite(loss):
+                continue
+            try: batch = next(more)
+            except StopIteration: continue
+            try:
+                backward()
+            except OutOfMemoryError:
+                log()
+            except KeyError:
+                break
+            except OSError:
+                raise
+            if step % 9: continue
+    except ValueError:
+        pass
+def one_step(batch):
+    if batch is None:
+        return
+    reduce()
+    return 1
+"""
+
+
+@pytest.mark.parametrize(
+    ("marker", "expected", "targets"),
+    [("backward()", "if:6 except:12", ["step", "batch"]), ("reduce()", "if:22", [])],
+)
+def test_a_line_is_skipped_by_earlier_jumps_and_by_handlers_that_go_on(marker, expected, targets):
+    facts = read(SKIPS, marker).facts
+    assert outline(facts.skips) == expected
+    assert facts.loop_targets == tuple(map(object_id, targets))
+    assert facts_from(facts_message(facts)) == facts
+
+
+@pytest.mark.parametrize(
+    ("parameters", "expected"),
+    [
+        *((each, True) for each in ("signum, frame", "self, sig, _frame", "signum, *args")),
+        *((each, False) for each in ("", "frame", "signal, rate", "sigma, frame", "sig, x")),
+    ],
+)
+def test_a_signal_handler_is_known_by_its_parameters(parameters, expected):
+    assert read(f"def on({parameters}):\n  save()  # here").facts.handles_signal == expected
+
+
 NEXT_BATCH = "try: batch = next(batches)\nexcept StopIteration: "
 
 

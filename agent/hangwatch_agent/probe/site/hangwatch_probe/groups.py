@@ -112,11 +112,17 @@ def joining(frames: list[Frame]) -> dict[str, Any] | None:
 def _default_group(values: dict[str, Any], inner: list[Frame]) -> dict[str, Any]:
     """Describe the default group. With `env://`, only the rendezvous knows its numbers so far."""
     rendezvous = [f.f_locals for f in inner if f.f_code.co_filename.endswith(_RENDEZVOUS_FILE)]
+    described: dict[str, Any] = {"description": "default_pg", "members": []}
     for known in [values, *rendezvous]:
         rank, size = known.get("rank"), known.get("world_size")
         if type(rank) is int and type(size) is int and rank >= 0 and size > 0:
-            return {"description": "default_pg", "members": [[0, size, 1]], "own_rank": rank}
-    return {"description": "default_pg", "members": []}
+            described.update(members=[[0, size, 1]], own_rank=rank)
+            break
+    for known in rendezvous:
+        host, port = known.get("hostname"), known.get("port")
+        if type(host) is str and type(port) is int and 0 < port < 1 << 16:
+            described.update(store_host=host, store_port=port)
+    return described
 
 
 def _new_group(values: dict[str, Any], inner: list[Frame]) -> dict[str, Any]:
