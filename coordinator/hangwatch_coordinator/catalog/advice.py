@@ -12,6 +12,7 @@ EVEN_OUT = (
     "Give every rank the same number of steps (`DistributedSampler` does), or wrap the loop in "
     "DDP's `model.join()`."
 )
+REACH_IT = "Make every rank reach {place} at every step, with dummy data if it has none."
 
 _NEW_GROUP = (
     "Call `new_group` on every rank, members or not, with the same groups in the same order."
@@ -30,6 +31,14 @@ _KEYS_DIFFER = Advice(
 
 FIRST_ADVICE = {
     Cause.MISMATCHED_CALL: (_TWO_THREADS,),
+    Cause.LOCK: (
+        Advice(
+            facts=(Fact.IN_SIGNAL_HANDLER,),
+            likely="The signal may have interrupted the very code that this handler waits for, "
+            "which cannot go on until the handler returns.",
+            next="Only set a flag in the handler, and do the work of {place} in the loop.",
+        ),
+    ),
     Cause.RANK_EXITED: (
         _KEYS_DIFFER,
         Advice(
@@ -67,6 +76,13 @@ FIRST_ADVICE = {
         ),
         _TWO_THREADS,
         Advice(
+            facts=(Fact.IN_SIGNAL_HANDLER,),
+            likely="A signal reaches each rank at another point of its step, or only some ranks, "
+            "so a collective in its handler meets another call on the rest.",
+            next="Only set a flag in the handler. In the loop, all_reduce that flag, and then do "
+            "the work of {place} on every rank.",
+        ),
+        Advice(
             facts=(Fact.RAISED,),
             likely="The exception took this rank out of step, and its clean-up hangs before the "
             "traceback is printed.",
@@ -82,7 +98,7 @@ FIRST_ADVICE = {
             facts=(Fact.SKIPPED,),
             likely="A condition, an early `return` or `continue`, or a caught exception took this "
             "rank past that call.",
-            next="Make every rank reach {place} at every step, with dummy data if it has none.",
+            next=REACH_IT,
         ),
         Advice(
             facts=(Fact.DRIFTED,),
@@ -115,9 +131,22 @@ _DIVERGENCE = (
         "order.",
     ),
     Advice(
+        facts=(Fact.HIDDEN_CALL, Fact.RANK_CHECK),
+        likely="`{entry}` makes a collective, and a rank check keeps the other ranks away from it.",
+        next="Use `{entry}` at {place} on every rank, and keep only the use of its result under "
+        "the rank check.",
+    ),
+    Advice(
         facts=(Fact.RANK_CHECK,),
         likely="A rank check keeps the other ranks away from a call that needs them all.",
         next="Move the collective at {place} out of the rank check: every rank must call it.",
+    ),
+    Advice(
+        facts=(Fact.GUARDED, Fact.MADE_BY_ALL),
+        likely="The ranks have met in this call before. Either they disagree on its condition "
+        "now, or this rank has since left out a collective and is early.",
+        next="Keep the call at {place}. all_reduce its condition if that depends on data or a "
+        "clock, and look for a step that one rank can skip.",
     ),
     Advice(
         facts=(Fact.GUARDED,),
@@ -196,6 +225,12 @@ _COMMUNICATION = (
 GENERAL_ADVICE = {
     Cause.DIVERGENT_CALL: _DIVERGENCE,
     Cause.MISMATCHED_CALL: (
+        Advice(
+            facts=(Fact.STORES_DIFFER,),
+            likely="They never meet, since each looks for rank 0 where its own settings say.",
+            next="Choose MASTER_ADDR and MASTER_PORT once, before the ranks start, and give all "
+            "of them the same. Across nodes, the address must be that of rank 0's node.",
+        ),
         Advice(
             facts=(Fact.GROUPS_CONFLICT,),
             next="Pass {place} the launcher's RANK and WORLD_SIZE, or leave both arguments out.",

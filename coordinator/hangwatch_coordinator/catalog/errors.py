@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
+from hangwatch_coordinator.catalog.libraries.torch import UNEQUAL_GRADIENTS
 from hangwatch_coordinator.model.errors import Circumstance, ErrorKind, KnownError, Source
 
 _FROM_TORCH = r"^(?=RuntimeError|torch\.distributed\.|Dist[A-Z]|\[|NCCL).*?"
@@ -172,6 +173,13 @@ _SIGNALS = (
         "is full.",
         advice="Find what it maps (a dataset's cache, `mmap`, `np.memmap`), and who else writes to "
         "that.",
+    ),
+    KnownError(
+        Source.SIGNAL,
+        "SIGABRT",
+        only_if=Circumstance.REDUCING_SHARDS,
+        cause=f"gloo aborts when the ranks' calls differ in size. {UNEQUAL_GRADIENTS.likely}",
+        advice=UNEQUAL_GRADIENTS.next,
     ),
     KnownError(
         Source.SIGNAL,

@@ -22,6 +22,12 @@ class Mark(Enum):
     AWAITS_REMOTE_WORK = auto()
     """A wait for processes that are no ranks, and may be working for all we know."""
     SYNCS_LOGGED_VALUES = auto()
+    ON_ONE_RANK = auto()
+    """A decorator that runs its function on rank 0 alone."""
+    SIGNAL_HANDLER = auto()
+    REDUCES_SHARDS = auto()
+    POLLS_STORE = auto()
+    """It asks a store again and again whether all ranks have come, so its traffic is no work."""
     DEBUGGER = auto()
     DATA_WORKER = auto()
     IDLE_DATA_WORKER = auto()

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from hangwatch_coordinator.catalog.libraries import LIBRARIES
 from hangwatch_coordinator.catalog.library import MARKS_OF_THE_CALL, Mark
-from hangwatch_coordinator.model.stacks import Stack, signature_of
+from hangwatch_coordinator.model.stacks import Frame, Stack, signature_of
 from hangwatch_coordinator.model.terms import Wait
 from hangwatch_proto.frames.waits import wait_in_frames
 
@@ -48,6 +48,14 @@ def meaning_of(stack: Stack | None) -> StackMeaning:
 
 def has_mark(stack: Stack | None, mark: Mark) -> bool:
     return mark in meaning_of(stack).marks
+
+
+def signal_handler_of(stack: Stack | None) -> Frame | None:
+    """Return the frame of a signal handler that has interrupted a stack, if there is one."""
+    pattern = _mark_patterns()[Mark.SIGNAL_HANDLER]
+    frames = stack.own_frames[::-1] if stack else ()
+    handlers = (f for f in frames if f.facts.handles_signal or pattern.search(signature_of([f])))
+    return next(handlers, None)
 
 
 def shows_cancel(launcher: Stack | None) -> bool:

@@ -214,6 +214,19 @@ UNKNOWN = StallCause(
     Cause.UNKNOWN,
     (
         Advice(
+            facts=(Fact.RANK_TAKEN_TWICE,),
+            likely="A number that is given twice leaves another one out, as when two nodes have "
+            "one node rank, or the local rank is passed as the rank.",
+            next="Give each node its own `--node-rank`, and each process its own RANK.",
+        ),
+        Advice(
+            facts=(Fact.RANKS_MISSING, Fact.IN_SETUP),
+            likely="The world size is more than the ranks that were started. Or the rest have "
+            "another MASTER_ADDR or MASTER_PORT, are still to start, or run with no agent.",
+            next="Compare the world size with the number of processes on all nodes. Then check "
+            "the address, the port and the launcher's output on each node.",
+        ),
+        Advice(
             facts=(Fact.RANKS_MISSING,),
             likely="They have not started, or run on a node with no agent.",
             next="Check the launcher's output on their nodes, and run an agent on each.",

@@ -19,6 +19,7 @@ from hangwatch_coordinator.model.evidence import Job
 from hangwatch_coordinator.model.records import Call, Group
 from hangwatch_coordinator.model.saved import SavedJob
 from hangwatch_coordinator.model.stacks import user_frame_of
+from hangwatch_proto.address import Address
 
 _SHOWN = 3
 _QUEUED = ", queued behind the call that it waits in"
@@ -161,12 +162,20 @@ def conflict_summary(conflict: GroupConflict) -> str:
     if conflict.shared_rank is not None:
         named = ranks_phrase(conflict.versions[0][1])
         return f"{named} all passed rank={conflict.shared_rank} to init_process_group"
+    if conflict.is_about_store:
+        versions = conflict.versions
+        places = [
+            f"{Address(g.store_host, g.store_port)} on {ranks_phrase(r)}" for g, r in versions
+        ]
+        if len({group.store_port for group, _ in versions}) > 1:
+            return f"the ranks were given different ports to meet at: {listing(places, _SHOWN)}"
+        return f"a loopback address means another host on each node: {listing(places, _SHOWN)}"
     if conflict.is_default_group:
         sizes = [f"{g.size} on {ranks_phrase(ranks)}" for g, ranks in conflict.versions]
         tail = "" if len(sizes) > 1 else ", which is more than the job has"
         return f"init_process_group was given a world_size of {listing(sizes)}{tail}"
-    versions = [
+    members = [
         f"group {group.name[:8]} is {ranks_phrase(list(group.ranks()))} on {ranks_phrase(ranks)}"
         for group, ranks in conflict.versions
     ]
-    return f"the ranks' calls of new_group do not match: {listing(versions)}"
+    return f"the ranks' calls of new_group do not match: {listing(members)}"

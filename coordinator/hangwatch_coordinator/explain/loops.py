@@ -1,18 +1,42 @@
-"""Advice for a rank that left a loop in which the others still are, from that loop's source."""
+"""Advice for a rank that left a loop early or skipped a call in it, from that loop's source."""
 
 from collections.abc import Iterator, Sequence
 
-from hangwatch_coordinator.catalog.advice import EVEN_OUT
+from hangwatch_coordinator.catalog.advice import EVEN_OUT, REACH_IT
+from hangwatch_coordinator.explain.advice import literal
 from hangwatch_coordinator.model.advice import Advice
-from hangwatch_coordinator.model.stacks import Frame, Stack, blocks_of
-from hangwatch_proto.frames.facts import LOOPS, BlockKind
+from hangwatch_coordinator.model.stacks import Frame, Stack, blocks_of, skips_of
+from hangwatch_proto.frames.facts import BRANCHES, LOOPS, BlockKind
+
+SKIP_TOGETHER = (
+    "Skip a batch on all ranks or on none: all_reduce the condition first, or run the step with a "
+    "loss of zero."
+)
 
 
-def advice_for_leaving(left: Stack | None, inside: Sequence[Stack]) -> tuple[Advice, ...]:
+def ways_past(site: Stack) -> list[str]:
+    """Name the first few blocks through which a step can go on without the call at this site."""
+    blocks = skips_of(site)
+    if not blocks and (frame := site.user_frame) and frame.facts.is_one_sided:
+        blocks = [(frame, block) for block in frame.facts.blocks[-1:] if block.kind in BRANCHES]
+    return [f"{f.quote(block)} at {f.location.short}:{block.line}" for f, block in blocks[:3]]
+
+
+def advice_for_skip(site: Stack | None) -> tuple[Advice, ...]:
+    """Return advice for a rank that skipped a call, if the source shows how it can have."""
+    if not (site and (ways := ways_past(site))):
+        return ()
+    likely = f"It skipped that call on its own, through {' or '.join(ways)}."
+    return (Advice(likely=literal(likely), next=SKIP_TOGETHER if skips_of(site) else REACH_IT),)
+
+
+def advice_for_leaving(
+    left: Stack | None, inside: Sequence[Stack], *, may_have_skipped: bool
+) -> tuple[Advice, ...]:
     """Return advice if the source shows such a loop. `left` is None for a rank that has exited."""
     shared = blocks_of([left] if left else [])
     loops = (
-        (frame, block)
+        (stack, frame, block)
         for stack in inside
         for frame in reversed(stack.frames)
         if not frame.location.package
@@ -21,12 +45,16 @@ def advice_for_leaving(left: Stack | None, inside: Sequence[Stack]) -> tuple[Adv
     )
     if (loop := next(loops, None)) is None:
         return ()
-    frame, block = loop
+    stack, frame, block = loop
     ways = list(_ways_out(frame, is_counted=block.kind is not BlockKind.FOR))
+    if may_have_skipped and skips_of(stack):
+        ways.insert(
+            0, (f"it skipped a step through {' or '.join(ways_past(stack))}", SKIP_TOGETHER)
+        )
     likely = f"It left the loop at {frame.location.short}:{block.line} before the others: "
     likely += ", or ".join(why for why, _ in ways) + "."
     todo = " ".join(dict.fromkeys(fix for _, fix in ways))
-    return (Advice(likely=_literal(likely), next=_literal(todo)),)
+    return (Advice(likely=literal(likely), next=literal(todo)),)
 
 
 def _ways_out(frame: Frame, *, is_counted: bool) -> Iterator[tuple[str, str]]:
@@ -45,8 +73,3 @@ def _ways_out(frame: Frame, *, is_counted: bool) -> Iterator[tuple[str, str]]:
         yield "it has fewer batches", EVEN_OUT
     elif not frame.facts.loop_exits:
         yield "its count of steps is lower", "Give every rank the same number of steps."
-
-
-def _literal(text: str) -> str:
-    """Escape the braces that the job's source may have, since advice is a template."""
-    return text.replace("{", "{{").replace("}", "}}")

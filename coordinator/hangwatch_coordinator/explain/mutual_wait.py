@@ -3,19 +3,22 @@
 from collections.abc import Sequence
 
 from hangwatch_coordinator.catalog.advice import GENERAL_ADVICE
-from hangwatch_coordinator.catalog.meaning import meaning_of
+from hangwatch_coordinator.catalog.library import Mark
+from hangwatch_coordinator.catalog.meaning import has_mark, meaning_of, signal_handler_of
+from hangwatch_coordinator.diagnosis.hangs.deadlock_sides import repeats_its_call
 from hangwatch_coordinator.diagnosis.ranks.stack_groups import is_transfer
 from hangwatch_coordinator.explain import calls, phrases
-from hangwatch_coordinator.explain.advice import Situation, advise, facts_that_hold
+from hangwatch_coordinator.explain.advice import Situation, advise, facts_that_hold, library_entry
+from hangwatch_coordinator.explain.drift import advice_for_drift, drift_lines, usual_call
 from hangwatch_coordinator.explain.explanation import Explanation
-from hangwatch_coordinator.explain.loops import advice_for_leaving
+from hangwatch_coordinator.explain.loops import advice_for_leaving, advice_for_skip
 from hangwatch_coordinator.explain.wording import agree, listing, ranks_phrase, sentence
 from hangwatch_coordinator.model.advice import Fact
 from hangwatch_coordinator.model.assessment import Assessment, Detail, StackGroup
-from hangwatch_coordinator.model.collectives import DepartureKind
+from hangwatch_coordinator.model.collectives import DepartureKind, DriftKind
 from hangwatch_coordinator.model.evidence import Job
 from hangwatch_coordinator.model.findings import MutualWait
-from hangwatch_coordinator.model.stacks import user_frame_of
+from hangwatch_coordinator.model.stacks import Stack, user_frame_of
 from hangwatch_coordinator.model.terms import Cause, Confidence, Reason, Wait
 from hangwatch_proto.frames.facts import CLEAN_UPS
 
@@ -29,22 +32,38 @@ def explain_mutual_wait(finding: MutualWait, job: Job) -> Explanation:
     lead = blamed[0] if blamed and finding.cause is Cause.DIVERGENT_CALL else None
     shown = lead or finding.sides[0]
     origin, culprit = finding.origin, next(iter(finding.culprits), None)
+    drift, has_exited = finding.drift, finding.cause is Cause.RANK_EXITED
+    other_stacks = tuple(side.stack for side in others[:_COMPARED_SIDES] if side.stack)
+    is_decided = finding.confidence is not Confidence.UNDECIDED
+    own_advice = advice_for_drift(drift) if drift else ()
+    advice = GENERAL_ADVICE[finding.cause]
+    if has_exited or (lead and is_decided and not lead.guard):
+        left, may_skip = lead.stack if lead else None, has_exited or drift is not None
+        advice = advice_for_leaving(left, other_stacks, may_have_skipped=may_skip) + advice
+    if not any(suspect.rank.failure for suspect in finding.suspects):
+        own_advice += advice_for_skip(_skipped_site(finding))
     situation = Situation(
         cause=finding.cause,
         stack=finding.suspects[0].stack if finding.suspects and not lead else shown.stack,
         frame=origin.frame if origin else culprit.frame if culprit else user_frame_of(shown.stack),
         facts=_facts(finding, job, lead),
-        other_stacks=tuple(side.stack for side in others[:_COMPARED_SIDES] if side.stack),
-        is_decided=finding.confidence is not Confidence.UNDECIDED,
+        other_stacks=other_stacks,
+        is_decided=is_decided,
+        own_advice=own_advice,
     )
-    advice = GENERAL_ADVICE[finding.cause]
-    if finding.cause is Cause.RANK_EXITED or (lead and situation.is_decided and not lead.guard):
-        advice = advice_for_leaving(lead.stack if lead else None, situation.other_stacks) + advice
     return Explanation(
         sentence(_summary(finding, job, blamed, others)),
         _observed(finding, job, lead if len(blamed) == 1 else None, others),
         *advise(situation, advice),
     )
+
+
+def _skipped_site(finding: MutualWait) -> Stack | None:
+    """Return where the call is made that the culprits are known to have left out."""
+    drift, departure = finding.drift, finding.departure
+    if drift and drift.kind is DriftKind.SKIPPED:
+        return drift.site
+    return departure.call.site if departure and departure.kind is DepartureKind.SKIPPED else None
 
 
 def _facts(finding: MutualWait, job: Job, lead: StackGroup | None) -> frozenset[Fact]:
@@ -55,11 +74,16 @@ def _facts(finding: MutualWait, job: Job, lead: StackGroup | None) -> frozenset[
         side.call and not side.was_visited for side in finding.sides if side is not lead
     )
     # Advice that rests on a guard would take one side.
-    guard = lead.guard if lead and finding.confidence is not Confidence.UNDECIDED else None
+    decided = lead if finding.confidence is not Confidence.UNDECIDED else None
+    guard, stack = (decided.guard, decided.stack) if decided else (None, None)
     return facts_that_hold(
         {
             Fact.GUARDED: guard,
-            Fact.RANK_CHECK: guard and guard.block.checks_rank,
+            Fact.RANK_CHECK: (guard and guard.block.checks_rank)
+            or has_mark(stack, Mark.ON_ONE_RANK),
+            Fact.HIDDEN_CALL: library_entry(stack),
+            Fact.IN_SIGNAL_HANDLER: signal_handler_of(stack),
+            Fact.MADE_BY_ALL: decided and repeats_its_call(decided),
             Fact.IN_CLEAN_UP: guard and guard.block.kind in CLEAN_UPS,
             Fact.RAISED: any(suspect.rank.failure for suspect in finding.suspects),
             Fact.IN_SETUP: Detail.IN_SETUP in [each.detail for each in finding.waiting],
@@ -71,7 +95,9 @@ def _facts(finding: MutualWait, job: Job, lead: StackGroup | None) -> frozenset[
             Fact.MOST_EXITED: len(finding.suspects) > len(finding.waiting),
             Fact.KEYS_DIFFER: finding.key,
             Fact.GROUPS_CONFLICT: conflict,
-            Fact.SKIPPED: departure and departure.kind is DepartureKind.SKIPPED,
+            Fact.STORES_DIFFER: conflict and conflict.is_about_store,
+            Fact.SKIPPED: (departure and departure.kind is DepartureKind.SKIPPED)
+            or (finding.drift and finding.drift.kind is DriftKind.SKIPPED),
             Fact.AHEAD: Reason.AHEAD in finding.reasons[:1]
             and lead
             and not (lead.guard or has_new_call),
@@ -100,8 +126,12 @@ def _observed(
         lines.append(sentence(f"{ranks_phrase(lead.numbers)} {verb} on {steps}"))
     if finding.departure:
         lines.append(calls.departure_line(finding.departure))
-    if lead and others and finding.reasons and not finding.key:
+    if finding.drift:
+        lines += drift_lines(finding.drift)
+    elif lead and others and finding.reasons and not finding.key:
         lines += _how_it_differs(lead, others[0], is_recorded=finding.departure is not None)
+    if lead and not (finding.key or finding.drift):
+        lines += _how_it_came_to_call(lead)
     if finding.deaf_peers:
         lines.append(f"TCP data sent to {listing(finding.deaf_peers)} is not being acknowledged.")
     elif (
@@ -139,6 +169,8 @@ def _summary(
         return calls.key_summary(finding.key, suspects)
     if finding.departure and (did := calls.departure_phrase(finding.departure)):
         return f"{named} {did}. Now {phrases.waiting_groups(sides)}"
+    if finding.drift and finding.drift.kind is DriftKind.SKIPPED:
+        return f"{named} skipped {usual_call(finding.drift)}. Now {phrases.waiting_groups(sides)}"
     if _all_transfer_alike(finding):
         return f"{named} are {phrases.inside(blamed[0])}, and each waits for another of them"
     numbers = [number for side in sides for number in side.numbers]
@@ -192,6 +224,18 @@ def _metric_lines(suspects: Sequence[Assessment]) -> list[str]:
         for value in (each.rank.record.synced if each.rank.record else ())
         if value.is_current and not value.hook
     ][:1]
+
+
+def _how_it_came_to_call(side: StackGroup) -> list[str]:
+    """Say which frames make a line a collective, or run it on one rank, unseen in its source."""
+    stack, is_on_one_rank = side.stack, has_mark(side.stack, Mark.ON_ONE_RANK)
+    lines = phrases.signal_handler_lines(stack)
+    if (side.guard or is_on_one_rank) and (entry := library_entry(stack)):
+        where = f"`{entry.function}` ({entry.location.short})"
+        lines.append(f"That line uses {where}, which calls {phrases.call_of(stack)}.")
+    if is_on_one_rank:
+        lines.append("It runs under `rank_zero_only`.")
+    return lines
 
 
 def _how_it_differs(side: StackGroup, other: StackGroup, *, is_recorded: bool) -> list[str]:

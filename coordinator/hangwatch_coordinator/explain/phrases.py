@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from hangwatch_coordinator.catalog.kernel import DATA_WORKER_NAME
-from hangwatch_coordinator.catalog.meaning import meaning_of
+from hangwatch_coordinator.catalog.meaning import meaning_of, signal_handler_of
 from hangwatch_coordinator.explain.wording import agree, listing, ranks_phrase
 from hangwatch_coordinator.model.assessment import Assessment, Role, StackGroup
 from hangwatch_coordinator.model.evidence import Process, Rank, Thread
@@ -95,6 +95,12 @@ def waiting_groups(groups: Sequence[StackGroup], others: Sequence[StackGroup] = 
         ]
         + ["…"] * len(groups[3:])
     )
+
+
+def signal_handler_lines(stack: Stack | None) -> list[str]:
+    if (handler := signal_handler_of(stack)) is None:
+        return []
+    return [f"It is inside the signal handler `{handler.function}`{at(handler)}."]
 
 
 def exception_lines(assessments: Sequence[Assessment]) -> list[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from hangwatch_coordinator.catalog.kernel import DATA_WORKER_NAME
+from hangwatch_coordinator.catalog.meaning import signal_handler_of
 from hangwatch_coordinator.catalog.stall_causes import NO_TASK, stall_cause_of
 from hangwatch_coordinator.catalog.xids import meaning_of_xid
 from hangwatch_coordinator.diagnosis.ranks.stack_groups import group_by_stack
@@ -56,6 +57,9 @@ def explain_held_up(finding: HeldUp, job: Job) -> Explanation:
         Fact.INSIDE_FORK: end and end.role is Role.DATA_WORKER and _is_inside_fork(end.process),
         Fact.RAISED: any(suspect.rank.failure for suspect in suspects),
         Fact.RANKS_MISSING: missing and not suspects,
+        Fact.RANK_TAKEN_TWICE: job.has_duplicates,
+        Fact.IN_SETUP: waiting and all(each.detail is Detail.IN_SETUP for each in waiting),
+        Fact.IN_SIGNAL_HANDLER: lead and signal_handler_of(lead.stack),
         Fact.SNAPSHOT: job.is_snapshot,
         Fact.WORKERS_UNSEEN: job.is_snapshot and lead and not lead.rank.children,
     }
@@ -70,7 +74,10 @@ def explain_held_up(finding: HeldUp, job: Job) -> Explanation:
         pid=finding.culprits[0].pid if finding.culprits else 0,
     )
     advice = advise(situation, finding.stall_cause.advice)
-    return Explanation(_summary(finding, missing), _observed(finding, missing), *advice)
+    observed = _observed(finding, missing)
+    if job.has_duplicates:
+        observed.append("Two processes have the same rank number, and only one of them is shown.")
+    return Explanation(_summary(finding, missing), observed, *advice)
 
 
 def explain_near_timeout(finding: NearTimeout, job: Job) -> Explanation:
@@ -121,6 +128,7 @@ def _observed(finding: HeldUp, missing: Sequence[int]) -> list[str]:
     lines = phrases.exception_lines(suspects) + _chain_of_groups(suspects, finding.waiting)
     for lead in suspects[:1]:
         lines += _kernel_lines(lead) + _gpu_lines(lead) + _lingering_lines(lead)
+        lines += phrases.signal_handler_lines(lead.stack)
     blamed = {id(suspect) for suspect in suspects}
     for group in group_by_stack(each for each in finding.blocked if id(each) not in blamed)[:2]:
         named, verb = ranks_phrase(group.numbers), agree(len(group.members), "is", "are")

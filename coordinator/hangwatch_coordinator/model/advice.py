@@ -17,10 +17,17 @@ class Fact(Enum):
     """That guard is a condition on the rank."""
     IN_CLEAN_UP = auto()
     """That guard is an `except` or a `finally`."""
+    HIDDEN_CALL = auto()
+    """The collective is made inside {entry}, a library's function whose name does not say so."""
+    IN_SIGNAL_HANDLER = auto()
+    MADE_BY_ALL = auto()
+    """The record shows that the culprit's call has been made, and has finished, before."""
     IN_SETUP = auto()
     """A rank is setting up a group or a communicator."""
     RANKS_MISSING = auto()
     """No rank is blamed, and some are reported by no agent."""
+    RANK_TAKEN_TWICE = auto()
+    """Two living processes have one rank number."""
     WAITS_FOR_GPU = auto()
     """The culprit waits for its GPU, and is not inside the collective's own call."""
     ONE_NODE = auto()
@@ -37,6 +44,8 @@ class Fact(Enum):
     """A framework syncs a logged value on some ranks only."""
     GROUPS_CONFLICT = auto()
     """The ranks create a process group with arguments that do not fit together."""
+    STORES_DIFFER = auto()
+    """The ranks look for the default group's store in different places."""
     SKIPPED = auto()
     """The culprit left out a collective, and {place} is that one's line."""
     AHEAD = auto()
@@ -59,7 +68,7 @@ class Fact(Enum):
 class Advice:
     """What a hang likely means and what to do, for when every condition that is given holds.
 
-    The texts may use {place}, {pid} and {target}. Conditions that are text are regular
+    The texts may use {place}, {entry}, {pid} and {target}. Conditions that are text are regular
     expressions. Those for stacks see one `path:function` line for each frame, innermost first.
     """
 

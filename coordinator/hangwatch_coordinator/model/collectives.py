@@ -6,7 +6,7 @@ from enum import Enum, IntEnum, auto
 from typing import NamedTuple
 
 from hangwatch_coordinator.model.records import Call, Group, SyncedValue
-from hangwatch_coordinator.model.stacks import Frame
+from hangwatch_coordinator.model.stacks import Frame, Stack
 
 
 class MadeCall(NamedTuple):
@@ -96,6 +96,34 @@ class Departure:
         return self.expected if is_passed_over else self.actual
 
 
+class DriftKind(Enum):
+    """Why some ranks have made the job's usual call less often than the rest."""
+
+    SKIPPED = auto()
+    """They have been through as many steps."""
+    MAY_HAVE_SKIPPED = auto()
+    """They have left the loop, which has a way past the call. Their steps show nothing."""
+    STEPS_APART = auto()
+    """They are further ahead than a few skipped steps explain."""
+    UNEXPLAINED = auto()
+    """The rest may just as well have made a call too many."""
+
+
+class Drift(NamedTuple):
+    """Ranks that are out of step, though no record shows a call at which they parted."""
+
+    kind: DriftKind
+    short: Sequence[int]
+    """The ranks that are short of calls."""
+    rest: Sequence[int]
+    site: Stack
+    """Where the usual call is made, in which the rest wait."""
+    steps: tuple[int, int] | None
+    """Of the short ranks and of the rest, if these show the drift."""
+    recorded_calls: int
+    """How many calls a record holds, if the ranks may have parted before those. Otherwise 0."""
+
+
 class KeyDifference(NamedTuple):
     """A value that a framework syncs on some ranks only."""
 
@@ -114,6 +142,8 @@ class GroupConflict(NamedTuple):
     is_default_group: bool
     shared_rank: int | None = None
     """A rank number that several processes claim."""
+    is_about_store: bool = False
+    """They look for the default group's store in different places."""
 
 
 class Origin(NamedTuple):

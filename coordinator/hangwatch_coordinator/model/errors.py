@@ -47,6 +47,8 @@ class Circumstance(Enum):
     RESTART = auto()
     """The launcher has started the job again after a failure."""
     INSIDE_COLLECTIVE = auto()
+    REDUCING_SHARDS = auto()
+    """That collective is FSDP2's reduction of gradients."""
     SHM_NEARLY_FULL = auto()
     WORKER_WITH_SMALL_SHM = auto()
     MAY_BE_OOM_KILL = auto()

@@ -9,6 +9,7 @@ from hangwatch_coordinator.model.advice import StallCause
 from hangwatch_coordinator.model.assessment import Assessment, StackGroup, StepKey
 from hangwatch_coordinator.model.collectives import (
     Departure,
+    Drift,
     GroupConflict,
     KeyDifference,
     MadeCall,
@@ -81,6 +82,7 @@ class MutualWait(Hang):
     transfers: Sequence[UnmatchedTransfer] = ()
     reasons: Sequence[Reason] = ()
     departure: Departure | None = None
+    drift: Drift | None = None
     key: KeyDifference | None = None
     conflict: GroupConflict | None = None
     origin: Origin | None = None

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from hangwatch_proto.frames import locations
-from hangwatch_proto.frames.facts import NO_FACTS, Block, SourceFacts
+from hangwatch_proto.frames.facts import LOOPS, NO_FACTS, Block, SourceFacts
 from hangwatch_proto.frames.locations import STANDARD_LIBRARY as STANDARD_LIBRARY
 from hangwatch_proto.frames.locations import Location
 from hangwatch_proto.frames.locations import signature_of as signature_of
@@ -110,6 +110,22 @@ def blocks_of(stacks: Iterable[Stack]) -> set[tuple[str, int]]:
     """Return the file and the line of each block that one of these stacks is in."""
     frames = (frame for stack in stacks for frame in stack.frames)
     return {(f.location.short, block.line) for f in frames for block in f.facts.blocks}
+
+
+def loops_of(stack: Stack) -> list[tuple[Frame, Block]]:
+    """Return the loops of the user's code that a stack is in, the innermost first."""
+    frames = (frame for frame in stack.frames if not frame.location.package)
+    return [(f, block) for f in frames for block in f.facts.blocks[::-1] if block.kind in LOOPS]
+
+
+def skips_of(stack: Stack) -> list[tuple[Frame, Block]]:
+    """Return the `if`s and `except`s through which a round of its loop can miss a stack's call."""
+    found = []
+    for frame in (frame for frame in stack.frames if not frame.location.package):
+        found += [(frame, block) for block in frame.facts.skips]
+        if any(block.kind in LOOPS for block in frame.facts.blocks):
+            break
+    return found
 
 
 def parting_depth(stack: Stack, others: Iterable[Stack]) -> int:

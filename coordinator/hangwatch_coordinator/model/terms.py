@@ -68,6 +68,7 @@ class Reason(Enum):
     """Why some of the ranks in a deadlock are blamed, the strongest first."""
 
     LOGGED_KEY = auto()
+    DRIFT = auto()
     LEFT_PATTERN = auto()
     CALL_COUNT = auto()
     RANK_CHECK = auto()

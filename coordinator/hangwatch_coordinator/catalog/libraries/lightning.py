@@ -61,6 +61,13 @@ _DIVERGENCE = (
         next="Read them at {place} on every rank, and keep only their use under the condition.",
     ),
     Advice(
+        call=_LIGHTNING + r"trainer/trainer\.py:log_dir$",
+        likely="Reading `trainer.log_dir` broadcasts the path, and the other ranks do not read it "
+        "here.",
+        next="Read `trainer.log_dir` on every rank, as in `setup`, and use the saved value at "
+        "{place}.",
+    ),
+    Advice(
         call=_LIGHTNING + r"trainer/trainer\.py:save_checkpoint$",
         likely="`trainer.save_checkpoint` ends in a barrier, and the other ranks did not call it.",
         next=f"{ON_EVERY_RANK}: Lightning itself picks the ranks that write.",
@@ -99,6 +106,8 @@ LIGHTNING = Library(
         Mark.ROUTINE: r":_broadcast_sigterm_tensor$",
         Mark.OCCASIONAL: r"/logger_connector/",
         Mark.SYNCS_LOGGED_VALUES: r"/logger_connector/result\.py:",
+        Mark.ON_ONE_RANK: r"/rank_zero\.py:wrapped_fn$",
+        Mark.SIGNAL_HANDLER: r"/signal_connector\.py:_\w+_(?:handler|notifier)_fn$",
     },
     phases={
         "saving": _LIGHTNING + r".*:_?save_checkpoint$",

@@ -13,6 +13,22 @@ _STALE_BUILD_LOCK = Advice(
     next="If nothing is compiling, delete `lock` in the extension's `build_directory`, by "
     "default under TORCH_EXTENSIONS_DIR (~/.cache/torch_extensions).",
 )
+UNEQUAL_GRADIENTS = Advice(
+    call=r"^torch/distributed/(?:_composable/)?fsdp/.*:(?:foreach_reduce|post_backward)$",
+    facts=(Fact.SIZES_DIFFER,),
+    likely="FSDP2 reduces only the gradients that exist, so a parameter that is unused on one "
+    "rank, such as an expert with no tokens, makes that rank's call shorter.",
+    next="Use the same parameters on every rank in each step: pass an empty or zero-weighted "
+    "input through those that would get no gradient.",
+)
+_UNEQUAL_BUCKETS = Advice(
+    call=r"\Atorch/autograd/.*backward$",
+    facts=(Fact.SIZES_DIFFER,),
+    likely="The size of a call in the backward pass follows from the gradients, and not from the "
+    "batch: the ranks' models differ, or a parameter is unused on some of them.",
+    next="Build the same model on every rank, and use the same parameters in each step. Under DDP, "
+    "`find_unused_parameters=True` allows unused ones.",
+)
 
 _DIVERGENCE = (
     Advice(
@@ -91,7 +107,13 @@ TORCH = Library(
         r"|^torch/multiprocessing/spawn\.py:join$",
         Mark.SPAWNED_RANK: r"^torch/multiprocessing/spawn\.py:_wrap$",
         Mark.HELPER_PROCESS: r"^torch/_inductor/compile_worker/__main__\.py:",
+        Mark.REDUCES_SHARDS: UNEQUAL_GRADIENTS.call,
+        Mark.POLLS_STORE: r"^torch/distributed/.*:(?:_create_c10d_store|_store_based_barrier)$",
         Mark.PIPELINE: r"/pipelining/",
     },
-    advice={Cause.DIVERGENT_CALL: _DIVERGENCE, Cause.LOCK: (_STALE_BUILD_LOCK,)},
+    advice={
+        Cause.DIVERGENT_CALL: _DIVERGENCE,
+        Cause.MISMATCHED_CALL: (UNEQUAL_GRADIENTS, _UNEQUAL_BUCKETS),
+        Cause.LOCK: (_STALE_BUILD_LOCK,),
+    },
 )

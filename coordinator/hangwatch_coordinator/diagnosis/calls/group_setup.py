@@ -3,18 +3,24 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import cache
 
 from hangwatch_coordinator.diagnosis.calls.limits import COMPARED_NEW_GROUPS
 from hangwatch_coordinator.model.collectives import GroupConflict
 from hangwatch_coordinator.model.evidence import Job
 from hangwatch_coordinator.model.records import Group, Record
+from hangwatch_proto.address import Address
 
 _DEFAULT_GROUP = "0"
 
 
 def find_group_conflict(job: Job, records: Mapping[int, Record]) -> GroupConflict | None:
     """Return the ranks that describe one process group differently, if any do."""
-    return _among_new_groups(job, records) or _among_finished_groups(records)
+    return (
+        _among_new_groups(job, records)
+        or _among_stores(job, records)
+        or _among_finished_groups(records)
+    )
 
 
 def ranks_awaited_by_creator(creator: Record, records: Mapping[int, Record]) -> list[int]:
@@ -60,6 +66,26 @@ def _among_new_groups(job: Job, records: Mapping[int, Record]) -> GroupConflict 
                 if claimed is not None and len(ranks) > 1:
                     return GroupConflict([(group, ranks)], is_default, claimed)
     return None
+
+
+def _among_stores(job: Job, records: Mapping[int, Record]) -> GroupConflict | None:
+    """Return ranks of one world that look for its store where they cannot meet.
+
+    One host has many names, so names differ only if one means "this node" away from rank 0's.
+    """
+    nodes = {rank.rank: rank.node for rank in job.ranks}
+    versions: dict[tuple[int, str], tuple[Group, list[int]]] = {}
+    is_local = cache(lambda host: Address(host, 0).is_loopback)
+    for number, record in sorted(records.items()):
+        if (group := record.joining) and group.store_port and group.size == job.world_size:
+            is_astray = is_local(group.store_host) and nodes[number] != nodes.get(0, nodes[number])
+            key = group.store_port, nodes[number] if is_astray else ""
+            versions.setdefault(key, (group, []))[1].append(number)
+    if len(versions) < 2:
+        return None
+    # In a tie rank 0 stays first, as it hosts the store. A loopback address is never right.
+    ordered = sorted(versions, key=lambda key: (bool(key[1]), -len(versions[key][1])))
+    return GroupConflict([versions[key] for key in ordered], True, is_about_store=True)
 
 
 def _among_finished_groups(records: Mapping[int, Record]) -> GroupConflict | None:

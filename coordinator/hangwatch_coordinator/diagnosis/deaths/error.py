@@ -4,6 +4,8 @@ import signal
 from collections.abc import Iterator
 
 from hangwatch_coordinator.catalog.errors import HANGUP, UNKNOWN_ERROR, find_error
+from hangwatch_coordinator.catalog.library import Mark
+from hangwatch_coordinator.catalog.meaning import has_mark
 from hangwatch_coordinator.diagnosis.deaths import limits
 from hangwatch_coordinator.diagnosis.deaths.first_failure import is_in_collective
 from hangwatch_coordinator.model.errors import Circumstance, KnownError, Source
@@ -43,6 +45,8 @@ def _circumstances(death: Death | UnplacedEnd, job: Job) -> Iterator[Circumstanc
         return
     if is_in_collective(death.exit):
         yield Circumstance.INSIDE_COLLECTIVE
+        if has_mark(death.exit.stack, Mark.REDUCES_SHARDS):
+            yield Circumstance.REDUCING_SHARDS
     if death.exit.oom is not OomVerdict.NO:
         yield Circumstance.MAY_BE_OOM_KILL
     if (memory := death.memory) and memory.shm_size_bytes:

@@ -143,6 +143,11 @@ def was_made_before(call: Call | None, record: Record | None) -> bool:
     return bool(call.place) and any(kind in kinds for kind in finished)
 
 
+def repeats_its_call(side: StackGroup) -> bool:
+    """Return whether a side's record shows that it has got through its present call before."""
+    return was_made_before(side.call, side.members[0].rank.record)
+
+
 def _party(node: Waiters, graph: WaitGraph) -> _Party:
     call = graph.calls.get(node.ranks[0]) if node.ranks else None
     return call, call and (call.operation, call.group), node.ranks

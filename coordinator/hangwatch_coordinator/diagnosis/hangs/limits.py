@@ -28,6 +28,8 @@ SMALL_JOB_RANKS = 32
 """A job of up to this many ranks gets no extra time to set up. Four times as many get twice it."""
 MOST_DIFFERENT_STEPS = 3
 """With more different values than this, a counter is not one that the ranks keep in step."""
+MOST_SKIPPED_STEPS = 10
+"""A rank that is further ahead than this, with no more calls, may have started at another step."""
 COMPARED_SIDES = 8
 """At most this many sides of a deadlock, or ranks behind it, are compared, to bound the work."""
 RECENT_CALLS = 4

@@ -137,7 +137,7 @@ def _blame_without_reasons(suspects: Iterable[Assessment], confidence: Confidenc
 def _blame_for(conflict: GroupConflict, records: Mapping[int, Record]) -> Blame:
     """Return the blame for ranks that describe one process group differently."""
     counts = [len(ranks) for _, ranks in conflict.versions]
-    has_majority = len(counts) > 1 and counts[0] > counts[1]
+    has_majority = len(counts) > 1 and (counts[0] > counts[1] or conflict.is_about_store)
     blamed = {n for _, ranks in conflict.versions[has_majority:] for n in ranks}
     if conflict.shared_rank in blamed:  # That one has a right to the number.
         blamed, has_majority = blamed - {conflict.shared_rank}, True

@@ -6,10 +6,13 @@ from hangwatch_coordinator.diagnosis.hangs.blame import Blame
 from hangwatch_coordinator.diagnosis.hangs.deadlock_sides import (
     ComparedSides,
 )
+from hangwatch_coordinator.diagnosis.hangs.drift import find_drift
 from hangwatch_coordinator.diagnosis.ranks.culprits import culprit_of
 from hangwatch_coordinator.model.assessment import Assessment, StackGroup
 from hangwatch_coordinator.model.collectives import (
     Departure,
+    Drift,
+    DriftKind,
     KeyDifference,
     Origin,
 )
@@ -29,6 +32,8 @@ def mutual_wait_finding(
     gone: Sequence[Assessment] = (),
 ) -> MutualWait:
     """Return the finding on ranks that wait for one another. It is not yet due."""
+    drift = find_drift(compared) if cause is Cause.DIVERGENT_CALL else None
+    verdict = _blame_for_drift(drift, verdict, compared.sides) if drift else verdict
     # Blame mostly falls on the smallest sides, so the rest need not be searched.
     found: dict[int, Assessment] = {}
     for members in (gone, *(side.members for side in reversed(compared.sides)), waiting):
@@ -52,21 +57,39 @@ def mutual_wait_finding(
         transfers=compared.transfers,
         reasons=verdict.reasons,
         departure=departure,
+        drift=drift,
         key=key,
-        origin=_origin(verdict, compared.sides, departure, key),
+        origin=_origin(verdict, compared.sides, departure, drift, key),
     )
+
+
+def _blame_for_drift(drift: Drift, verdict: Blame, sides: Sequence[StackGroup]) -> Blame:
+    """Return the blame for a drift. Who is in a new call, or under an `if`, says little then."""
+    if drift.kind is DriftKind.MAY_HAVE_SKIPPED and verdict.ranks == frozenset(drift.short):
+        confidence = Confidence.LIKELY if drift.recorded_calls else verdict.confidence
+        return Blame(verdict.ranks, confidence, (Reason.DRIFT,))
+    is_tie = sides[0].size == sides[1].size
+    if drift.kind is DriftKind.UNEXPLAINED and is_tie:
+        return Blame(frozenset((*drift.short, *drift.rest)), Confidence.UNDECIDED, ())
+    ranks = frozenset(drift.short if is_tie else sides[1].numbers)
+    is_sure = verdict.confidence is Confidence.CERTAIN and verdict.ranks == ranks
+    is_sure &= drift.kind is DriftKind.SKIPPED and not drift.recorded_calls
+    return Blame(ranks, Confidence.CERTAIN if is_sure else Confidence.LIKELY, (Reason.DRIFT,))
 
 
 def _origin(
     verdict: Blame,
     sides: Sequence[StackGroup],
     departure: Departure | None,
+    drift: Drift | None,
     key: KeyDifference | None,
 ) -> Origin | None:
     """Return where the ranks parted. With no earlier sign, that is the blamed ranks' call."""
     ranks, site = sorted(verdict.ranks), None
     if key:
         ranks, site = key.having, key.value.site
+    elif drift:
+        site = drift.site if drift.kind in (DriftKind.SKIPPED, DriftKind.MAY_HAVE_SKIPPED) else None
     elif departure:
         site = departure.call.site
     elif verdict.confidence is not Confidence.UNDECIDED:

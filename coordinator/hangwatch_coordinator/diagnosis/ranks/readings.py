@@ -131,7 +131,8 @@ class RankReader:
         if wait is Wait.SETUP:
             # NCCL spins while it makes a communicator, so there the use of a core is no work.
             unmoved_since = frozen_since if is_burning(rank, thread) else thread.place_since
-            return Detail.IN_SETUP, max(unmoved_since, wire_at)
+            polls = has_mark(thread.stack, Mark.POLLS_STORE)
+            return Detail.IN_SETUP, unmoved_since if polls else max(unmoved_since, wire_at)
         if is_burning(rank, thread) and wait is not _BACKWARD:
             # MPI spins, and so does NCCL while it sets up a communicator with the GPU idle.
             return Detail.IN_SETUP, max(frozen_since, thread.slept_at, wire_at)

@@ -1,0 +1,174 @@
+"""Compares steps with counts of calls, for a deadlock whose cause broke no pattern of calls.
+
+Where a step makes only one call, or is left out whole, a record looks the same with the step as
+without it. The ranks then drift apart until one reaches a rarer call, which is not at fault.
+"""
+
+import itertools
+
+from hangwatch_coordinator.catalog.meaning import meaning_of
+from hangwatch_coordinator.diagnosis.hangs.deadlock_sides import ComparedSides, repeats_its_call
+from hangwatch_coordinator.diagnosis.hangs.limits import MOST_SKIPPED_STEPS
+from hangwatch_coordinator.diagnosis.ranks.progress import called_at
+from hangwatch_coordinator.diagnosis.ranks.stack_groups import is_transfer
+from hangwatch_coordinator.model.assessment import Assessment, StackGroup
+from hangwatch_coordinator.model.collectives import DepartureKind, Drift, DriftKind
+from hangwatch_coordinator.model.evidence import NEVER, Rank
+from hangwatch_coordinator.model.stacks import (
+    Frame,
+    Stack,
+    blocks_of,
+    loops_of,
+    parting_depth,
+    skips_of,
+)
+from hangwatch_coordinator.model.terms import Wait
+from hangwatch_proto.frames.facts import CLEAN_UPS, BlockKind, object_id
+
+
+def find_drift(compared: ComparedSides) -> Drift | None:
+    """Return how two sides got out of step, unless their calls already show where they parted."""
+    sides, departure = compared.sides, compared.departure
+    is_explained = departure and (
+        departure.calls_since or departure.kind is not DepartureKind.EXTRA
+    )
+    if len(sides) != 2 or is_explained or compared.key or any(is_transfer(s.stack) for s in sides):
+        return None
+    return _drift_of(sides[1], sides[0]) or _drift_of(sides[0], sides[1])
+
+
+def _drift_of(short: StackGroup, rest: StackGroup) -> Drift | None:
+    """Return the drift if `short` may have made the usual call of `rest` too few times."""
+    is_known = repeats_its_call(short) if short.call else short.was_visited
+    site, guard = rest.stack, None if is_known else short.guard
+    is_own_call = guard and (guard.block.checks_rank or guard.block.kind in CLEAN_UPS)
+    one, other = short.members[0], rest.members[0]
+    is_usual = repeats_its_call(rest) if rest.call else rest.is_usual
+    if not (site and short.stack and is_usual) or is_own_call:
+        return None
+    lead = _lead_in_steps(one, other, site)
+    if not lead and _replaces(short.stack, site):
+        return None
+    is_short = lead is not None and _has_made_fewer(one, other, rest, lead)
+    loops, entered = loops_of(site), blocks_of([short.stack])
+    left = [frame for frame, block in loops if (frame.location.short, block.line) not in entered]
+    may_be_short = bool(left and not guard) and (lead is None or lead >= 0)
+    # A rank that has left the loop at the others' step may have ended it there.
+    may_have_stopped = bool(left and left[0].facts.loop_exits) and not lead
+    can_skip, recorded = bool(skips_of(site)), _length_if_too_short(short)
+    is_few = short.size <= rest.size
+    if is_short and lead and lead > MOST_SKIPPED_STEPS:
+        kind = DriftKind.STEPS_APART
+    elif not loops:
+        return None
+    elif is_short and not may_have_stopped:
+        # With fewer batches in each of several epochs, a rank also gets ahead.
+        has_no_other_cause = one.rank.record and not recorded and len(left) < 2
+        if is_few and (can_skip or (has_no_other_cause and (lead or 0) < 2)):
+            kind = DriftKind.SKIPPED
+        elif has_no_other_cause and (lead or 0) > 1:
+            kind = DriftKind.STEPS_APART
+        elif one.rank.record:
+            kind = DriftKind.UNEXPLAINED
+        else:
+            return None
+    elif may_be_short and can_skip and is_few:
+        kind = DriftKind.MAY_HAVE_SKIPPED
+    elif may_be_short and recorded and not may_have_stopped:
+        kind = DriftKind.UNEXPLAINED
+    else:
+        return None
+    steps = (one.step.value, other.step.value) if is_short and one.step and other.step else None
+    return Drift(kind, short.numbers, rest.numbers, site, steps, recorded)
+
+
+def _lead_in_steps(one: Assessment, other: Assessment, site: Stack) -> int | None:
+    """Return how many steps one rank is ahead of another, if their counters can be compared."""
+    stuck_at = min(other.since, called_at(other.rank)) if other.rank.call_counts else other.since
+    if not (one.step and other.step) or NEVER < other.step.read_at < stuck_at:
+        return None
+    lead, epochs = one.step.value - other.step.value, (_epoch_of(one.rank), _epoch_of(other.rank))
+    is_far = lead > MOST_SKIPPED_STEPS and other.step.value > MOST_SKIPPED_STEPS
+    if None not in epochs and epochs[0] != epochs[1]:
+        return lead if is_far and not other.step.loop_variable else None
+    # The other rank may have begun an epoch, and with it a new count.
+    may_have_restarted = None in epochs and len(loops_of(site)) != 1 and lead > 1 and not is_far
+    counts_outer_loop = other.step.loop_variable and not _counts_innermost_loop(other, site)
+    return None if may_have_restarted or (counts_outer_loop and not is_far) else lead
+
+
+def _epoch_of(rank: Rank) -> int | None:
+    return next((c.value for c in rank.process.counters if c.name.endswith("epoch")), None)
+
+
+def _counts_innermost_loop(each: Assessment, site: Stack) -> bool:
+    """Return whether a rank's step is the variable of the innermost loop around a call."""
+    step, loops = each.step, loops_of(site)
+    if not (step and step.loop_variable and loops and loops[0][0].function == step.function):
+        return False
+    return len(loops) == 1 or object_id(step.name) in loops[0][0].facts.loop_targets
+
+
+def _has_made_fewer(one: Assessment, other: Assessment, side: StackGroup, lead: int) -> bool:
+    """Return whether one rank has passed the side's call as often as another, with fewer calls.
+
+    A host runs ahead of its GPU. So this goes by where each host is now, and by the calls that it
+    has issued since the one that is stuck.
+    """
+    site, call = side.stack, side.call
+    if not (site and one.stack and other.stack):
+        return False
+    if call and one.rank.record and other.rank.record:
+        fewer = _issued_since(other.rank, site) - _issued_since(one.rank, site)
+    else:
+        is_in_call = meaning_of(site).wait in (Wait.COLLECTIVE, Wait.BACKWARD)
+        fewer = 1 if is_in_call and not (one.rank.gpus or other.rank.gpus) else -1
+    is_at_one_place = one.stack.place == other.stack.place
+    if fewer == 0:
+        return lead > 0 and is_at_one_place
+    frames = _parting_frames(one.stack, site)
+    is_past = is_at_one_place or (frames is not None and frames[0].line > frames[1].line)
+    is_past &= _counts_innermost_loop(other, site)
+    return fewer > 0 and (lead > 0 or (lead == 0 and is_past))
+
+
+def _issued_since(rank: Rank, site: Stack) -> int:
+    """Return how many calls a rank has made from a place, from its oldest unfinished call on."""
+    if not (record := rank.record) or not record.unfinished:
+        return 0
+    positions = range(record.unfinished[0], len(record.history))
+    return sum(record.history[position].place == site.place for position in positions)
+
+
+def _parting_frames(stack: Stack, other: Stack) -> tuple[Frame, Frame] | None:
+    """Return the frames at which two stacks part, if these are of one function."""
+    depth = parting_depth(stack, [other])
+    if depth >= min(len(stack.frames), len(other.frames)):
+        return None
+    own, theirs = stack.frames[~depth], other.frames[~depth]
+    is_one_function = (own.location.short, own.function) == (theirs.location.short, theirs.function)
+    return (own, theirs) if is_one_function else None
+
+
+def _replaces(stack: Stack, other: Stack) -> bool:
+    """Return whether two calls are in different branches of one `if`, so that none is left out."""
+    frames = _parting_frames(stack, other)
+    if frames is None:
+        return False
+    own, theirs = (frame.facts.blocks for frame in frames)
+    return any(
+        branch.kind in (BlockKind.ELSE, BlockKind.ELIF) and head in others and branch not in others
+        for blocks, others in ((own, theirs), (theirs, own))
+        for head, branch in itertools.pairwise(blocks)
+    )
+
+
+def _length_if_too_short(side: StackGroup) -> int:
+    """Return the length of a side's record if it ends before the ranks were last in step, or 0.
+
+    They were in step at their first call, and when they last met at the side's present one.
+    """
+    record, call = side.members[0].rank.record, side.call
+    if not (record and call) or repeats_its_call(side):
+        return 0
+    return len(record.history) if record.history.find(call.group, 1) is None else 0

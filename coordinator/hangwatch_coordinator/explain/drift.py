@@ -1,0 +1,61 @@
+"""Puts into words how ranks drifted apart before they came to different calls."""
+
+from hangwatch_coordinator.explain import phrases
+from hangwatch_coordinator.explain.advice import literal
+from hangwatch_coordinator.explain.loops import SKIP_TOGETHER, ways_past
+from hangwatch_coordinator.explain.wording import agree, ranks_phrase, sentence
+from hangwatch_coordinator.model.advice import Advice
+from hangwatch_coordinator.model.collectives import Drift, DriftKind
+
+
+def usual_call(drift: Drift) -> str:
+    """Name the call that one side has made less often, as in `backward at train.py:30`."""
+    return phrases.call_of(drift.site) + phrases.at(drift.site.user_frame)
+
+
+def drift_lines(drift: Drift) -> list[str]:
+    """Return what the steps show, and whether the records reach back far enough."""
+    short, rest, lines = ranks_phrase(drift.short), ranks_phrase(drift.rest), []
+    if drift.steps:
+        own, theirs = drift.steps
+        are, have = (agree(len(drift.short), *verbs) for verbs in (("is", "are"), ("has", "have")))
+        if own == theirs:
+            said = f"{short} {have} got through step {own:,} with fewer collectives than {rest}"
+        else:
+            said = f"{short} {are} on step {own:,} and {rest} on step {theirs:,}"
+            said += ", with no more collectives for those extra steps"
+        lines.append(sentence(said))
+    if drift.recorded_calls:
+        lines.append(
+            f"The history has run out: the records hold only the last {drift.recorded_calls:,} "
+            "calls, and the ranks may have parted before those."
+        )
+    return lines
+
+
+def advice_for_drift(drift: Drift) -> tuple[Advice, ...]:
+    """Return the advice for a drift, unless a skip is only one of the ways out of a loop."""
+    short, rest, call = ranks_phrase(drift.short), ranks_phrase(drift.rest), usual_call(drift)
+    ways = " or ".join(ways_past(drift.site))
+    if drift.kind is DriftKind.STEPS_APART:
+        likely = (
+            "the ranks started from different steps, as when only some resume from a checkpoint, "
+            "or they count their steps differently"
+        )
+        todo = "Restore the step on every rank, or broadcast it from the rank that loads it."
+        if ways:
+            likely += f". Or {short} skipped {call} again and again, through {ways}"
+            todo += f" {SKIP_TOGETHER}"
+    elif drift.kind is DriftKind.UNEXPLAINED:
+        fewer = "" if drift.steps else ", or has fewer batches"
+        likely = (
+            f"it is not known where the ranks parted: {rest} made an extra collective at some "
+            f"time, or {short} left one out{fewer}. The calls that they wait in may both be right"
+        )
+        todo = (
+            "Look for a collective under a condition that can differ between ranks, and for a "
+            f"way past {call}. Distrust the results of this run."
+        )
+    else:
+        return ()
+    return (Advice(likely=literal(sentence(likely)), next=literal(todo)),)
