@@ -21,7 +21,9 @@ ReadFile = Callable[[int, str], bytes | None]
 """Reads a file as a process sees it. None means that another try may do better."""
 
 
-class _LocatedPlace(NamedTuple):
+class LocatedPlace(NamedTuple):
+    """A sampled frame, as the table of waits takes it."""
+
     function: str
     location: Location
 
@@ -36,7 +38,7 @@ class SampledWaits:
 
     def of(self, pid: int, places: Sequence[Place]) -> Wait:
         """Return the wait that the frames show, or else the one that the innermost line shows."""
-        located = (_LocatedPlace(each.function, self._locate(pid, each.file)) for each in places)
+        located = (LocatedPlace(each.function, self._locate(pid, each.file)) for each in places)
         if shown := wait_in_frames(located):
             return shown.wait
         return self._of_line(pid, places[0]) if places else Wait.NONE

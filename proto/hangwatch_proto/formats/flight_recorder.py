@@ -177,10 +177,10 @@ def thread_of_backward(callers: Iterable[str], guess: str = "") -> str:
     """
     counts = Counter(callers)
 
-    def signs(name: str) -> ThreadSigns:
+    def signs(name: str, _stacks: object) -> ThreadSigns:
         return ThreadSigns(trains=name in counts, is_main=name == guess, weight=(counts[name],))
 
-    return pick_training_thread([guess, *counts], signs, lambda _: False)
+    return pick_training_thread([guess, *counts], lambda _: (), signs)
 
 
 def calls_on_group(

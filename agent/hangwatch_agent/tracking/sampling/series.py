@@ -13,9 +13,11 @@ from hangwatch_agent.linux.kernel_view import KernelView
 from hangwatch_agent.probe.client import ProbeLink, Question
 from hangwatch_agent.stacks.pyspy import StackError
 from hangwatch_agent.stacks.recording import RecordedThread, Recorder
+from hangwatch_agent.stacks.sampled_waits import LocatedPlace
 from hangwatch_proto import limits
 from hangwatch_proto.frames.locations import locate
-from hangwatch_proto.training_thread import ThreadSigns, pick_training_thread
+from hangwatch_proto.frames.waits import Wait, wait_in_frames
+from hangwatch_proto.training_thread import SeenStack, pick_training_thread, signs_in
 
 _KERNEL_LOOKS = 200
 """How often, during a requested series, the kernel is asked what the main thread sleeps on."""
@@ -143,16 +145,19 @@ def _sample_with_probe(link: ProbeLink, duration_s: int) -> list[Sample]:
 
 def training_thread(threads: Sequence[RecordedThread]) -> RecordedThread:
     """Return the one of py-spy's threads that trains. Raises StackError if none has a sample."""
-
-    def signs_of(thread: RecordedThread) -> ThreadSigns:
-        innermost = (locate(stack[0].file) for stack in thread.samples if stack)
-        in_torch = sum(at.package == "torch" and "/utils/data/" not in at.short for at in innermost)
-        is_main = thread.name in _MAIN_THREAD
-        return ThreadSigns(trains=in_torch > 0, is_main=is_main, weight=(in_torch,))
-
-    def is_autograds(thread: RecordedThread) -> bool:
-        return all(locate(stack[-1].file).package == "torch" for stack in thread.samples if stack)
-
     if not (sampled := [thread for thread in threads if thread.samples]):
         raise StackError("py-spy took no sample")
-    return pick_training_thread(sampled, signs_of, is_autograds)
+    return pick_training_thread(
+        sampled,
+        _distinct_stacks,
+        lambda thread, stacks: signs_in(stacks, is_main=thread.name in _MAIN_THREAD),
+    )
+
+
+def _distinct_stacks(thread: RecordedThread) -> list[SeenStack]:
+    stacks = []
+    for places in set(thread.samples):
+        frames = [LocatedPlace(place.function, locate(place.file)) for place in places]
+        shown = wait_in_frames(frames)
+        stacks.append(SeenStack(frames, shown.wait if shown else Wait.NONE))
+    return stacks

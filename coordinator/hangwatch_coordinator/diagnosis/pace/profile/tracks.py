@@ -1,18 +1,15 @@
 """Sorts a rank's sampled threads by their role, and sums each role up."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from hangwatch_coordinator.catalog.library import Mark
-from hangwatch_coordinator.catalog.meaning import ENTRY_FUNCTIONS, has_mark, meaning_of
+from hangwatch_coordinator.catalog.meaning import ENTRY_FUNCTIONS, has_mark
 from hangwatch_coordinator.diagnosis.pace.profile.places import Places
+from hangwatch_coordinator.diagnosis.ranks.training_thread import seen
 from hangwatch_coordinator.model.profile import RankSamples, Role, ThreadSamples, Track
 from hangwatch_coordinator.model.stacks import Stack
-from hangwatch_coordinator.model.terms import WAITS_ON_PEERS, Wait
-from hangwatch_proto.training_thread import ThreadSigns, pick_training_thread
-
-_TRAINING_WAITS = (*WAITS_ON_PEERS, Wait.DATALOADER, Wait.DEVICE, Wait.BARRIER)
-_IDLE_WAITS = (Wait.JOIN, Wait.FUTURE, Wait.QUEUE, Wait.LOCK, Wait.IO, Wait.SLEEP, Wait.EXITING)
+from hangwatch_proto.training_thread import SeenStack, ThreadSigns, pick_training_thread, signs_in
 
 
 def tracks_of(rank: RankSamples, places: Places) -> dict[Role, Track]:
@@ -31,7 +28,7 @@ def tracks_of(rank: RankSamples, places: Places) -> dict[Role, Track]:
             children.append(thread)
     if not by_name:
         return {}
-    training = pick_training_thread(by_name.values(), _signs_of, _is_autograds)
+    training = pick_training_thread(list(by_name.values()), _stacks_of, _signs_of)
     threads = [thread for each in by_name.values() if each is not training for thread in each]
 
     def track(counted: list[ThreadSamples], whole: list[ThreadSamples]) -> Track:
@@ -64,21 +61,11 @@ def _is_program(stack: Stack) -> bool:
     return outermost.function in ENTRY_FUNCTIONS and outermost.location.short != "threading.py"
 
 
-def _signs_of(threads: list[ThreadSamples]) -> ThreadSigns:
-    """Return what the samples of one thread, over all rounds, show of whether it trains."""
-    stacks = {stack for thread in threads for stack in thread.stacks}
-    waits = {meaning_of(stack).wait for stack in stacks}
-    is_main = any(map(_is_program, stacks))
-    is_active = len(stacks) > 1 or not waits.issubset(_IDLE_WAITS)
-    return ThreadSigns(
-        trains=not waits.isdisjoint(_TRAINING_WAITS),
-        works=is_active and (is_main or any(stack.user_frame for stack in stacks)),
-        is_main=is_main,
-        weight=(len(stacks),),
-    )
+def _stacks_of(threads: list[ThreadSamples]) -> list[SeenStack]:
+    """Return the distinct stacks of one thread, over all rounds."""
+    return list(map(seen, {stack for thread in threads for stack in thread.stacks}))
 
 
-def _is_autograds(threads: list[ThreadSamples]) -> bool:
-    """Return whether torch started a thread: its outermost frame is always torch's own."""
-    stacks = (stack for thread in threads for stack in thread.stacks)
-    return all(stack.frames[-1].location.package == "torch" for stack in stacks)
+def _signs_of(threads: list[ThreadSamples], stacks: Collection[SeenStack]) -> ThreadSigns:
+    is_main = any(_is_program(stack) for thread in threads for stack in thread.stacks)
+    return signs_in(stacks, is_main=is_main)
