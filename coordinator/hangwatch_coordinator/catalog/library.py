@@ -75,8 +75,6 @@ class Library:
     """
 
     marks: Mapping[Mark, str] = field(default_factory=dict)
-    phases: Mapping[str, str] = field(default_factory=dict)
-    """Frames that show what the job is at, by words that follow "during". The innermost counts."""
     advice: Mapping[Cause, tuple[Advice, ...]] = field(default_factory=dict)
     """The first that fits is used, ahead of the general advice for that cause."""
 

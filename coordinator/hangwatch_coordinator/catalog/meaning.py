@@ -26,7 +26,6 @@ class StackMeaning(NamedTuple):
     call: str
     """The name of what it is in, such as `all_reduce`. Empty at the interpreter's shutdown."""
     marks: frozenset[Mark] = frozenset()
-    phase: str = ""
 
 
 _NO_STACK = StackMeaning(Wait.NONE, False, "")
@@ -40,9 +39,7 @@ def meaning_of(stack: Stack | None) -> StackMeaning:
         return _NO_STACK
     meaning = _meanings.get(stack)
     if meaning is None:
-        meaning = _meanings[stack] = StackMeaning(
-            *_wait_of(stack), _marks_of(stack), _phase_of(stack)
-        )
+        meaning = _meanings[stack] = StackMeaning(*_wait_of(stack), _marks_of(stack))
     return meaning
 
 
@@ -84,14 +81,6 @@ def _marks_of(stack: Stack) -> frozenset[Mark]:
         for mark, pattern in _mark_patterns().items()
         if pattern.search(call if mark in MARKS_OF_THE_CALL else stack.signature)
     )
-
-
-def _phase_of(stack: Stack) -> str:
-    rows = (row for library in LIBRARIES for row in library.phases.items())
-    found = [
-        (m.start(), name) for name, text in rows if (m := re.search(text, stack.signature, re.M))
-    ]
-    return min(found, default=(0, ""))[1]
 
 
 def _wait_of(stack: Stack) -> tuple[Wait, bool, str]:

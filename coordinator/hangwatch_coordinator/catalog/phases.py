@@ -1,8 +1,14 @@
 """What a stack says about the phase of its job: training, evaluating or saving."""
 
 import re
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from hangwatch_coordinator.catalog.libraries.lightning import (
+    EPOCH_END,
+    LIGHTNING_FILE,
+    TRAINING_END,
+)
 from hangwatch_coordinator.model.stacks import Stack
 from hangwatch_coordinator.model.terms import Term
 
@@ -15,16 +21,40 @@ class Phase(Term):
     TRAIN = "train"
 
 
-_LIGHTNING = r"(?:lightning/pytorch|pytorch_lightning)/"
-_LIBRARY_FRAMES = {
-    Phase.SAVE: r"torch/serialization\.py:save|torch/distributed/checkpoint/state_dict_saver\.py:.*"
-    r"|.*:(?:_?save_checkpoint|save_model|save_pretrained|save_state)|safetensors/.*:save_file",
-    Phase.EVALUATE: r"transformers/trainer\w*\.py:(?:_?evaluate|evaluation_loop|predict)"
-    rf"|{_LIGHTNING}loops/.*(?:evaluation|prediction)_loop\.py:.*",
-    Phase.TRAIN: r"transformers/trainer\.py:_inner_training_loop|torch/_tensor\.py:backward"
-    rf"|{_LIGHTNING}loops/fit_loop\.py:.*|torch/optim/.*:step",
+class TrainerStage(NamedTuple):
+    """A part of a trainer's loop, with the frames that show it."""
+
+    words: str
+    """What follows "during" in a report."""
+    phase: Phase | None
+    frames: str
+
+
+_TRAINER = r"^transformers/trainer\w*\.py:"
+_TRAINER_STAGES = (
+    TrainerStage("saving", Phase.SAVE, _TRAINER + r"(?:_save_checkpoint|save_model)$"),
+    TrainerStage("saving", Phase.SAVE, LIGHTNING_FILE + r".*:_?save_checkpoint$"),
+    TrainerStage(
+        "evaluation", Phase.EVALUATE, _TRAINER + r"(?:_?evaluate|evaluation_loop|predict)$"
+    ),
+    TrainerStage("evaluation", Phase.EVALUATE, LIGHTNING_FILE + r"loops/.*evaluation_loop\.py:"),
+    TrainerStage("prediction", Phase.EVALUATE, LIGHTNING_FILE + r"loops/.*prediction_loop\.py:"),
+    TrainerStage("logging", None, _TRAINER + r"_maybe_log_save_evaluate$"),
+    TrainerStage("a training step", Phase.TRAIN, _TRAINER + r"training_step$"),
+    TrainerStage(
+        "a training step", Phase.TRAIN, LIGHTNING_FILE + r"loops/.*training_epoch_loop\.py:"
+    ),
+    TrainerStage("the end of the epoch", None, EPOCH_END),
+    TrainerStage("the end of training", None, TRAINING_END),
+)
+_OTHER_LIBRARY_FRAMES = {
+    Phase.SAVE: r"^torch/serialization\.py:save$|^safetensors/.*:save_file$"
+    r"|^torch/distributed/checkpoint/state_dict_saver\.py:"
+    r"|:(?:_?save_checkpoint|save_model|save_pretrained|save_state)$",
+    Phase.TRAIN: rf"{_TRAINER}_inner_training_loop$|{LIGHTNING_FILE}loops/fit_loop\.py:"
+    r"|^torch/_tensor\.py:backward$|^torch/optim/.*:step$",
 }
-"""Patterns for a whole `path:function`."""
+"""Frames that show a phase, but that a report has no words for."""
 _OWN_FUNCTIONS = {
     Phase.SAVE: r"_?save(?:_\w+)?|_?(?:write|dump)_(?:checkpoint|ckpt)",
     Phase.EVALUATE: r"(?:_?run_|_?do_|_)?(?:eval|evaluate|evaluation|validation)(?:_\w+)?"
@@ -46,10 +76,21 @@ def phase_of(stack: Stack) -> Phase | None:
     return _phases[stack]
 
 
+def trainer_stage_of(stack: Stack | None) -> TrainerStage | None:
+    """Return the innermost stage of a trainer's loop that a stack is in, if any."""
+    signature = stack.signature if stack else ""
+    found = {
+        match.start(): stage
+        for stage in _TRAINER_STAGES
+        if (match := re.search(stage.frames, signature, re.M))
+    }
+    return found[min(found)] if found else None
+
+
 def _shows(stack: Stack, phase: Phase) -> bool:
-    return any(
-        re.fullmatch(_LIBRARY_FRAMES[phase], f"{frame.location.short}:{frame.function}")
-        if frame.location.is_known
-        else re.fullmatch(_OWN_FUNCTIONS[phase], frame.function)
-        for frame in stack.own_frames
+    patterns = [stage.frames for stage in _TRAINER_STAGES if stage.phase is phase]
+    patterns += filter(None, [_OTHER_LIBRARY_FRAMES.get(phase)])
+    own = (frame.function for frame in stack.own_frames if not frame.location.is_known)
+    return bool(re.search("|".join(patterns), stack.signature, re.M)) or any(
+        re.fullmatch(_OWN_FUNCTIONS[phase], function) for function in own
     )

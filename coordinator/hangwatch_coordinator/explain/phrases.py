@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from hangwatch_coordinator.catalog.kernel import DATA_WORKER_NAME
 from hangwatch_coordinator.catalog.meaning import meaning_of, signal_handler_of
+from hangwatch_coordinator.catalog.phases import trainer_stage_of
 from hangwatch_coordinator.explain.wording import agree, listing, ranks_phrase
 from hangwatch_coordinator.model.assessment import Assessment, Role, StackGroup
 from hangwatch_coordinator.model.evidence import Process, Rank, Thread
@@ -68,7 +69,7 @@ def inside(group: StackGroup, others: Sequence[StackGroup] = ()) -> str:
         f" (through {caller})" if caller and call != "backward" else "",
         at(user_frame_of(stack)),
         _called_from(stack, others),
-        f" during {meaning.phase}" if meaning.phase else "",
+        f" during {stage.words}" if (stage := trainer_stage_of(stack)) else "",
         f" on thread {thread}" if thread else "",
     ]
     return "".join(words)

@@ -4,11 +4,11 @@ from hangwatch_coordinator.catalog.library import FURTHER_OUT, IN_STEP, ON_EVERY
 from hangwatch_coordinator.model.advice import Advice
 from hangwatch_coordinator.model.terms import Cause
 
-_LIGHTNING = r"^(?:pytorch_lightning|lightning/pytorch)/"
+LIGHTNING_FILE = r"^(?:pytorch_lightning|lightning/pytorch)/"
 _FABRIC = r"^(?:lightning_fabric|lightning/fabric)/fabric\.py:"
 _LOGGED_VALUES = r"/logger_connector/result\.py:_get_cache$"
-_EPOCH_END = r"/fit_loop\.py:on_advance_end$"
-_TRAINING_END = r"/fit_loop\.py:on_run_end$|/trainer/trainer\.py:_teardown$|:_call_teardown_hook$"
+EPOCH_END = r"/fit_loop\.py:on_advance_end$"
+TRAINING_END = r"/fit_loop\.py:on_run_end$|/trainer/trainer\.py:_teardown$|:_call_teardown_hook$"
 _SAME_KEYS = (
     "look for `self.log(..., sync_dist=True)`, or a logged torchmetrics object, under a "
     "condition. Log the same keys in the same order on every rank."
@@ -46,41 +46,41 @@ _DIVERGENCE = (
         r"/evaluation_loop\.py:", "validation", "`validation_step` and `on_validation_epoch_end`"
     ),
     *_deferred_sync(
-        _EPOCH_END, "the epoch", "`training_step` (with `on_epoch=True`) and `on_train_epoch_end`"
+        EPOCH_END, "the epoch", "`training_step` (with `on_epoch=True`) and `on_train_epoch_end`"
     ),
     Advice(
-        call=_LIGHTNING + r"core/(?:module|lightning)\.py:log$",
+        call=LIGHTNING_FILE + r"core/(?:module|lightning)\.py:log$",
         likely="`self.log(..., sync_dist=True)` is a collective, and the other ranks did not log "
         "this value.",
         next="Make every rank reach {place}, or log with `rank_zero_only=True` and no `sync_dist`.",
     ),
     Advice(
-        call=_LIGHTNING + r"trainer/trainer\.py:(?:callback|logged|progress_bar)_metrics$",
+        call=LIGHTNING_FILE + r"trainer/trainer\.py:(?:callback|logged|progress_bar)_metrics$",
         likely="Reading the trainer's metrics syncs the logged values, and the other ranks do "
         "not read them here.",
         next="Read them at {place} on every rank, and keep only their use under the condition.",
     ),
     Advice(
-        call=_LIGHTNING + r"trainer/trainer\.py:log_dir$",
+        call=LIGHTNING_FILE + r"trainer/trainer\.py:log_dir$",
         likely="Reading `trainer.log_dir` broadcasts the path, and the other ranks do not read it "
         "here.",
         next="Read `trainer.log_dir` on every rank, as in `setup`, and use the saved value at "
         "{place}.",
     ),
     Advice(
-        call=_LIGHTNING + r"trainer/trainer\.py:save_checkpoint$",
+        call=LIGHTNING_FILE + r"trainer/trainer\.py:save_checkpoint$",
         likely="`trainer.save_checkpoint` ends in a barrier, and the other ranks did not call it.",
         next=f"{ON_EVERY_RANK}: Lightning itself picks the ranks that write.",
     ),
     Advice(
-        call=f"(?:{IN_STEP}){FURTHER_OUT}{_LIGHTNING}loops/",
+        call=f"(?:{IN_STEP}){FURTHER_OUT}{LIGHTNING_FILE}loops/",
         likely="It runs a step that the others do not: it has more batches, or they left the "
         "epoch early.",
         next="Give every rank the same number of batches. Lightning does not even out an "
         "`IterableDataset` or loaders of different lengths; `limit_train_batches=N` caps them.",
     ),
     Advice(
-        call=f"{_EPOCH_END}|{_TRAINING_END}",
+        call=f"{EPOCH_END}|{TRAINING_END}",
         others=r"/training_epoch_loop\.py:",
         likely="It has left the epoch and the others have not: `trainer.should_stop` was set on "
         "this rank alone, or it has fewer batches.",
@@ -108,13 +108,6 @@ LIGHTNING = Library(
         Mark.SYNCS_LOGGED_VALUES: r"/logger_connector/result\.py:",
         Mark.ON_ONE_RANK: r"/rank_zero\.py:wrapped_fn$",
         Mark.SIGNAL_HANDLER: r"/signal_connector\.py:_\w+_(?:handler|notifier)_fn$",
-    },
-    phases={
-        "saving": _LIGHTNING + r".*:_?save_checkpoint$",
-        "evaluation": _LIGHTNING + r"loops/.*evaluation_loop\.py:",
-        "a training step": _LIGHTNING + r"loops/.*training_epoch_loop\.py:",
-        "the end of the epoch": _EPOCH_END,
-        "the end of training": _TRAINING_END,
     },
     advice={Cause.DIVERGENT_CALL: _DIVERGENCE},
 )

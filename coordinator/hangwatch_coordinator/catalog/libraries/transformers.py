@@ -21,11 +21,5 @@ _DIVERGENCE = (
 
 TRANSFORMERS = Library(
     marks={Mark.OCCASIONAL: r"^transformers/.*:save_model$"},
-    phases={
-        "saving": r"^transformers/trainer\.py:(?:_save_checkpoint|save_model)$",
-        "evaluation": r"^transformers/trainer\.py:(?:_?evaluate|evaluation_loop|predict)$",
-        "logging": r"^transformers/trainer\.py:_maybe_log_save_evaluate$",
-        "a training step": r"^transformers/trainer\.py:training_step$",
-    },
     advice={Cause.DIVERGENT_CALL: _DIVERGENCE},
 )

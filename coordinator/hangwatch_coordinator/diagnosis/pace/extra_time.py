@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 from hangwatch_coordinator.catalog.kernel import kernel_wait
 from hangwatch_coordinator.catalog.library import Mark
 from hangwatch_coordinator.catalog.meaning import has_mark, meaning_of
+from hangwatch_coordinator.catalog.phases import Phase, trainer_stage_of
 from hangwatch_coordinator.diagnosis.pace import limits
 from hangwatch_coordinator.model.evidence import Thread
 from hangwatch_coordinator.model.stacks import Frame, Stack
@@ -21,7 +22,6 @@ _BY_WAIT = {
     Wait.SLEEP: Cause.SLEEP,
     **dict.fromkeys((Wait.LOCK, Wait.FILE_LOCK, Wait.QUEUE, Wait.FUTURE, Wait.JOIN), Cause.LOCK),
 }
-_PAUSES = ("saving", "evaluation")
 
 
 class ExtraTime(NamedTuple):
@@ -44,8 +44,12 @@ class ExtraTime(NamedTuple):
 
     @property
     def is_pause(self) -> bool:
-        """Whether it is an evaluation or a checkpoint, which ends by itself."""
-        return meaning_of(self.stack).phase in _PAUSES
+        """Whether it is a trainer's evaluation or checkpoint, which ends by itself.
+
+        A function that is only named like one, and that one rank runs at every step, does not end.
+        """
+        stage = trainer_stage_of(self.stack)
+        return stage is not None and stage.phase in (Phase.EVALUATE, Phase.SAVE)
 
 
 def find_extra_time(
