@@ -15,6 +15,7 @@ from support.probes import TORCH_TABLES, probed
 
 STEPS = f"""{TORCH_TABLES}
 import threading
+sys.modules["torch"].__file__ = "/site-packages/torch/__init__.py"
 def sleeper(file, name):
     exec(compile(f"def {{name}}(seconds): time.sleep(seconds)", file, "exec"), globals())
     return globals()[name]
