@@ -183,6 +183,15 @@ def test_a_call_in_place_of_the_usual_one_is_no_skip(nccl):
     assert verdict(hung(programs, nccl=nccl)) == ([1], 13)
 
 
+def test_the_last_step_seen_of_a_function_that_has_returned_does_not_rule_a_skip_out():
+    programs = epochs(3, skips=(CONTINUE,))
+    del programs[1][7]
+    evidence = hung(programs)
+    step = evidence.ranks[1].process.counters[0]
+    step.value, step.read_at = 17, NOW - 11
+    assert verdict(evidence) == ([1], 11) and "it skipped a step" in said(evidence)
+
+
 def test_a_step_that_was_read_before_the_wait_began_shows_nothing():
     programs = periodic(3)
     del programs[1][7]

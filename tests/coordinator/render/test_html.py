@@ -157,7 +157,7 @@ def test_released_incidents_are_still_drawn(browser, show, path):
 def test_a_memory_incident_leads_with_the_memory(browser, show, tmp_path):
     show(simulated_incidents.leak(tmp_path))
     assert browser.each("section", "e.id") == ["verdict", "plots", "map", "tree"]
-    assert browser.each("#tree .badge") == ["last seen here"]
+    assert browser.each("#tree .badge") == ["LAST SEEN HERE"]
     assert re.match(r"Memory on gpu-00000 \d+ GiB of 256 GiB", browser.each("figcaption")[0])
     rises = dict(browser.each("figure:nth-child(2) .curve", "[e.textContent, e.getBBox().height]"))
     assert [name for name, rise in rises.items() if rise > 0] == ["rank 2 (culprit)"]

@@ -29,65 +29,69 @@ from hangwatch_proto.frames.facts import CLEAN_UPS, BlockKind, object_id
 def find_drift(compared: ComparedSides) -> Drift | None:
     """Return how two sides got out of step, unless their calls already show where they parted."""
     sides, departure = compared.sides, compared.departure
-    is_explained = departure and (
-        departure.calls_since or departure.kind is not DepartureKind.EXTRA
-    )
-    if len(sides) != 2 or is_explained or compared.key or any(is_transfer(s.stack) for s in sides):
+    if departure and (departure.calls_since or departure.kind is not DepartureKind.EXTRA):
+        return None
+    if len(sides) != 2 or compared.key or any(is_transfer(side.stack) for side in sides):
         return None
     return _drift_of(sides[1], sides[0]) or _drift_of(sides[0], sides[1])
 
 
 def _drift_of(short: StackGroup, rest: StackGroup) -> Drift | None:
     """Return the drift if `short` may have made the usual call of `rest` too few times."""
-    is_known = repeats_its_call(short) if short.call else short.was_visited
-    site, guard = rest.stack, None if is_known else short.guard
+    site, guard = rest.stack, None if short.was_visited and _is_usual(short) else short.guard
     is_own_call = guard and (guard.block.checks_rank or guard.block.kind in CLEAN_UPS)
-    one, other = short.members[0], rest.members[0]
-    is_usual = repeats_its_call(rest) if rest.call else rest.is_usual
-    if not (site and short.stack and is_usual) or is_own_call:
+    if not (site and short.stack and _is_usual(rest)) or is_own_call:
         return None
+    one, other = short.members[0], rest.members[0]
     lead = _lead_in_steps(one, other, site)
     if not lead and _replaces(short.stack, site):
         return None
-    is_short = lead is not None and _has_made_fewer(one, other, rest, lead)
     loops, entered = loops_of(site), blocks_of([short.stack])
     left = [frame for frame, block in loops if (frame.location.short, block.line) not in entered]
-    may_be_short = bool(left and not guard) and (lead is None or lead >= 0)
     # A rank that has left the loop at the others' step may have ended it there.
     may_have_stopped = bool(left and left[0].facts.loop_exits) and not lead
-    can_skip, recorded = bool(skips_of(site)), _length_if_too_short(short)
-    is_few = short.size <= rest.size
-    if is_short and lead and lead > MOST_SKIPPED_STEPS:
-        kind = DriftKind.STEPS_APART
-    elif not loops:
-        return None
-    elif is_short and not may_have_stopped:
+    recorded, is_few, steps = _length_if_too_short(short), short.size <= rest.size, None
+    kind: DriftKind | None = None
+    if lead is not None and not may_have_stopped and _has_made_fewer(one, other, rest, lead):
         # With fewer batches in each of several epochs, a rank also gets ahead.
-        has_no_other_cause = one.rank.record and not recorded and len(left) < 2
-        if is_few and (can_skip or (has_no_other_cause and (lead or 0) < 2)):
-            kind = DriftKind.SKIPPED
-        elif has_no_other_cause and (lead or 0) > 1:
-            kind = DriftKind.STEPS_APART
-        elif one.rank.record:
+        is_whole = bool(one.rank.record and not recorded and len(left) < 2)
+        kind = _kind_by_steps(lead, site, is_few=is_few, is_all_recorded=is_whole)
+        steps = (one.step.value, other.step.value) if one.step and other.step else None
+    elif left and not guard and (lead or 0) >= 0:
+        if is_few and skips_of(site):
+            kind = DriftKind.MAY_HAVE_SKIPPED
+        elif recorded and not may_have_stopped:
             kind = DriftKind.UNEXPLAINED
-        else:
-            return None
-    elif may_be_short and can_skip and is_few:
-        kind = DriftKind.MAY_HAVE_SKIPPED
-    elif may_be_short and recorded and not may_have_stopped:
-        kind = DriftKind.UNEXPLAINED
-    else:
+    if kind is None or (kind is DriftKind.UNEXPLAINED and not one.rank.record):
         return None
-    steps = (one.step.value, other.step.value) if is_short and one.step and other.step else None
     return Drift(kind, short.numbers, rest.numbers, site, steps, recorded)
+
+
+def _kind_by_steps(
+    lead: int, site: Stack, *, is_few: bool, is_all_recorded: bool
+) -> DriftKind | None:
+    """Return why a side that is this many steps ahead, or level, has made fewer calls."""
+    if lead > MOST_SKIPPED_STEPS:
+        return DriftKind.STEPS_APART
+    if not loops_of(site):  # A trainer's loop, on which its library has advice of its own.
+        return None
+    if is_few and (skips_of(site) or (is_all_recorded and lead < 2)):
+        return DriftKind.SKIPPED
+    return DriftKind.STEPS_APART if is_all_recorded and lead > 1 else DriftKind.UNEXPLAINED
+
+
+def _is_usual(side: StackGroup) -> bool:
+    """Return whether a side has made its call before. Samples show only where its host waits."""
+    return repeats_its_call(side) if side.call else side.is_usual
 
 
 def _lead_in_steps(one: Assessment, other: Assessment, site: Stack) -> int | None:
     """Return how many steps one rank is ahead of another, if their counters can be compared."""
-    stuck_at = min(other.since, called_at(other.rank)) if other.rank.call_counts else other.since
-    if not (one.step and other.step) or NEVER < other.step.read_at < stuck_at:
+    if not (one.step and other.step) or _has_old_step(other):
         return None
     lead, epochs = one.step.value - other.step.value, (_epoch_of(one.rank), _epoch_of(other.rank))
+    if lead <= 0 and _has_old_step(one):
+        return None
     is_far = lead > MOST_SKIPPED_STEPS and other.step.value > MOST_SKIPPED_STEPS
     if None not in epochs and epochs[0] != epochs[1]:
         return lead if is_far and not other.step.loop_variable else None
@@ -95,6 +99,12 @@ def _lead_in_steps(one: Assessment, other: Assessment, site: Stack) -> int | Non
     may_have_restarted = None in epochs and len(loops_of(site)) != 1 and lead > 1 and not is_far
     counts_outer_loop = other.step.loop_variable and not _counts_innermost_loop(other, site)
     return None if may_have_restarted or (counts_outer_loop and not is_far) else lead
+
+
+def _has_old_step(each: Assessment) -> bool:
+    """Return whether a rank's step was last read before its last call, as after a `return`."""
+    stuck_at = min(each.since, called_at(each.rank)) if each.rank.call_counts else each.since
+    return each.step is not None and NEVER < each.step.read_at < stuck_at
 
 
 def _epoch_of(rank: Rank) -> int | None:
