@@ -167,7 +167,7 @@ class StepReader:
     ) -> dict[Key, int]:
         """Return the followed locals.
 
-        One that is new or has jumped may be torn, so is read twice.
+        One that is new or has jumped may be torn, so a second read must give the same.
         """
         self._sample_number += 1
         found, doubtful = self._read_functions(reader, sampled, now), []
@@ -177,7 +177,7 @@ class StepReader:
         if doubtful:
             again = self._read_functions(reader, outline(thread), now)
             for key in doubtful:
-                if key not in again or abs(again[key] - found[key]) > abs(found[key]) // 16:
+                if again.get(key) != found[key]:
                     del found[key]
         return found
 
