@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import gc
-from time import monotonic
+import sys
+from time import monotonic, thread_time
 
 from .frames import OUR_FOLDER, innermost_files, outline, shortened
 from .support import torch_folder
@@ -23,6 +24,8 @@ _PEER_FILES, _CHECKPOINT_FILES, _LOADER_FILES = (
 """These and the above are folders of torch's."""
 _IDLE_S = 2.0
 """The main thread counts as idle once its stack has stayed the same for this long."""
+_SEARCH_CPU_SHARE = 0.0005
+"""Searches of all threads for one that trains are spaced out to cost no more than this."""
 _LONGEST_SAMPLE_S = 5.0
 """A sample stands for no more than this, since the process may have been stopped meanwhile."""
 _FOLLOWED_S = 60.0
@@ -42,7 +45,7 @@ class StackSampler:
 
     def __init__(self, main_thread: int) -> None:
         self._main_thread = self.thread = main_thread
-        self._followed_until = self._sampled_at = self._main_moved_at = 0.0
+        self._followed_until = self._sampled_at = self._main_moved_at = self._search_at = 0.0
         self._main_places: list[Place] = []
         self._full_collections = _full_collections()
         self._samples: list[tuple[int, tuple[Place, ...], bool]] = []
@@ -98,8 +101,17 @@ class StackSampler:
         found = main if self.thread == self._main_thread else outline(self.thread)
         if found is not main and _is_in(found[0], torch, (*_MODEL_FILES, _PEER_FILES)):
             self._followed_until = now + _FOLLOWED_S
-        if found[0] and now < self._followed_until:
-            return found
+        if not found[0]:
+            self.thread, self._followed_until, found = self._main_thread, 0.0, main
+        if now >= max(self._followed_until, self._search_at) and "torch" in sys.modules:
+            began = thread_time()
+            other = self._find_other_thread(torch, now)
+            self._search_at = now + (thread_time() - began) / _SEARCH_CPU_SHARE
+            return other or found
+        return found
+
+    def _find_other_thread(self, torch: str, now: float) -> Outline | None:
+        """Follow a thread that is seen in torch's training code, and return its outline."""
         is_idle = now - self._main_moved_at >= _IDLE_S
         folders = (*_MODEL_FILES, _PEER_FILES) if is_idle else _MODEL_FILES
         for thread, file in innermost_files().items():
@@ -108,9 +120,7 @@ class StackSampler:
             if _is_in(other[0], torch, folders) and not is_saving:
                 self.thread, self._followed_until = thread, now + _FOLLOWED_S
                 return other
-        if not found[0]:
-            self.thread = self._main_thread
-        return found
+        return None
 
 
 def _full_collections() -> int:

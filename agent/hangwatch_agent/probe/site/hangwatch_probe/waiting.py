@@ -20,7 +20,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_LOOKING_S = 0.05
+_LOOKING_S = 0.1
 """The longest sleep of a process that has no process group yet, or no `ctypes`."""
 _LONGEST_S = 0.5
 """Only the listener's shutdown can end a wait early, and the job may have closed the listener."""
