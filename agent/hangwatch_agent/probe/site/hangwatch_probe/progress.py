@@ -38,6 +38,8 @@ _SHORTEST_SAMPLE_GAP_S, _SAMPLE_GAP_SHARE = 0.05, 0.01
 """The steps after a run's last sample go uncounted. So samples are about this share of the time
 since the first step apart, but no closer than this many seconds.
 """
+_MAX_SAMPLING_SHARE = 0.004
+"""Those closer samples are spaced out to cost no more than this, as beside many threads."""
 
 
 class Progress:
@@ -84,12 +86,13 @@ class Progress:
         if now < self.due_at:
             return False
         jitter = now * 1e6 % 1  # Nanoseconds are random enough.
-        late_s = now - self._sample_at
+        late_s, began = now - self._sample_at, thread_time()
         if late_s >= 0 and not failures.noting("samples and steps", self._sample, late_s):
             quietly(self._crashes.check_file)
+        cost_s = thread_time() - began
         is_news = now >= self._reading_at and self._read_counts(jitter)
         if late_s >= 0:
-            gap_s = self._sample_gap_s(now)
+            gap_s = self._sample_gap_s(now, cost_s)
             is_with_reading = gap_s >= READING_S
             self._sample_at = self._reading_at if is_with_reading else now + gap_s * (0.5 + jitter)
         return is_news or now >= self._message_at
@@ -142,13 +145,12 @@ class Progress:
         message = {"steps": self._steps.message(), "now": int(1000 * monotonic())}
         return self._exit_file.replace_head(message)
 
-    def _sample_gap_s(self, now: float) -> float:
+    def _sample_gap_s(self, now: float, cost_s: float) -> float:
         if now < self._fast_until:
             return _FAST_SAMPLE_S
         if self._steps.first_rose_at and not self._records.counter.equal_readings:
-            return max(
-                _SHORTEST_SAMPLE_GAP_S, _SAMPLE_GAP_SHARE * (now - self._steps.first_rose_at)
-            )
+            wanted_s = _SAMPLE_GAP_SHARE * (now - self._steps.first_rose_at)
+            return max(_SHORTEST_SAMPLE_GAP_S, wanted_s, cost_s / _MAX_SAMPLING_SHARE)
         return READING_S
 
     def _read_counts(self, jitter: float) -> bool:
