@@ -12,3 +12,7 @@ def test_no_healthy_job_raises_an_alarm_and_no_certain_verdict_is_wrong():
 
 def test_a_call_that_was_only_predicted_badly_is_no_certain_departure():
     assert (True, "certain", False) not in score([103308])[1]
+
+
+def test_a_rank_without_a_record_outside_the_stuck_group_leaves_a_skip_certain():
+    assert score([200241])[0][False, "certain", True] == 1

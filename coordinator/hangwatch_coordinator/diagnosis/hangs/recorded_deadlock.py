@@ -48,20 +48,19 @@ def find_recorded_deadlock(
     if not records:
         return None
     by_number = {each.rank.rank: each for each in waiting}
-    everyone = by_number
-    if len(waiting) < len(assessments):  # A rank may have made a wrong call and not wait for it.
-        everyone = {each.rank.rank: each for each in assessments}
+    # A rank may have made a wrong call and not wait for it.
+    recorded = {each.rank.rank: each for each in assessments if each.rank.rank in records}
     involved = [m for m in graph.mismatches if _is_awaited(m, by_number)]
     # Sizes that have differed before, or that a member has yet to come to, prove nothing.
     soft = [m for m in involved if not m.absent and were_sizes_equal(m, records) is not False]
     share: float | None
     if hard := [each for each in involved if each.is_mismatched]:
-        compared, share = sides_by_calls(hard, records, everyone), PROVEN_SHARE
+        compared, share = sides_by_calls(hard, records, recorded), PROVEN_SHARE
     elif cycle := graph.cycle(Edge.RECORDED):
         compared = sides_in_cycle(cycle, graph, records, by_number)
         share = _confirm_share_of_cycle(cycle, compared, by_number)
     elif soft:
-        compared = sides_by_calls(soft, records, everyone)
+        compared = sides_by_calls(soft, records, recorded)
         share = NEW_ORDER_SHARE if _is_plain_skip(compared.departure) else None
     elif queued := _sides_by_order(graph, records, assessments, by_number):
         compared = queued
