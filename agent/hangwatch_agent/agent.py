@@ -215,7 +215,13 @@ class Agent:
             self._ask_for_records(request)
         for job in self._node.jobs:
             if (samples := command.samples) and samples.job == job.id:
-                job.series.request(job.living, samples.ranks, samples.duration_s, time.monotonic())
+                job.series.request(
+                    job.living,
+                    samples.ranks,
+                    samples.duration_s,
+                    time.monotonic(),
+                    samples.with_worker,
+                )
             for rank in job.living if command.hung_job == job.id else ():
                 rank.progress.note_fault(time.monotonic())
             if command.kill and command.kill.job == job.id:

@@ -43,8 +43,18 @@ class TimedJob:
     """
 
     def __init__(
-        self, folder, ranks, work, *, loop=lambda at: Loop(), counters=True, steps_per_s=2, seed=0
+        self,
+        folder,
+        ranks,
+        work,
+        *,
+        loop=lambda at: Loop(),
+        counters=True,
+        steps_per_s=2,
+        seed=0,
+        loading=(),
     ):
+        self._loading, self.sampled_workers = loading, set()
         self._steps_per_s = steps_per_s
         self._loop, self._counters, self._stack_ids = loop, counters, {}
         self._steps, self._stepped_at, self._called_at = 0, START, START
@@ -101,6 +111,7 @@ class TimedJob:
 
     def _obey(self, command):
         self.requests += bool(command.samples.ranks)
+        self.sampled_workers.update(command.samples.with_worker)
         until = self.now + command.samples.duration_s
         self._asked += [(rank, self.now, until) for rank in command.samples.ranks]
 
@@ -135,9 +146,9 @@ class TimedJob:
             works = [self._work(n, elapsed, self._random) for n in range(self.job.world_size)]
             self._works.append(works)
             self._starts.append(self._starts[-1] + max(works) * 1.02)
-        samples = []
+        samples, work = [], Use.LOADING if rank in self._loading else Use.WORK
         for at in sorted(self._random.uniform(since, until) for _ in range(count)):
             step = bisect_right(self._starts, at) - 1
             is_working = at - self._starts[step] < self._works[step][rank]
-            samples.append(((until - since) / count, Use.WORK if is_working else Use.COLLECTIVE))
+            samples.append(((until - since) / count, work if is_working else Use.COLLECTIVE))
         return samples

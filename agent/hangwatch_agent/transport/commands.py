@@ -34,6 +34,7 @@ class SampleRequest(NamedTuple):
     job: str
     ranks: frozenset[int]
     duration_s: float
+    with_worker: frozenset[int]
 
 
 class ProfileRequest(NamedTuple):
@@ -76,7 +77,12 @@ def decode_command(message: pb.Command) -> Command:
         else None,
         KillRequest(kill.part, kill.still_for_s) if message.HasField("kill") else None,
         [RecordRequest(request.part, frozenset(request.ranks)) for request in message.records],
-        SampleRequest(samples.part, frozenset(samples.ranks), samples.duration_s)
+        SampleRequest(
+            samples.part,
+            frozenset(samples.ranks),
+            samples.duration_s,
+            frozenset(samples.with_worker),
+        )
         if message.HasField("samples")
         else None,
         ProfileRequest(profile.id, frozenset(profile.parts), profile.duration_s)

@@ -124,7 +124,10 @@ class JobMonitor:
             for live in self.reachable_nodes():
                 if ranks := sorted(set(wanted.ranks).intersection(live.node.ranks)):
                     request = timing_pb2.SampleRequest(
-                        part=live.key, ranks=ranks, duration_s=wanted.duration_s
+                        part=live.key,
+                        ranks=ranks,
+                        duration_s=wanted.duration_s,
+                        with_worker=wanted.with_worker,
                     )
                     live.stream.send(pb.Command(samples=request))
 

@@ -30,6 +30,13 @@ def test_a_slow_rank_opens_one_incident_which_closes_when_it_recovers(tmp_path, 
     assert not caplog.records
 
 
+@pytest.mark.parametrize("loading", [set(), {2}])
+def test_a_worker_is_sampled_only_for_a_suspect_that_waits_for_its_data(tmp_path, loading):
+    job = TimedJob(tmp_path, 4, slower({2}, 1.5), loading=loading)
+    assert job.run(60) == [("opened", "slow", [2])]
+    assert job.sampled_workers == loading
+
+
 def test_the_ranks_of_one_node_are_one_incident(tmp_path):
     job = TimedJob(tmp_path, 32, slower(range(8, 16), 2))
     assert job.run(60) == [("opened", "slow", list(range(8, 16)))]

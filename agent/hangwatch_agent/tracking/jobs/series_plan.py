@@ -19,8 +19,6 @@ from hangwatch_agent.tracking.schedule import Priority
 
 _LONGEST_REQUEST_S = 300
 _WORKER_NAME = "pt_data_worker"
-_LOADING_SHARE = 0.02
-"""A rank that spends this share of its time on loading has a worker sampled along with it."""
 _REMEMBERED_SHARES = 16
 _SURPRISE = 2.0
 """A waiting share is a surprise if it is this many standard deviations from those so far."""
@@ -117,19 +115,25 @@ class JobSeries:
         return any(each.is_requested for each in finished) and not self._is_serving_request
 
     def request(
-        self, ranks: Sequence[RankTracker], numbers: Collection[int], duration_s: float, now: float
+        self,
+        ranks: Sequence[RankTracker],
+        numbers: Collection[int],
+        duration_s: float,
+        now: float,
+        with_worker: Collection[int] = (),
     ) -> None:
-        """Begin a series of each of these ranks, unless an earlier request is still served."""
+        """Begin a series of each of these ranks, unless an earlier request is still served.
+
+        Of the ranks in `with_worker`, one DataLoader worker is sampled too.
+        """
         if self._is_serving_request or not self._collectors.budget.allows(Priority.URGENT):
             return
         self._turns.watch_closely(now)
         self._collect_from_probes(ranks, now)
         seconds = math.ceil(max(1, min(duration_s, _LONGEST_REQUEST_S)))
         for rank in (each for each in ranks if each.role.rank in numbers):
-            use = rank.timing.time_use(now)
-            is_loading = use is None or use.loading >= _LOADING_SHARE
             rate = _rate(rank, schedule.REQUESTED_SERIES_SAMPLES / seconds)
-            worker_pid = _busiest_worker(rank) if is_loading else 0
+            worker_pid = _busiest_worker(rank) if rank.role.rank in with_worker else 0
             is_probed = rank in self._probed and has_answering_probe(rank.process, now)
             probe = rank.probe.link if is_probed else None
             self._start(rank, SeriesPlan(rank.pid, seconds, rate, True, worker_pid, probe))

@@ -41,6 +41,8 @@ class SampleRequest(NamedTuple):
 
     ranks: list[int]
     duration_s: float
+    with_worker: list[int]
+    """Those of them that have a DataLoader worker sampled too."""
 
 
 @dataclass
@@ -111,7 +113,17 @@ class SlowRankWatch:
             return None
         duration_s = self._next_length_s(self._trial, steps_per_second)
         self._trial.due_at = now + duration_s + heartbeat_interval_s + _LATE_S
-        return SampleRequest(self._trial.sampled, duration_s)
+        return SampleRequest(self._trial.sampled, duration_s, self._loading_suspects(self._trial))
+
+    def _loading_suspects(self, trial: _Trial) -> list[int]:
+        """Return the sampled suspects that wait for their data longer than most ranks do.
+
+        Only py-spy can sample a worker, which costs far more than all else in a comparison.
+        """
+        least = (self.loading or 0.0) + limits.SMALLEST_GAP
+        uses = {time.rank: time.use for time in self.timing.times}
+        suspects = (number for number in trial.sampled if number in trial.suspects)
+        return [n for n in suspects if (use := uses.get(n)) is None or use.loading >= least]
 
     def _next_length_s(self, trial: _Trial, steps_per_second: float | None) -> float:
         """Return how long the next comparison lasts. Without a rate, a usual pause is a step."""
