@@ -8,6 +8,7 @@ import pytest
 from hangwatch_coordinator.model.evidence import LoopCounter
 from hangwatch_proto.frames.facts import Block, BlockKind, object_id
 from support.evidence import NOW, judge, library, own_at, stack, words
+from support.generated_jobs import score
 from support.programs_of_calls import Op, stuck_job
 
 EPOCHS, BATCHES = (4, "for epoch in range(9):"), (5, "  for step, batch in enumerate(loader):")
@@ -74,7 +75,9 @@ def hung(programs, *, nccl=False, counts_steps=True, **options):
                 each.process.main_thread.stack = last.site
             if counts_steps:
                 epoch = LoopCounter("train", "epoch", last.epoch, NOW - 10, False, True)
-                each.process.counters = replace(each.process.counters[0], value=last.step), epoch
+                step = each.process.counters[0]
+                step.value, step.loop_variable = last.step, BATCHES in last.around
+                each.process.counters = step, epoch
         each.visits = each.process.main_thread.stack.user_frame.line == 11
     return evidence
 
@@ -235,3 +238,7 @@ def test_the_rank_that_alone_did_not_resume_is_blamed():
     programs = periodic(3, every=500, first=880)
     programs[2] = periodic(3, every=500)[2]
     assert verdict(hung(programs)) == ([2], None) and "resume" in said(hung(programs))
+
+
+def test_bystanders_do_not_move_the_blame_off_a_rank_that_is_short_of_calls():
+    assert not score([200096, 200166, 200439])[1]

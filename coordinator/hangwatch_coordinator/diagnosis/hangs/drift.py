@@ -94,7 +94,8 @@ def _lead_in_steps(one: Assessment, other: Assessment, site: Stack) -> int | Non
         return None
     is_far = lead > MOST_SKIPPED_STEPS and other.step.value > MOST_SKIPPED_STEPS
     if None not in epochs and epochs[0] != epochs[1]:
-        return lead if is_far and not other.step.loop_variable else None
+        may_restart = other.step.loop_variable or _counts_innermost_loop(other, site)
+        return lead if is_far and not may_restart else None
     # The other rank may have begun an epoch, and with it a new count.
     may_have_restarted = None in epochs and len(loops_of(site)) != 1 and lead > 1 and not is_far
     counts_outer_loop = other.step.loop_variable and not _counts_innermost_loop(other, site)
@@ -114,9 +115,11 @@ def _epoch_of(rank: Rank) -> int | None:
 def _counts_innermost_loop(each: Assessment, site: Stack) -> bool:
     """Return whether a rank's step is the variable of the innermost loop around a call."""
     step, loops = each.step, loops_of(site)
-    if not (step and step.loop_variable and loops and loops[0][0].function == step.function):
+    if not (step and loops and loops[0][0].function == step.function):
         return False
-    return len(loops) == 1 or object_id(step.name) in loops[0][0].facts.loop_targets
+    # A host that has run ahead may be out of the loop, and `loop_variable` is about where it is.
+    is_target = object_id(step.name) in loops[0][0].facts.loop_targets
+    return is_target or (step.loop_variable and len(loops) == 1)
 
 
 def _has_made_fewer(one: Assessment, other: Assessment, side: StackGroup, lead: int) -> bool:

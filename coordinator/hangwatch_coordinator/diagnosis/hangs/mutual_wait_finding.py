@@ -32,7 +32,7 @@ def mutual_wait_finding(
     gone: Sequence[Assessment] = (),
 ) -> MutualWait:
     """Return the finding on ranks that wait for one another. It is not yet due."""
-    drift = find_drift(compared) if cause is Cause.DIVERGENT_CALL else None
+    drift = _drift_that_fits(compared, verdict) if cause is Cause.DIVERGENT_CALL else None
     verdict = _blame_for_drift(drift, verdict, compared.sides) if drift else verdict
     # Blame mostly falls on the smallest sides, so the rest need not be searched.
     found: dict[int, Assessment] = {}
@@ -61,6 +61,20 @@ def mutual_wait_finding(
         key=key,
         origin=_origin(verdict, compared.sides, departure, drift, key),
     )
+
+
+def _drift_that_fits(compared: ComparedSides, verdict: Blame) -> Drift | None:
+    """Return the sides' drift, unless other evidence blames the larger side.
+
+    A drift goes against the smaller side, and in a subgroup the larger may be mostly bystanders.
+    Steps that are apart outweigh that evidence, since they explain why the many came early.
+    """
+    drift = find_drift(compared)
+    if drift is None or compared.sides[0].size == compared.sides[1].size:
+        return drift
+    larger = compared.sides[0]
+    is_plain = drift.kind is DriftKind.STEPS_APART and not larger.bystanders
+    return drift if is_plain or verdict.ranks != frozenset(larger.numbers) else None
 
 
 def _blame_for_drift(drift: Drift, verdict: Blame, sides: Sequence[StackGroup]) -> Blame:
