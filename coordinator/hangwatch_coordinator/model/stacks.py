@@ -92,11 +92,6 @@ class Stack:
         return locations.library_frames(self.frames)
 
     @cached_property
-    def is_called_from_native_code(self) -> bool:
-        """Whether native code started its thread, and not `threading`."""
-        return bool(self.frames) and self.frames[-1].location.package != STANDARD_LIBRARY
-
-    @cached_property
     def signature(self) -> str:
         """One `path:function` line for each of its own frames, for the catalog's patterns."""
         return signature_of(self.own_frames)
