@@ -30,7 +30,8 @@ FAKE_TORCH = {
 
 
 def report(at=12.0, **changes):
-    incident = {"id": "a", "kind": "deadlock", "cause": "divergent_call", "culprits": [{"rank": 1}]}
+    culprits = [{"rank": 1, "file": None}]
+    incident = {"id": "a", "kind": "deadlock", "cause": "divergent_call", "culprits": culprits}
     origin = {"file": "/scratch/train.py", "line": 7}
     return Report(at, "opened", incident | {"origin": origin} | changes)
 
