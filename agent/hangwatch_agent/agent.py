@@ -229,7 +229,9 @@ class Agent:
 
     def _ask_for_records(self, request: RecordRequest) -> None:
         for rank in (r for job in self._node.jobs if job.id == request.job for r in job.living):
-            if rank.role.rank in request.ranks:
+            if rank.role.rank in request.ranks and request.while_running:
+                rank.probe.ask_for_running_record(time.monotonic())
+            elif rank.role.rank in request.ranks:
                 rank.probe.ask_for_record(time.monotonic())
 
     def _dump(self, request: DumpRequest) -> None:

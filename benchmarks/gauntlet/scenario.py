@@ -9,7 +9,7 @@ import tomllib
 
 SCENARIOS = Path(__file__).resolve().parent / "scenarios"
 SECRET = "canary-7f3a9c51e0"
-DEADLINES = {"deadlock": 15, "stall": 45, "death": 10, "slow": 75}
+DEADLINES = {"deadlock": 15, "stall": 45, "death": 10, "slow": 75, "desync": 60}
 MIN_WARNING = 10
 
 

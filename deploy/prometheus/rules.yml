@@ -35,6 +35,14 @@ groups:
           summary: "Ranks of job {{ $labels.job_id }} have waited for nearly their group's timeout"
           description: "Report: hangwatch incidents {{ $labels.incident }}"
 
+      - alert: TrainingJobOutOfSync
+        expr: hangwatch_incident_open{kind="desync"} == 1
+        labels:
+          severity: warning
+        annotations:
+          summary: "Job {{ $labels.job_id }} runs on with wrong results ({{ $labels.cause }})"
+          description: "Report: hangwatch incidents {{ $labels.incident }}"
+
       - alert: TrainingJobSlow
         expr: hangwatch_incident_open{kind="slow"} == 1
         labels:

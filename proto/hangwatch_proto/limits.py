@@ -23,3 +23,4 @@ RAISING_RANKS = 64
 """Of the ranks whose error a library has passed on to the rest, this many are named."""
 TEXT_CHARS = 1024
 SAMPLED_STACKS = 32
+MARKS_PER_RANK = 32

@@ -63,12 +63,14 @@ class ProfileRequest(_message.Message):
     def __init__(self, id: _Optional[int] = ..., parts: _Optional[_Iterable[str]] = ..., duration_s: _Optional[float] = ...) -> None: ...
 
 class RecordRequest(_message.Message):
-    __slots__ = ("part", "ranks")
+    __slots__ = ("part", "ranks", "while_running")
     PART_FIELD_NUMBER: _ClassVar[int]
     RANKS_FIELD_NUMBER: _ClassVar[int]
+    WHILE_RUNNING_FIELD_NUMBER: _ClassVar[int]
     part: str
     ranks: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, part: _Optional[str] = ..., ranks: _Optional[_Iterable[int]] = ...) -> None: ...
+    while_running: bool
+    def __init__(self, part: _Optional[str] = ..., ranks: _Optional[_Iterable[int]] = ..., while_running: bool = ...) -> None: ...
 
 class DumpRequest(_message.Message):
     __slots__ = ("id", "parts", "native")
@@ -157,7 +159,7 @@ class Launcher(_message.Message):
     def __init__(self, stack: _Optional[int] = ..., interrupted: bool = ..., exit_code: _Optional[int] = ..., interrupted_at: _Optional[float] = ..., hangup_at: _Optional[float] = ...) -> None: ...
 
 class Rank(_message.Message):
-    __slots__ = ("rank", "uid", "observed_at", "process", "children", "gpus", "collective_at", "workers_bytes", "workers", "healthy_samples", "visits", "exit", "child_exits", "failure", "native_stack", "started_at", "call_counts", "record", "record_error", "has_probe", "gpu_error", "calls_error")
+    __slots__ = ("rank", "uid", "observed_at", "process", "children", "gpus", "collective_at", "workers_bytes", "workers", "healthy_samples", "visits", "exit", "child_exits", "failure", "native_stack", "started_at", "call_counts", "record", "record_error", "has_probe", "gpu_error", "calls_error", "marks", "running_record")
     RANK_FIELD_NUMBER: _ClassVar[int]
     UID_FIELD_NUMBER: _ClassVar[int]
     OBSERVED_AT_FIELD_NUMBER: _ClassVar[int]
@@ -180,6 +182,8 @@ class Rank(_message.Message):
     HAS_PROBE_FIELD_NUMBER: _ClassVar[int]
     GPU_ERROR_FIELD_NUMBER: _ClassVar[int]
     CALLS_ERROR_FIELD_NUMBER: _ClassVar[int]
+    MARKS_FIELD_NUMBER: _ClassVar[int]
+    RUNNING_RECORD_FIELD_NUMBER: _ClassVar[int]
     rank: int
     uid: str
     observed_at: float
@@ -202,7 +206,32 @@ class Rank(_message.Message):
     has_probe: bool
     gpu_error: str
     calls_error: str
-    def __init__(self, rank: _Optional[int] = ..., uid: _Optional[str] = ..., observed_at: _Optional[float] = ..., process: _Optional[_Union[Process, _Mapping]] = ..., children: _Optional[_Iterable[_Union[Process, _Mapping]]] = ..., gpus: _Optional[_Iterable[_Union[Gpu, _Mapping]]] = ..., collective_at: _Optional[float] = ..., workers_bytes: _Optional[int] = ..., workers: _Optional[int] = ..., healthy_samples: _Optional[int] = ..., visits: _Optional[int] = ..., exit: _Optional[_Union[Exit, _Mapping]] = ..., child_exits: _Optional[_Iterable[_Union[Exit, _Mapping]]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., native_stack: _Optional[int] = ..., started_at: _Optional[float] = ..., call_counts: _Optional[_Union[CallCounts, _Mapping]] = ..., record: _Optional[int] = ..., record_error: _Optional[str] = ..., has_probe: bool = ..., gpu_error: _Optional[str] = ..., calls_error: _Optional[str] = ...) -> None: ...
+    marks: Marks
+    running_record: int
+    def __init__(self, rank: _Optional[int] = ..., uid: _Optional[str] = ..., observed_at: _Optional[float] = ..., process: _Optional[_Union[Process, _Mapping]] = ..., children: _Optional[_Iterable[_Union[Process, _Mapping]]] = ..., gpus: _Optional[_Iterable[_Union[Gpu, _Mapping]]] = ..., collective_at: _Optional[float] = ..., workers_bytes: _Optional[int] = ..., workers: _Optional[int] = ..., healthy_samples: _Optional[int] = ..., visits: _Optional[int] = ..., exit: _Optional[_Union[Exit, _Mapping]] = ..., child_exits: _Optional[_Iterable[_Union[Exit, _Mapping]]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., native_stack: _Optional[int] = ..., started_at: _Optional[float] = ..., call_counts: _Optional[_Union[CallCounts, _Mapping]] = ..., record: _Optional[int] = ..., record_error: _Optional[str] = ..., has_probe: bool = ..., gpu_error: _Optional[str] = ..., calls_error: _Optional[str] = ..., marks: _Optional[_Union[Marks, _Mapping]] = ..., running_record: _Optional[int] = ...) -> None: ...
+
+class Marks(_message.Message):
+    __slots__ = ("keys", "issued", "ages_ms", "at", "steps", "total")
+    class StepsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    ISSUED_FIELD_NUMBER: _ClassVar[int]
+    AGES_MS_FIELD_NUMBER: _ClassVar[int]
+    AT_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_FIELD_NUMBER: _ClassVar[int]
+    keys: _containers.RepeatedScalarFieldContainer[int]
+    issued: _containers.RepeatedScalarFieldContainer[int]
+    ages_ms: _containers.RepeatedScalarFieldContainer[int]
+    at: float
+    steps: _containers.ScalarMap[str, int]
+    total: int
+    def __init__(self, keys: _Optional[_Iterable[int]] = ..., issued: _Optional[_Iterable[int]] = ..., ages_ms: _Optional[_Iterable[int]] = ..., at: _Optional[float] = ..., steps: _Optional[_Mapping[str, int]] = ..., total: _Optional[int] = ...) -> None: ...
 
 class Process(_message.Message):
     __slots__ = ("pid", "parent_pid", "name", "started_at", "rss_bytes", "own_bytes", "threads", "counters", "busy_at", "native_busy_at", "io_at", "traffic_at", "retransmitting_to", "stack_error")
@@ -399,23 +428,25 @@ class Failure(_message.Message):
     def __init__(self, text: _Optional[str] = ..., at: _Optional[float] = ..., stack: _Optional[int] = ..., uncaught: bool = ..., cause: _Optional[_Union[Failure, _Mapping]] = ..., raised_in: _Optional[str] = ..., is_passed_on: bool = ..., raised_by: _Optional[_Iterable[int]] = ..., error_number: _Optional[int] = ...) -> None: ...
 
 class CallCounts(_message.Message):
-    __slots__ = ("issued", "finished", "read_at", "changed_at", "usual_pause_s", "timeout_s")
+    __slots__ = ("issued", "finished", "read_at", "changed_at", "usual_pause_s", "timeout_s", "trains_unwrapped")
     ISSUED_FIELD_NUMBER: _ClassVar[int]
     FINISHED_FIELD_NUMBER: _ClassVar[int]
     READ_AT_FIELD_NUMBER: _ClassVar[int]
     CHANGED_AT_FIELD_NUMBER: _ClassVar[int]
     USUAL_PAUSE_S_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_S_FIELD_NUMBER: _ClassVar[int]
+    TRAINS_UNWRAPPED_FIELD_NUMBER: _ClassVar[int]
     issued: int
     finished: int
     read_at: float
     changed_at: float
     usual_pause_s: float
     timeout_s: float
-    def __init__(self, issued: _Optional[int] = ..., finished: _Optional[int] = ..., read_at: _Optional[float] = ..., changed_at: _Optional[float] = ..., usual_pause_s: _Optional[float] = ..., timeout_s: _Optional[float] = ...) -> None: ...
+    trains_unwrapped: bool
+    def __init__(self, issued: _Optional[int] = ..., finished: _Optional[int] = ..., read_at: _Optional[float] = ..., changed_at: _Optional[float] = ..., usual_pause_s: _Optional[float] = ..., timeout_s: _Optional[float] = ..., trains_unwrapped: bool = ...) -> None: ...
 
 class Record(_message.Message):
-    __slots__ = ("id", "taken_at", "groups", "kinds", "calls", "sequences", "unfinished", "synced", "joining", "has_calls", "same_calls_as", "creation_count")
+    __slots__ = ("id", "taken_at", "groups", "kinds", "calls", "sequences", "unfinished", "synced", "joining", "has_calls", "same_calls_as", "creation_count", "issued", "bypass")
     ID_FIELD_NUMBER: _ClassVar[int]
     TAKEN_AT_FIELD_NUMBER: _ClassVar[int]
     GROUPS_FIELD_NUMBER: _ClassVar[int]
@@ -428,6 +459,8 @@ class Record(_message.Message):
     HAS_CALLS_FIELD_NUMBER: _ClassVar[int]
     SAME_CALLS_AS_FIELD_NUMBER: _ClassVar[int]
     CREATION_COUNT_FIELD_NUMBER: _ClassVar[int]
+    ISSUED_FIELD_NUMBER: _ClassVar[int]
+    BYPASS_FIELD_NUMBER: _ClassVar[int]
     id: int
     taken_at: float
     groups: _containers.RepeatedCompositeFieldContainer[Group]
@@ -440,7 +473,9 @@ class Record(_message.Message):
     has_calls: bool
     same_calls_as: int
     creation_count: int
-    def __init__(self, id: _Optional[int] = ..., taken_at: _Optional[float] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., kinds: _Optional[_Iterable[_Union[CallKind, _Mapping]]] = ..., calls: _Optional[_Iterable[int]] = ..., sequences: _Optional[_Iterable[int]] = ..., unfinished: _Optional[_Iterable[int]] = ..., synced: _Optional[_Iterable[_Union[SyncedValue, _Mapping]]] = ..., joining: _Optional[_Union[Group, _Mapping]] = ..., has_calls: bool = ..., same_calls_as: _Optional[int] = ..., creation_count: _Optional[int] = ...) -> None: ...
+    issued: int
+    bypass: int
+    def __init__(self, id: _Optional[int] = ..., taken_at: _Optional[float] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., kinds: _Optional[_Iterable[_Union[CallKind, _Mapping]]] = ..., calls: _Optional[_Iterable[int]] = ..., sequences: _Optional[_Iterable[int]] = ..., unfinished: _Optional[_Iterable[int]] = ..., synced: _Optional[_Iterable[_Union[SyncedValue, _Mapping]]] = ..., joining: _Optional[_Union[Group, _Mapping]] = ..., has_calls: bool = ..., same_calls_as: _Optional[int] = ..., creation_count: _Optional[int] = ..., issued: _Optional[int] = ..., bypass: _Optional[int] = ...) -> None: ...
 
 class Group(_message.Message):
     __slots__ = ("name", "description", "members", "backend", "own_rank", "has_calls", "on_stream", "needs_all_ranks", "store_host", "store_port")

@@ -89,6 +89,15 @@ def test_a_recording_gets_the_same_verdicts_at_the_same_times_without_source(pat
     assert verdicts(replace(recorded, events=stripped), "without") == verdicts(recorded, "with")
 
 
+@pytest.mark.parametrize("path", RECORDINGS, ids=lambda path: str(path.relative_to(HERE))[:-3])
+def test_only_a_job_with_a_desync_is_asked_for_records_while_it_runs(path, tmp_path):
+    recorded, commands = load(path), []
+    expected = recorded.expectation or Scenario.read(SCENARIOS / f"{path.stem}.py")
+    replay(recorded, policy_of(()), tmp_path, commands.append)
+    asked = [n for c in commands for each in c.records if each.while_running for n in each.ranks]
+    assert len(asked) in ((2, 3) if expected.kind == "desync" else (0,))
+
+
 @pytest.mark.parametrize("version", NCCL_VERSIONS)
 def test_every_scenario_has_a_recording(version):
     scenarios = map(Scenario.read, sorted(SCENARIOS.glob("*.py")))

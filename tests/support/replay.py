@@ -22,7 +22,7 @@ class _TimedPublisher(Publisher):
         super().publish(change, document, *evidence)
 
 
-def replay(recording, policy, state_dir):
+def replay(recording, policy, state_dir, send=lambda command: None):
     """What was published, and the most ranks that any job was seen to have."""
     store = Store(state_dir)
     publisher = _TimedPublisher(store)
@@ -39,7 +39,7 @@ def replay(recording, policy, state_dir):
     for at, number, data in recording.events:
         run_until(at)
         if number not in streams:
-            streams[number] = engine.connect(lambda command: None)
+            streams[number] = engine.connect(send)
         if data:
             engine.receive(streams[number], pb.Heartbeat.FromString(data), _EPOCH + at)
         else:

@@ -90,6 +90,15 @@ class Step(NamedTuple):
     read_at: float
 
 
+class Marks(NamedTuple):
+    """How many calls a rank had made at its last few samples. watch.proto explains them."""
+
+    taken: tuple[tuple[int, int, float], ...] = ()
+    """The key, the count and the moment of each."""
+    steps: tuple[tuple[str, int], ...] = ()
+    total: int = 0
+
+
 class Dump(NamedTuple):
     """All of a process's Python threads at one moment, with the main one first."""
 
@@ -125,6 +134,7 @@ class ProbeFacts:
         self.samples_main = True
         """Whether the sampled thread is the main one."""
         self.steps: tuple[Step, ...] = ()
+        self.marks, self.trains_unwrapped = Marks(), False
         self.dump: Dump | None = None
         self.uncaught: Raised | None = None
         self.handling: Raised | None = None
@@ -161,6 +171,10 @@ class ProbeFacts:
                 self._take_dump(message["dump"], now)
             if "samples" in message:
                 self._take_samples(message["samples"])
+            if "trains_unwrapped" in message:
+                self.trains_unwrapped = bool(message["trains_unwrapped"])
+            if "marks" in message:
+                self._take_marks(message["marks"], now)
             if message.get("uncaught"):
                 at = self._moment(message["now"], now) if "now" in message else now
                 self.uncaught = _raised(message["uncaught"], at, uncaught=True)
@@ -224,6 +238,19 @@ class ProbeFacts:
                 for function, name, value, changed, read in rows[:_MAX_STEPS]
                 if type(value) is int and abs(value) < 1 << 63
             )
+
+    def _take_marks(self, fields: dict[str, Any], now: float) -> None:
+        new = [
+            (values.number(key, 1 << 32), values.number(issued), self._moment(at_ms, now))
+            for key, issued, at_ms in fields["taken"][-limits.MARKS_PER_RANK :]
+        ]
+        steps = [
+            (values.name(name), value)
+            for name, value in list(fields["steps"].items())[:_MAX_STEPS]
+            if type(value) is int and abs(value) < 1 << 63
+        ]
+        taken = (*self.marks.taken, *new)[-limits.MARKS_PER_RANK :]
+        self.marks = Marks(taken, tuple(steps), self.marks.total + len(new))
 
     def _take_failures(self, failures: dict[str, Any]) -> None:
         found = {values.name(text): bool(lasts) for text, lasts in failures.items()}

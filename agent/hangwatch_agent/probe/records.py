@@ -103,6 +103,9 @@ class Record:
     creation_count: int = 0
     training_stack: Sequence[RawFrame] = ()
     """Where the thread that calls `backward()` stood."""
+    issued: int = 0
+    bypass: Sequence[RawFrame] = ()
+    """The frames that run a model whose DDP wrapper has never been called."""
 
     @property
     def has_calls(self) -> bool:
@@ -138,6 +141,8 @@ def decode_record(fields: dict[str, Any]) -> Record:
         depends_on_stack=bool(has_present_call or joining or not table.groups),
         creation_count=values.number(fields["creation_count"], 1 << 32),
         training_stack=[values.frame(fields["frames"][number]) for number in training_frames],
+        issued=values.number(fields.get("issued", 0)),
+        bypass=[values.frame(place) for place in shorten(fields.get("bypass", []))],
     )
 
 

@@ -26,6 +26,7 @@ class RecordRequest(NamedTuple):
 
     job: str
     ranks: frozenset[int]
+    while_running: bool = False
 
 
 class SampleRequest(NamedTuple):
@@ -76,7 +77,10 @@ def decode_command(message: pb.Command) -> Command:
         if message.HasField("dump")
         else None,
         KillRequest(kill.part, kill.still_for_s) if message.HasField("kill") else None,
-        [RecordRequest(request.part, frozenset(request.ranks)) for request in message.records],
+        [
+            RecordRequest(each.part, frozenset(each.ranks), each.while_running)
+            for each in message.records
+        ],
         SampleRequest(
             samples.part,
             frozenset(samples.ranks),

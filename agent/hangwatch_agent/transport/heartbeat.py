@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from hangwatch_agent.base.errors import ErrorBoundary
 from hangwatch_agent.gpu.assignment import AssignedGpu
+from hangwatch_agent.probe.facts import Marks
 from hangwatch_agent.tracking.jobs.job import LocalJob
 from hangwatch_agent.tracking.node import Node
 from hangwatch_agent.tracking.processes.memory import MemoryTracker
@@ -15,6 +16,7 @@ from hangwatch_agent.tracking.ranks.rank import ExitRecord, RankTracker
 from hangwatch_agent.transport.record_table import RecordTable
 from hangwatch_agent.transport.stack_table import StackTable
 from hangwatch_agent.transport.timing import add_timing
+from hangwatch_proto import pacing
 from hangwatch_proto import watch_pb2 as pb
 from hangwatch_proto.formats.values import clean
 
@@ -83,6 +85,8 @@ class HeartbeatBuilder:
                     rank = job.ranks.get(message.rank)
                     if rank and (record := rank.probe.record):
                         message.record = self._records.id_of(record, job.masker)
+                    if rank and (record := rank.probe.running_record):
+                        message.running_record = self._records.id_of(record, job.masker)
 
 
 class _JobWriter:
@@ -152,8 +156,21 @@ class _JobWriter:
             sent.issued, sent.finished = counts.issued, counts.finished
             sent.read_at, sent.changed_at = counts.read_at, counts.changed_at
             sent.usual_pause_s, sent.timeout_s = rank.progress.usual_pause_s, counts.timeout_s
+            sent.trains_unwrapped = probe.link.facts.trains_unwrapped
+            if self._job.key.world_size <= pacing.PROMPTED_WORLD_SIZE:
+                self._marks(message.marks, probe.link.facts.marks)
         if failure := rank.failure():
             self._failure(message.failure, failure)
+
+    def _marks(self, message: pb.Marks, marks: Marks) -> None:
+        if marks.taken:
+            keys, issued, moments = zip(*marks.taken, strict=True)
+            message.at, message.total = moments[-1], marks.total
+            message.keys.extend(keys)
+            message.issued.extend(issued)
+            ages_ms = [max(0, round(1000 * (moments[-1] - at))) for at in moments]
+            message.ages_ms.extend([min(age_ms, (1 << 32) - 1) for age_ms in ages_ms])
+            message.steps.update({clean(self._masker.name(n)): value for n, value in marks.steps})
 
     def _failure(self, message: pb.Failure, failure: Failure) -> None:
         message.text, message.at, message.uncaught = failure.text, failure.at, failure.uncaught

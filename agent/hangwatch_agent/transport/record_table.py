@@ -33,7 +33,7 @@ class RecordTable:
 
     def id_of(self, record: AnnotatedRecord, masker: Masker) -> int:
         """Return the record's id on this stream, or 0 if it has to wait for a later heartbeat."""
-        if record.id not in self._sent:
+        if record.id not in self._sent and record.id not in self._named:
             if not self._add_stacks(record):
                 self.has_backlog = True
                 return 0
@@ -51,7 +51,7 @@ class RecordTable:
     def _add_stacks(self, record: AnnotatedRecord) -> bool:
         """Add a record's stacks, and tell whether there was room for them and for the record."""
         new = self._heartbeat.stacks
-        for stack in [*record.sites.values(), *record.synced_sites, None]:
+        for stack in [*record.sites.values(), *record.synced_sites, record.bypass, None]:
             if self._bytes > _BYTES or self._items > _ITEMS:
                 return False
             count = len(new)
@@ -126,4 +126,6 @@ def _encode_rest(annotated: AnnotatedRecord, stacks: StackTable, masker: Masker)
         joining=record.joining and group(record.joining),
         has_calls=record.has_calls,
         creation_count=record.creation_count,
+        issued=record.issued,
+        bypass=stacks.id_of(annotated.bypass),
     )

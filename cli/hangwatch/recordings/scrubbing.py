@@ -44,7 +44,7 @@ class Scrubber:
                 setattr(message, field.name, self._scrubbed(name, value))
             elif field.type == field.TYPE_STRING:
                 value[:] = [self._scrubbed(name, text) for text in value]
-            elif field.type == field.TYPE_MESSAGE:
+            elif field.type == field.TYPE_MESSAGE and not isinstance(value, Mapping):  # Of steps.
                 for child in [value] if isinstance(value, Message) else value:
                     self._scrub_message(child)
 

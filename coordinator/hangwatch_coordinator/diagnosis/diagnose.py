@@ -7,6 +7,7 @@ from hangwatch_coordinator.diagnosis.calls.collectives import records_of
 from hangwatch_coordinator.diagnosis.deaths.death import find_death
 from hangwatch_coordinator.diagnosis.deaths.growth import find_growth, may_reach_limit
 from hangwatch_coordinator.diagnosis.deaths.intended_exits import were_dismissed
+from hangwatch_coordinator.diagnosis.desync.verdict import find_desync
 from hangwatch_coordinator.diagnosis.hangs.hang import Standstill, find_hang
 from hangwatch_coordinator.diagnosis.hangs.limits import STARTING_S
 from hangwatch_coordinator.diagnosis.hangs.near_timeout import find_near_timeout
@@ -50,7 +51,7 @@ def diagnose(job: Job, thresholds: Thresholds, now: float) -> Diagnosis:
         slowdown = None if has_idle else find_slowdown(job, thresholds)
         near_timeout = None if job.is_snapshot else find_near_timeout(hang)
         warnings = [_soonest_growth(job), slowdown, near_timeout]
-    findings = tuple(filter(None, (fault, *warnings)))
+    findings = tuple(filter(None, (fault, *warnings, find_desync(job, job.suspicion))))
     state = State.SUSPENDED if is_suspended and not death else State.RUNNING
     diagnosis = Diagnosis(
         job,

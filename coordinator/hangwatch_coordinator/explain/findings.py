@@ -11,6 +11,7 @@ from hangwatch_coordinator.explain.death import (
     explain_node_loss,
     explain_unseen_failure,
 )
+from hangwatch_coordinator.explain.desync import explain_bypass, explain_mispairing
 from hangwatch_coordinator.explain.explanation import Explanation
 from hangwatch_coordinator.explain.memory import explain_growth, explain_oom_kill
 from hangwatch_coordinator.explain.mutual_wait import explain_mutual_wait
@@ -25,6 +26,7 @@ from hangwatch_coordinator.explain.stall import explain_held_up, explain_near_ti
 from hangwatch_coordinator.explain.wording import agree, ranks_phrase, sentence
 from hangwatch_coordinator.model.evidence import SURVEYED_RANKS, Job
 from hangwatch_coordinator.model.findings import (
+    Bypass,
     Crash,
     Death,
     EarlyExit,
@@ -33,6 +35,7 @@ from hangwatch_coordinator.model.findings import (
     Hangup,
     HeldUp,
     MemoryGrowth,
+    Mispairing,
     MutualWait,
     NearTimeout,
     NodeLoss,
@@ -60,6 +63,8 @@ _EXPLAINERS: dict[type[Finding], Callable[[Any, Any], Explanation]] = {
     OomKill: explain_oom_kill,
     MemoryGrowth: explain_growth,
     Slowdown: explain_slowdown,
+    Mispairing: explain_mispairing,
+    Bypass: explain_bypass,
 }
 
 

@@ -1,7 +1,7 @@
 """Describes a finding as the incident document that is stored, printed and rendered."""
 
 from collections import defaultdict
-from datetime import datetime, timezone
+from datetime import datetime, timedelta, timezone
 
 from hangwatch_coordinator.diagnosis.deaths.oom import until_peak
 from hangwatch_coordinator.explain.findings import explain
@@ -19,6 +19,7 @@ from hangwatch_coordinator.model.documents import (
 from hangwatch_coordinator.model.evidence import Job, Node
 from hangwatch_coordinator.model.findings import (
     Culprit,
+    Desync,
     Diagnosis,
     Finding,
     Hang,
@@ -28,6 +29,7 @@ from hangwatch_coordinator.model.findings import (
     OomKill,
     Slowdown,
 )
+from hangwatch_coordinator.model.terms import Kind
 
 
 def timestamp(moment: datetime | None = None) -> str:
@@ -43,6 +45,10 @@ def incident_document(
     is_hang = isinstance(finding, Hang) and not job.is_snapshot
     deadlock = finding if isinstance(finding, MutualWait) else None
     seconds_left = finding.seconds_left if isinstance(finding, MemoryGrowth | NearTimeout) else None
+    origin = finding.origin if isinstance(finding, MutualWait | Desync) else None
+    desync = diagnosis.desync if finding.kind in (Kind.DESYNC, Kind.DEADLOCK) else None
+    if desync and desync is not finding:
+        words.observed.append(f"Before it hung: {explain(desync, job).summary}")
     groups = group_documents(diagnosis, finding)
     nodes: dict[str, list[int]] = defaultdict(list)
     for rank in job.ranks:
@@ -64,8 +70,10 @@ def incident_document(
         "paused_s": round(now - finding.since, 1) if is_hang else None,
         "limit_in_s": None if seconds_left is None else round(seconds_left, 1),
         "lost_percent": as_percent(finding.lost) if isinstance(finding, Slowdown) else None,
+        "untrusted_from_step": desync.step if desync else None,
+        "untrusted_since": _wall_time(desync.since, now) if desync and desync.is_dated else None,
         "culprits": [_culprit(c) for c in sorted(finding.culprits, key=lambda c: c.rank.rank)],
-        "origin": origin_document(deadlock.origin) if deadlock and deadlock.origin else None,
+        "origin": origin_document(origin) if origin else None,
         "collectives": table_document(deadlock) if deadlock else None,
         "observed": words.observed,
         "likely": words.likely,
@@ -75,6 +83,10 @@ def incident_document(
         "nodes": [{"name": name, "ranks": sorted(nodes[name])} for name in sorted(nodes)],
         "history": [_history(node, finding, now) for node in _plotted_nodes(job, finding)],
     }
+
+
+def _wall_time(moment: float, now: float) -> str:
+    return timestamp(datetime.now(timezone.utc) - timedelta(seconds=now - moment))
 
 
 def _culprit(culprit: Culprit) -> CulpritDocument:

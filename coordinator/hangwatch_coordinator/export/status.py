@@ -36,6 +36,7 @@ def job_document(
         "memory_warning": summary(diagnosis.growth),
         "slow_warning": summary(diagnosis.slowdown),
         "timeout_warning": summary(diagnosis.near_timeout),
+        "desync_warning": summary(diagnosis.desync),
         "step_name": step_name(diagnosis.step_key),
         **pace_fields(pace, now),
         "whole_run": {"steps": pace.steps, **loss_fields(pace.whole_run)},

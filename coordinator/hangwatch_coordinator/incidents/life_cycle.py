@@ -61,7 +61,7 @@ class JobIncidents:
         self._publish, self._owner = publish, owner
         self._pause: Diagnosis | None = None
         """The last that found the job standing still, in case a timeout then ends it."""
-        self._end_is_explained = False
+        self._end_is_explained = self._desync_has_hung = False
 
     def adopt(self, report: Report, now: float) -> None:
         """Go on with an incident that an earlier coordinator opened."""
@@ -91,6 +91,9 @@ class JobIncidents:
         self._follow_warning(diagnosis, Family.MEMORY, diagnosis.growth)
         self._follow_warning(diagnosis, Family.SLOW, diagnosis.slowdown)
         self._follow_near_timeout(diagnosis)
+        is_reported = self._desync_has_hung or Family.DESYNC in self.open
+        if diagnosis.desync and diagnosis.state.is_healthy and not is_reported:
+            self._write(diagnosis, diagnosis.desync)  # Results stay wrong, so it never recovers.
         if diagnosis.is_over and (fault is None or fault.is_due):
             was_killed = any(node.killed for node in job.nodes)
             self.close_all(Resolution.KILLED if was_killed else Resolution.ENDED)
@@ -166,6 +169,9 @@ class JobIncidents:
     def _write(self, diagnosis: Diagnosis, finding: Finding) -> None:
         """Publish a finding as a new incident, or as a new version if it is news."""
         family, job, now = Family.of(finding.kind), diagnosis.job, diagnosis.now
+        if finding.kind is Kind.DEADLOCK and family not in self.open and Family.DESYNC in self.open:
+            self.open[family] = OpenIncident(self.open.pop(Family.DESYNC).report, now, NEVER, now)
+            self._desync_has_hung = True
         incident = self.open.get(family)
         change = _change(incident, diagnosis, finding) if incident else "opened"
         if incident:

@@ -25,6 +25,7 @@ class Family(Enum):
     MEMORY = auto()
     SLOW = auto()
     TIMEOUT = auto()
+    DESYNC = auto()
 
     @classmethod
     def of(cls, kind: Kind) -> "Family":
@@ -33,6 +34,7 @@ class Family(Enum):
             Kind.MEMORY: cls.MEMORY,
             Kind.SLOW: cls.SLOW,
             Kind.TIMEOUT: cls.TIMEOUT,
+            Kind.DESYNC: cls.DESYNC,
         }
         return families.get(kind, cls.HANG)
 

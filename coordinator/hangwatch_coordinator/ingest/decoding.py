@@ -12,7 +12,7 @@ from typing import Any
 from hangwatch_coordinator.ingest.agent_clock import Times
 from hangwatch_coordinator.ingest.records import least_world_size
 from hangwatch_coordinator.model import evidence as ev
-from hangwatch_coordinator.model.records import CallCounts, Record
+from hangwatch_coordinator.model.records import CallCounts, Marks, Record
 from hangwatch_coordinator.model.stacks import Stack
 from hangwatch_proto import limits
 from hangwatch_proto import watch_pb2 as pb
@@ -181,7 +181,12 @@ class Decoder:
                 max(0, counts.issued - counts.finished),
                 counts.issued,
                 _finite(counts.timeout_s) or 0.0,
+                counts.trains_unwrapped,
             )
+        if message.HasField("marks"):
+            rank.marks = self._marks(message.marks)
+        if isinstance(running := self._probe_records.get(message.running_record), Record):
+            rank.running_record = running
         record = self._probe_records.get(message.record)
         if isinstance(record, Record):
             self.count(len(record.groups))
@@ -191,6 +196,16 @@ class Decoder:
             rank.record_error = record
         else:
             rank.record = record
+
+    def _marks(self, message: pb.Marks) -> Marks | None:
+        count, steps = len(message.keys), message.steps
+        if not 0 < count == len(message.issued) == len(message.ages_ms):
+            return None
+        if max(count, len(steps)) > limits.MARKS_PER_RANK:
+            return None
+        named = {name[_TEXT]: steps[name] for name in steps}
+        at, total = self._times[message.at], message.total
+        return Marks(message.keys[:], message.issued[:], message.ages_ms[:], at, named, total)
 
     def _admit(self, messages: list[pb.Process]) -> None:
         threads = [len(message.threads) for message in messages]

@@ -85,7 +85,8 @@ class HeartbeatReader:
                 except DamagedRecord as error:
                     by_content[content] = str(error)
             kept[number] = by_content[content]
-        named = {rank.record for part in heartbeat.parts[:] for rank in part.ranks[:]} - {0}
+        ranks = [rank for part in heartbeat.parts[:] for rank in part.ranks[:]]
+        named = {number for rank in ranks for number in (rank.record, rank.running_record)} - {0}
         for number in kept.keys() - named:
             del kept[number]
 

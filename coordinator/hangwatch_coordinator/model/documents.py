@@ -178,6 +178,8 @@ class IncidentDocument(IncidentHeading, _OptionalIncidentFields):
     format: int
     paused_s: float | None
     limit_in_s: float | None
+    untrusted_from_step: int | None
+    untrusted_since: str | None
     lost_percent: float | None
     culprits: list[CulpritDocument]
     origin: OriginDocument | None
@@ -360,6 +362,7 @@ class JobDocument(JobHeading, PaceFields):
     memory_warning: str | None
     slow_warning: str | None
     timeout_warning: str | None
+    desync_warning: str | None
     step_name: str | None
     whole_run: WholeRunDocument
     incidents: list[str]

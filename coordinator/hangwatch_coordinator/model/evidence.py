@@ -9,7 +9,8 @@ Incidents store them by field name: give a new field a default, and list a renam
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from hangwatch_coordinator.model.records import CallCounts, Record
+from hangwatch_coordinator.model.desync import Suspicion
+from hangwatch_coordinator.model.records import CallCounts, Marks, Record
 from hangwatch_coordinator.model.stacks import Stack
 from hangwatch_coordinator.model.terms import Term
 from hangwatch_coordinator.model.timing import Timing
@@ -212,6 +213,8 @@ class Rank:
     record_error: str = ""
     gpu_error: str = ""
     calls_error: str = ""
+    marks: Marks | None = None
+    running_record: Record | None = None
 
     @property
     def uncaught(self) -> Failure | None:
@@ -296,6 +299,7 @@ class Job:
     timing: Timing = field(default_factory=Timing)
     has_open_hang: bool = False
     """A hang has been reported, and the job has not been seen to get over it."""
+    suspicion: Suspicion | None = None
 
     @property
     def is_suspended(self) -> bool:

@@ -17,6 +17,7 @@ from hangwatch_coordinator.model.collectives import (
     Origin,
     UnmatchedTransfer,
 )
+from hangwatch_coordinator.model.desync import Offset
 from hangwatch_coordinator.model.evidence import (
     Exit,
     Failure,
@@ -26,6 +27,7 @@ from hangwatch_coordinator.model.evidence import (
     Node,
     Rank,
 )
+from hangwatch_coordinator.model.records import Call, Group
 from hangwatch_coordinator.model.stacks import Frame, Stack
 from hangwatch_coordinator.model.terms import WARNINGS, Cause, Confidence, Kind, Reason, State
 from hangwatch_coordinator.model.thresholds import Threshold, Thresholds
@@ -266,6 +268,41 @@ class Slowdown(Finding):
     target: str
 
 
+@dataclass(frozen=True, kw_only=True)
+class Desync(Finding):
+    """A job that runs on with wrong results."""
+
+    step: int | None
+    """The first whose results are not to be trusted."""
+    is_dated: bool
+    """The job is known to have been sound until `since`."""
+    origin: Origin | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mispairing(Desync):
+    """An extra or a skipped call has paired up with the other ranks' next one."""
+
+    offset: Offset
+    group: Group
+    sequence: int
+    """Of the first collective that is known to have paired different lines."""
+    calls: tuple[Call, Call]
+    """What it paired: the call of the offset's ranks, and that of the rest."""
+    count: int
+    """How many such collectives the records hold."""
+    is_extra: bool
+    """The culprits made a call too many. Otherwise they left one out."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bypass(Desync):
+    """The ranks train a model without calling its DDP wrapper, so nothing is reduced."""
+
+    recorded: Sequence[int]
+    """The ranks whose records show it."""
+
+
 @dataclass(frozen=True)
 class Diagnosis:
     """All that is concluded about one job at one moment, with what it was concluded from."""
@@ -296,6 +333,10 @@ class Diagnosis:
     @property
     def near_timeout(self) -> NearTimeout | None:
         return next((each for each in self.findings if isinstance(each, NearTimeout)), None)
+
+    @property
+    def desync(self) -> Desync | None:
+        return next((each for each in self.findings if isinstance(each, Desync)), None)
 
     @property
     def slowdown(self) -> Slowdown | None:

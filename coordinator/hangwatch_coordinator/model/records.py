@@ -22,6 +22,25 @@ class CallCounts:
     issued: int = 0
     timeout_s: float = 0.0
     """The timeout of the process group that it called last. 0 if that is not known."""
+    trains_unwrapped: bool = False
+
+
+@dataclass(slots=True)
+class Marks:
+    """How many calls a rank had made at its last few samples, the oldest first."""
+
+    keys: Sequence[int]
+    issued: Sequence[int]
+    ages_ms: Sequence[int]
+    at: float
+    steps: dict[str, int]
+    total: int
+
+    def since(self, total: int) -> list[tuple[int, int, float]]:
+        """Return the key, the count and the time of those that came after so many in all."""
+        moments = [self.at - age_ms / 1000 for age_ms in self.ages_ms]
+        marks = list(zip(self.keys, self.issued, moments, strict=True))
+        return marks[max(0, len(marks) - (self.total - total)) :]
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,7 +166,7 @@ class SyncedValue:
 
 @dataclass(slots=True)
 class Record:
-    """A rank's process groups and last calls, taken while it stood still."""
+    """A rank's process groups and last calls."""
 
     groups: tuple[Group, ...]
     history: CallHistory
@@ -157,6 +176,8 @@ class Record:
     joining: Group | None = None
     """The group that it is creating."""
     creation_count: int = 0
+    issued: int = 0
+    bypass: Stack | None = None
 
     def index_of(self, key: GroupKey) -> int | None:
         """Return the index of a group, or None unless the rank's calls on it are recorded."""

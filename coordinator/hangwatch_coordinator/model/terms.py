@@ -21,9 +21,11 @@ class Kind(Term):
     SLOW = "slow"
     TIMEOUT = "timeout"
     """Ranks wait for one that advances, and their call is about to time out."""
+    DESYNC = "desync"
+    """The job runs on, but its calls pair up wrongly or reduce no gradients."""
 
 
-WARNINGS = (Kind.MEMORY, Kind.SLOW, Kind.TIMEOUT)
+WARNINGS = (Kind.MEMORY, Kind.SLOW, Kind.TIMEOUT, Kind.DESYNC)
 """The job still runs."""
 
 
@@ -54,6 +56,7 @@ class Cause(Term):
     GROWTH = "growth"
     COMPUTE = "compute"
     GC = "gc"
+    NO_REDUCTION = "no_reduction"
 
 
 class Confidence(Term):

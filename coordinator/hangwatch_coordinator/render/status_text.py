@@ -199,7 +199,12 @@ def _notes(job: JobDocument) -> list[tuple[str, Style]]:
         free, limit, node = min(limited, key=lambda each: each[0])
         room = f"{size(max(0, free))} of {size(limit)} ({node['memory_scope']})"
         notes.append((f"Memory headroom: {room} on {node['name']}.", "faint"))
-    warnings = job["memory_warning"], job["slow_warning"], job["timeout_warning"]
+    warnings = (
+        job["desync_warning"],
+        job["memory_warning"],
+        job["slow_warning"],
+        job["timeout_warning"],
+    )
     notes += [(text, "warning") for text in warnings if text]
     notes += [(f"Report: hangwatch incidents {name}", "") for name in job["incidents"][-2:]]
     return notes

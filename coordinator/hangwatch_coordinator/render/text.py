@@ -33,6 +33,8 @@ def incident_lines(
         span(f"  [{document['cause']}, {document['confidence']}]", "faint"),
     ]
     is_wait = kind not in (Kind.DEATH, Kind.MEMORY)
+    if kind == Kind.DESYNC and not full:  # The ranks have long left the line at fault.
+        groups = []
     pointer = "look here" if is_wait else "last seen here"
     if not is_wait and not full:  # Where the others happened to be says nothing.
         groups = [group for group in groups if group["is_culprit"] and group["frames"]]
@@ -43,6 +45,9 @@ def incident_lines(
         *paragraphs("Likely: ", document["likely"]),
         *paragraphs("Next:   ", document["next"]),
     ]
+    if since := document["untrusted_since"]:
+        moment = f"{datetime.fromisoformat(since):%Y-%m-%d %H:%M:%S} UTC"
+        closing += paragraph(f"Results are not to be trusted from {moment} on.", label="Since:  ")
     if document["closed_at"]:
         closing += paragraph(f"{ending(document)}.", label="Closed: ")
     if folder:

@@ -12,6 +12,7 @@ from hangwatch_coordinator.model.terms import Activity, Kind, State
 from hangwatch_coordinator.model.timing import Pace
 from hangwatch_coordinator.render.lines import plain
 from hangwatch_coordinator.render.text import incident_lines
+from hangwatch_coordinator.tracking.desync import DesyncWatch
 from hangwatch_coordinator.tracking.kill import objection_to_kill
 from hangwatch_coordinator.tracking.policy import Policy
 from hangwatch_coordinator.tracking.registry import LiveJob, LiveNode, is_overdue
@@ -47,6 +48,7 @@ class JobMonitor:
         self.due_at = NEVER
         self._policy, self._publisher = policy, publisher
         self._thresholds = LearnedThresholds(policy.thresholds)
+        self._desync = DesyncWatch()
         self._records_asked_at = NEVER
         self._refreshed_at = self._kill_sent_at = self._suspended_at = self._objected_at = NEVER
         self._said: set[str] = set()
@@ -64,6 +66,7 @@ class JobMonitor:
                 live.fall_silent()
         job = self.job.evidence(self.incidents.deaths_after, self._suspended_at)
         job.has_open_hang = Family.HANG in self.incidents.open
+        job.suspicion = self._desync.proven
         self.diagnosis = diagnose(job, self._thresholds.current, now)
         if self.diagnosis.state is State.SUSPENDED:
             self._suspended_at = now
@@ -81,8 +84,11 @@ class JobMonitor:
             working = {a.rank.rank for a in diagnosis.assessments if a.activity is Activity.WORKING}
             every_s = max(_REFRESH_S, (now - fault.since) / 10)
             self.refresh_stacks(now, every_s=every_s, only=working)
-        if diagnosis.wanted_records:
-            self._ask_for_records(set(diagnosis.wanted_records), now)
+        if diagnosis.wanted_records and now - self._records_asked_at >= _RECORDS_AGAIN_S:
+            self._records_asked_at = now
+            self._ask_for_records(set(diagnosis.wanted_records))
+        if suspects := self._desync.follow(diagnosis):
+            self._ask_for_records(set(suspects), while_running=True)
         if self._policy.kill_on and self._is_due_to_be_killed(diagnosis):
             self._kill(now)
         if self._policy.partial_job_hint and not self._has_hinted:
@@ -131,13 +137,11 @@ class JobMonitor:
                     )
                     live.stream.send(pb.Command(samples=request))
 
-    def _ask_for_records(self, wanted: set[int], now: float) -> None:
-        if now - self._records_asked_at >= _RECORDS_AGAIN_S:
-            self._records_asked_at = now
-            for live in self.reachable_nodes():
-                if ranks := wanted.intersection(live.node.ranks):
-                    request = pb.RecordRequest(part=live.key, ranks=sorted(ranks))
-                    live.stream.send(pb.Command(records=[request]))
+    def _ask_for_records(self, wanted: set[int], *, while_running: bool = False) -> None:
+        for live in self.reachable_nodes():
+            if ranks := sorted(wanted.intersection(live.node.ranks)):
+                request = pb.RecordRequest(part=live.key, ranks=ranks, while_running=while_running)
+                live.stream.send(pb.Command(records=[request]))
 
     def _publish(
         self, change: Change, document: IncidentDocument, evidence: SavedEvidence | None
@@ -145,7 +149,7 @@ class JobMonitor:
         self._publisher.publish(change, document, evidence)
         self.totals.note_incident(document)
         connected = [live for live in self.job.nodes if live.stream.is_open]
-        if change == "opened" and Family.of(Kind(document["kind"])) is Family.HANG:
+        if change in ("opened", "revised") and Family.of(Kind(document["kind"])) is Family.HANG:
             for live in connected:
                 live.stream.send(pb.Command(hung_part=live.key))
         if change in ("opened", "revised") and connected:

@@ -84,6 +84,8 @@ def _warnings(job: JobDigest) -> dict[str, str]:
             found["slow"] = document["summary"]
         elif document["kind"] == Kind.TIMEOUT:
             found["near timeout"] = document["summary"]
+        elif document["kind"] == Kind.DESYNC:
+            found["desync"] = document["summary"]
         elif document["kind"] == Kind.MEMORY:
             found.setdefault("low memory", "")
     if silent := job.silent_nodes:

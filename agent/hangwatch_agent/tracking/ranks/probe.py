@@ -1,5 +1,6 @@
 """What the probe in one rank has said, and whether that still holds."""
 
+import math
 from collections.abc import Callable
 
 from hangwatch_agent.probe.client import Question
@@ -15,6 +16,8 @@ _ANSWER_S = 3.0
 """How long a probe may take to give its record before its silence is told instead."""
 _MOVING_S = 0.3
 """Counts that have stood for less than this may be those of a healthy job."""
+_RUNNING_RECORD_S = 20.0
+"""A record of a running rank is told for this long after it was asked for."""
 
 
 class RankProbe:
@@ -39,6 +42,8 @@ class RankProbe:
         self._exception_asked_at = self._record_asked_at = 0.0
         self._answer: RecordAnswer | None = None
         self._record: AnnotatedRecord | None = None
+        self._running_asked_at = -math.inf
+        self.running_record: AnnotatedRecord | None = None
         self._has_told_silence = self._job_is_failing = False
         self._failure: Failure | None = None
 
@@ -59,7 +64,9 @@ class RankProbe:
         self.progress.take_counts(
             facts.counts, [facts.pauses.popleft() for _ in range(len(facts.pauses))]
         )
-        answer = facts.answer
+        answer, is_running = facts.answer, now - self._running_asked_at < _RUNNING_RECORD_S
+        if not is_running:
+            self.running_record = None
         if answer is self._answer or answer is None:
             is_overdue = 0 < self._record_asked_at < now - _ANSWER_S and not self._has_told_silence
             self._has_told_silence |= is_overdue
@@ -69,6 +76,8 @@ class RankProbe:
         if answer.record:
             pid, started_at = self._source_pid(), self._process.started_at
             self._record = annotate_record(answer.record, answer.at, self._sources, pid, started_at)
+        if is_running:
+            self.running_record = self._record
         self._answer = answer
         return True
 
@@ -79,6 +88,12 @@ class RankProbe:
         is_wanted = not (is_moving or self._record_asked_at or self._holds())
         if self.link.is_connected and is_wanted:
             self._record_asked_at = now
+            self.link.ask(Question.RECORD)
+
+    def ask_for_running_record(self, now: float) -> None:
+        """Ask for its record though it moves, unless that has just been done."""
+        if self.link.is_connected and now - self._running_asked_at >= _RUNNING_RECORD_S:
+            self._running_asked_at, self.running_record = now, None
             self.link.ask(Question.RECORD)
 
     def ask_for_last_record(self) -> None:

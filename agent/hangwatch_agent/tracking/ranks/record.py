@@ -28,6 +28,7 @@ class AnnotatedRecord:
     sites: dict[SiteKey, Stack]
     synced_sites: list[Stack | None]
     """For each of the record's synced values."""
+    bypass: Stack | None = None
 
 
 def site_key(kind: CallKind) -> SiteKey:
@@ -56,6 +57,7 @@ def annotate_record(
         record,
         sites,
         [sources.annotate(pid, started_at, [place]) if place else None for place in places],
+        sources.annotate(pid, started_at, list(record.bypass)) if record.bypass else None,
     )
 
 

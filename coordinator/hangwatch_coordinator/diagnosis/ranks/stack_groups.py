@@ -92,9 +92,7 @@ def are_alternatives(one: Stack | None, other: Stack | None) -> bool:
 def _is_in_else_of(frame: Frame, other: Frame) -> bool:
     """Return whether a frame is in a later branch of the `if` that another is directly under."""
     blocks, theirs = frame.facts.blocks, other.facts.blocks
-    return (
-        bool(blocks and theirs)
-        and frame.location.short == other.location.short
-        and blocks[-1].kind in (BlockKind.ELSE, BlockKind.ELIF)
-        and theirs[-1] in blocks[:-1]
-    )
+    if not (theirs and theirs[-1] in blocks[:-1] and frame.location.short == other.location.short):
+        return False
+    later = blocks[blocks.index(theirs[-1]) + 1 :]
+    return all(block.kind in (BlockKind.ELSE, BlockKind.ELIF) for block in later)

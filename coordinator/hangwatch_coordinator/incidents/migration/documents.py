@@ -5,7 +5,7 @@ from typing import Any
 
 def migrate_document(document: dict[str, Any]) -> None:
     """Add to a stored incident document the fields that earlier releases did not write."""
-    for name in ("lost_percent", "origin", "collectives"):
+    for name in ("lost_percent", "origin", "collectives", "untrusted_from_step", "untrusted_since"):
         document.setdefault(name, None)
     document.setdefault("waits", [])
     for group in _objects(document.get("groups")):

@@ -60,10 +60,15 @@ class CallCounter:
         """Why some of the rank's calls are not recorded or not counted. Empty if all are."""
         return self._error if self._error_readings >= _ERROR_READINGS else ""
 
+    @property
+    def numbered(self) -> int:
+        """The calls that have a sequence number. Only these are counted exactly."""
+        return sum(self._sequences.values())
+
     def message(self) -> dict[str, Any] | None:
         if not self._read_at:
             return None
-        issued = sum(self._sequences.values()) + self._unnumbered
+        issued = self.numbered + self._unnumbered
         return {
             "issued": issued,
             "finished": issued - self._unfinished,

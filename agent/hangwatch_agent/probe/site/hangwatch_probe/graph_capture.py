@@ -7,11 +7,10 @@ for this, calls nothing in `torch.cuda`, and makes no CUDA context.
 
 from __future__ import annotations
 
-import gc
 import os
 import sys
 
-from .support import fields, quietly
+from .support import fields, instances, quietly, subclasses
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,23 +37,14 @@ def outside_capture(read: Callable[[], bytes]) -> bytes | None:
 def _has_unfinished_graph() -> bool:
     """Return whether some graph's capture has not ended. It may also not have begun."""
     base: Any = fields(sys.modules["torch._C"]).get("_CUDAGraph")
-    classes = _subclasses(base) if base else []
+    classes = subclasses(base) if base else []
     if not classes:
         return False
     # Each instance refers to its class, so these counts show a graph that is made meanwhile.
     references = list(map(sys.getrefcount, classes))
     # `pool` only returns a field, and raises unless a capture has ended.
-    is_unfinished = any(quietly(lambda g: base.pool(g), one) is None for one in _instances(classes))
+    is_unfinished = any(quietly(lambda g: base.pool(g), one) is None for one in instances(classes))
     return is_unfinished or references != list(map(sys.getrefcount, classes))
-
-
-def _subclasses(base: type) -> list[type]:
-    children: list[type] = type.__subclasses__(base)
-    return [each for child in children for each in (child, *_subclasses(child))]
-
-
-def _instances(classes: list[type]) -> list[Any]:
-    return [value for value in gc.get_referrers(*classes) if type(value) in classes]
 
 
 def _exchange_capture_mode(mode: int) -> int | None:

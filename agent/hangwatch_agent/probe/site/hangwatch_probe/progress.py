@@ -10,6 +10,7 @@ from .dump import dump
 from .files import ExitFile
 from .frames import NoSingleGil, can_be_read, outline
 from .local_values import LocalsReader
+from .marks import Marks
 from .record import RecordReader
 from .steps import StepReader
 from .support import quietly
@@ -18,7 +19,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .frames import Outline
+    from .frames import Outline, Place
 
 READING_S = 0.2
 _WHILE_MOVING, _WHILE_STANDING = (0.5, 1.4), (1.0, 1.2)
@@ -47,7 +48,9 @@ class Progress:
 
     def __init__(self, records: RecordReader, exit_file: ExitFile, crashes: CrashStacks) -> None:
         self._records, self._exit_file, self._crashes = records, exit_file, crashes
-        self._steps = StepReader()
+        self._steps, self._marks = StepReader(), Marks()
+        self._sampled: list[Place] = []
+        """The stack of a sample that has just been taken."""
         self._locals: LocalsReader | None = None
         self._reading_at = self._sample_at = self._message_at = 0.0
         self._fast_until = self._reading_cost_s = 0.0
@@ -86,15 +89,16 @@ class Progress:
         if now < self.due_at:
             return False
         jitter = now * 1e6 % 1  # Nanoseconds are random enough.
-        late_s, began = now - self._sample_at, thread_time()
-        if late_s >= 0 and not failures.noting("samples and steps", self._sample, late_s):
+        late_s, began, is_reading = now - self.due_at, thread_time(), now >= self._reading_at
+        if not failures.noting("samples and steps", self._sample, late_s):
             quietly(self._crashes.check_file)
         cost_s = thread_time() - began
-        is_news = now >= self._reading_at and self._read_counts(jitter)
-        if late_s >= 0:
-            gap_s = self._sample_gap_s(now, cost_s)
-            is_with_reading = gap_s >= READING_S
-            self._sample_at = self._reading_at if is_with_reading else now + gap_s * (0.5 + jitter)
+        is_news = is_reading and self._read_counts(jitter)
+        sampled, self._sampled = self._sampled, []
+        if is_reading:
+            self._marks.take(sampled, self._steps.present(), self._records.counter.numbered)
+        gap_s = self._sample_gap_s(now, cost_s)
+        self._sample_at = self._reading_at if gap_s >= READING_S else now + gap_s * (0.5 + jitter)
         return is_news or now >= self._message_at
 
     def read_for_question(self) -> None:
@@ -125,7 +129,12 @@ class Progress:
         gap_s = _STEADY_MESSAGE_S if is_steady else _MESSAGE_S
         self._message_at = (now // gap_s + 1) * gap_s
         next_s = max(self._message_at, self._reading_at) - now
-        return {"samples": sampler.message(), "next_s": round(next_s, 2)}
+        return {
+            "samples": sampler.message(),
+            "next_s": round(next_s, 2),
+            "trains_unwrapped": self._records.model_use.trains_unwrapped,
+            **self._marks.message(),
+        }
 
     def dump(self) -> dict[str, Any] | None:
         """Return all threads with their locals, or None if they cannot be read."""
@@ -136,7 +145,10 @@ class Progress:
         sampled = self._records.sampler.sample(late_s)
         if not sampled[0] and not can_be_read():
             failures.note("stacks", NoSingleGil(), is_final=True)
-        return self._read_steps(sampled)
+        self._records.model_use.note(sampled[0])
+        is_written = self._read_steps(sampled)
+        self._sampled = sampled[0]
+        return is_written
 
     def _read_steps(self, sampled: Outline) -> bool:
         """Return whether new steps went into the exit file, which shows that it is open."""

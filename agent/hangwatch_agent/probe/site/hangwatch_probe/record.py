@@ -5,8 +5,9 @@ from __future__ import annotations
 from _thread import allocate_lock, get_ident
 
 from . import failures, flight_recorder, frameworks, present_calls
+from .bypass import ModelUse
 from .counters import CallCounter
-from .frames import stacks, thread_ids_and_names
+from .frames import shortened, stacks, thread_ids_and_names
 from .groups import Group, GroupTable, creation_count, joining, runs
 from .samples import StackSampler
 from .support import quietly
@@ -57,6 +58,7 @@ class RecordReader:
     def restart_counting(self) -> None:
         self.counter = CallCounter(self._table)
         self.sampler = StackSampler(self.main_thread)
+        self.model_use = ModelUse()
 
     @property
     def has_had_groups(self) -> bool:
@@ -92,6 +94,7 @@ class RecordReader:
             if not self.counter.why_unrecorded(backend)
         }
         joined = (failures.noting("new groups", joining, frames) for frames in threads.values())
+        bypass = failures.noting("DDP's wrappers", self.model_use.bypassing_stack)
         return {
             "groups": [self._describe(group) for group in groups],
             "recorders": {
@@ -104,6 +107,8 @@ class RecordReader:
             "joining": next(filter(None, joined), None),
             "creation_count": quietly(creation_count) or 0,
             "synced": frameworks.synced_values(list(threads.values())),
+            "issued": self.counter.numbered,
+            "bypass": shortened(bypass or []),
             "frames": list(sites.frames),
             "sites": list(sites.stacks),
         }

@@ -103,7 +103,7 @@ class StepReader:
     """Reads the steps at each sample, and keeps them for the next message."""
 
     def __init__(self) -> None:
-        self.first_rose_at = 0.0
+        self.first_rose_at = self._read_at = 0.0
         self._trainer_step = TrainerStep()
         self._steps: dict[Key, _Step] = {}
         self._functions: dict[tuple[int, str], _Function] = {}
@@ -130,7 +130,7 @@ class StepReader:
         for key, step in self._steps.items():
             if step.changed_at and now - step.read_at < _KEPT_S:
                 steps.setdefault(key, step)
-        self._steps = steps
+        self._steps, self._read_at = steps, now
         return has_changed
 
     def message(self) -> list[Any]:
@@ -144,6 +144,19 @@ class StepReader:
             (*key, step.value, int(1000 * step.changed_at), int(1000 * step.read_at))
             for key, step in told[:_MAX_TOLD]
         ]
+
+    def present(self) -> dict[str, int]:
+        """Return the steps that were just read and have been seen to change, by name.
+
+        Integers of other names often differ between ranks, so they count only if there is no other.
+        """
+        changed = [
+            (key[1], step)
+            for key, step in self._steps.items()
+            if step.changed_at and step.read_at == self._read_at
+        ]
+        named = {name: step.value for name, step in changed if step.is_named}
+        return named or {name: step.value for name, step in changed}
 
     def _read_globals(self) -> dict[Key, int]:
         """Return the globals that are named like a step. Any thread may be raising the others."""

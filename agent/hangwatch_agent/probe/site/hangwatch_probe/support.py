@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _json
+import gc
 import sys
 
 TYPE_CHECKING = False
@@ -62,3 +63,12 @@ def torch_folder() -> str:
 
 def is_a(value: object, class_name: str) -> bool:
     return any(base.__name__ == class_name for base in type(value).__mro__)
+
+
+def subclasses(base: type) -> list[type]:
+    children: list[type] = type.__subclasses__(base)
+    return [each for child in children for each in (child, *subclasses(child))]
+
+
+def instances(classes: list[type]) -> list[Any]:
+    return [value for value in gc.get_referrers(*classes) if type(value) in classes]

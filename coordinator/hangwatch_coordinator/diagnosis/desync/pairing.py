@@ -1,0 +1,136 @@
+"""Finds in two ranks' records the collectives that have paired up with calls from other lines.
+
+Neither sign is enough alone. Ranks that count their steps differently have an offset, and a rank
+that stands in for a call with a dummy pairs two lines. A desync has both, from the same moment.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from hangwatch_coordinator.diagnosis.calls.call_pattern import pattern_of
+from hangwatch_coordinator.diagnosis.calls.limits import HABIT
+from hangwatch_coordinator.diagnosis.desync.limits import CALLS_WHILE_READ, SHIFTED_SHARE
+from hangwatch_coordinator.diagnosis.ranks.stack_groups import are_alternatives
+from hangwatch_coordinator.model.desync import Offset
+from hangwatch_coordinator.model.records import Call, Group, Record
+
+_JOIN_FILE = "distributed/algorithms/join.py"
+
+
+class Crossing(NamedTuple):
+    """The first collective of a group that a suspect and a peer made from different lines."""
+
+    group: Group
+    sequence: int
+    own: Call
+    theirs: Call
+    issued: int
+    """How many calls the suspect had made before it."""
+    total: int
+    """How many such collectives the records hold."""
+    is_origin: bool
+    """It is where the offset arose, and no mere consequence."""
+    has_suspect_left: bool | None
+    """Whether the suspect left its pattern there, or the peer. None if that does not show."""
+
+
+class _Calls:
+    """A rank's collectives on one group, by their numbers."""
+
+    def __init__(self, record: Record, group: int) -> None:
+        self.record, history = record, record.history
+        collectives = [at for at in range(len(history)) if not history[at].is_p2p]
+        self._issued = {at: n for n, at in enumerate(collectives, record.issued - len(collectives))}
+        self.positions = {
+            history.sequences[at]: at for at in collectives if history[at].group == group
+        }
+        self.calls = {number: history[position] for number, position in self.positions.items()}
+        self.places = {call.place for call in self.calls.values()}
+
+    def issued_before(self, sequence: int) -> int:
+        return self._issued[self.positions[sequence]]
+
+    def is_surprise(self, sequence: int) -> bool:
+        position = self.positions[sequence]
+        return pattern_of(self.record.history).has_surprise(position - 1, position)
+
+    def has_left(self, sequence: int, other: "_Calls", lead: int) -> bool:
+        """Return whether it alone left its pattern at a collective. It has `lead` more calls.
+
+        A rare call, as for the log, surprises on both ranks, each at its own number.
+        """
+        twin = other.calls.get(sequence - lead)
+        is_shared = twin is not None and twin.place == self.calls[sequence].place
+        if is_shared and other.is_surprise(sequence - lead):
+            return False
+        return self.is_surprise(sequence) and not other.is_surprise(sequence)
+
+
+def find_crossing(own: Record, theirs: Record, offset: Offset) -> Crossing | None:
+    """Return the earliest wrong pairing that goes with an offset, on any group of both ranks."""
+    return min(_crossings(own, theirs, offset), key=lambda each: each.issued, default=None)
+
+
+def _crossings(own: Record, theirs: Record, offset: Offset) -> Iterator[Crossing]:
+    for index, group in enumerate(own.groups):
+        if group.has_calls and (other := theirs.index_of(group.key)) is not None:
+            found = _on_group(group, _Calls(own, index), _Calls(theirs, other), offset)
+            yield from filter(None, [found])
+
+
+def _on_group(group: Group, own: _Calls, theirs: _Calls, offset: Offset) -> Crossing | None:
+    shared = sorted(own.calls.keys() & theirs.calls.keys())
+    slack = abs(offset.calls) + CALLS_WHILE_READ
+    in_step_until = offset.agreed.issued - slack if offset.agreed else 0
+    crossed = _newly_crossed(own, theirs, shared, in_step_until)
+    if not crossed:
+        return None
+    first, issued = crossed[0], own.issued_before(crossed[0])
+    reaches_back = own.issued_before(shared[0]) <= max(0, in_step_until) or len(crossed) == 1
+    has_left = None
+    if offset.agreed and reaches_back:
+        if own.has_left(first, theirs, offset.calls):
+            has_left = True
+        elif theirs.has_left(first, own, -offset.calls):
+            has_left = False
+    is_origin = has_left is not None and issued <= offset.differed.issued + slack
+    is_shifted = len(crossed) >= HABIT and _is_shifted(own, theirs, first, offset.calls)
+    if not (is_origin or is_shifted):
+        return None
+    calls = own.calls[first], theirs.calls[first]
+    return Crossing(group, first, *calls, issued, len(crossed), is_origin, has_left)
+
+
+def _newly_crossed(
+    own: _Calls, theirs: _Calls, shared: Sequence[int], in_step_until: int
+) -> list[int]:
+    """Return the collectives that pair two lines which did not pair while the ranks were in step.
+
+    Lines that each rank has to itself, as in `if rank == 0: ... else: ...`, belong together.
+    """
+    crossed, usual = [], set()
+    for sequence in shared:
+        one, other = own.calls[sequence], theirs.calls[sequence]
+        if one.place == other.place or not (one.place and other.place):
+            continue
+        pair = frozenset((one.place, other.place))
+        if own.issued_before(sequence) < in_step_until:
+            usual.add(pair)
+        elif (
+            pair not in usual
+            and (one.place in theirs.places or other.place in own.places)
+            and not any(_JOIN_FILE in place for place in pair)
+            and not are_alternatives(one.site, other.site)
+        ):
+            crossed.append(sequence)
+    return crossed
+
+
+def _is_shifted(own: _Calls, theirs: _Calls, first: int, calls: int) -> bool:
+    """Return whether the suspect makes the peer's calls, but each so many collectives later."""
+    alike = [
+        own.calls[sequence + calls].place == call.place
+        for sequence, call in theirs.calls.items()
+        if sequence > first + abs(calls) and sequence + calls in own.calls
+    ]
+    return bool(alike) and sum(alike) >= SHIFTED_SHARE * len(alike)

@@ -1,0 +1,78 @@
+"""Words a desync: what is wrong, and from when the results are not to be trusted."""
+
+from hangwatch_coordinator.explain.calls import call_at, group_name
+from hangwatch_coordinator.explain.explanation import Explanation
+from hangwatch_coordinator.explain.phrases import at
+from hangwatch_coordinator.explain.wording import agree, counted, ranks_phrase, sentence
+from hangwatch_coordinator.model.evidence import Job
+from hangwatch_coordinator.model.findings import Bypass, Mispairing
+
+
+def explain_mispairing(finding: Mispairing, job: Job) -> Explanation:
+    offset, (own, theirs) = finding.offset, finding.calls
+    suspects, rest = ranks_phrase(offset.ranks), ranks_phrase(offset.rest)
+    more = f"{counted(abs(offset.calls), 'call')} {'more' if offset.calls > 0 else 'fewer'}"
+    has = agree(len(offset.ranks), "has", "have")
+    observed = [
+        sentence(f"at the same step and line, {suspects} {has} made {more} than {rest}"),
+        sentence(
+            f"collective {finding.sequence} of {group_name(finding.group)} paired {call_at(own)} "
+            f"on {suspects} with {call_at(theirs)} on {rest}"
+        ),
+    ]
+    if finding.count > 1:
+        observed.append(f"The records hold {finding.count} collectives that pair different lines.")
+    if finding.blamed:
+        call = call_at(own if offset.calls > 0 else theirs)
+        did = f"made an extra {call}" if finding.is_extra else f"left out {call}"
+        what = f"{ranks_phrase(finding.blamed)} {did}, and the calls have paired up wrongly since"
+        fix = "Have all ranks make that call, or none. Reduce the condition first if it can differ."
+    else:
+        what = f"the calls of {suspects} pair up with other calls of {rest}"
+        observed.append(
+            "The records do not show the origin, so no rank is blamed: one side made a call too "
+            "many, or the other left one out. They hold only a rank's last 2,000 calls."
+        )
+        fix = "Look for a collective that an `if`, `continue` or `except` lets some ranks miss."
+    start = _start(finding)
+    return Explanation(
+        f"{sentence(what)} Do not trust results from {start}.",
+        observed,
+        ["The calls fit in size, so nothing hangs yet, but they mix unrelated values."],
+        [f"Stop the job, and resume from a checkpoint that is older than {_limit(finding)}.", fix]
+        if finding.is_dated
+        else ["Stop the job. No checkpoint of this run is known to be sound.", fix],
+    )
+
+
+def _start(finding: Mispairing) -> str:
+    if not finding.is_dated:
+        return "this run: the ranks were never seen in step"
+    return f"{_limit(finding)} on" + (
+        "" if finding.blamed else ", when they were last seen in step"
+    )
+
+
+def _limit(finding: Mispairing) -> str:
+    return "the time given" if finding.step is None else f"about step {finding.step}"
+
+
+def explain_bypass(finding: Bypass, job: Job) -> Explanation:
+    where = at(finding.origin.frame if finding.origin else None)
+    return Explanation(
+        f"No gradients are reduced: the model is called past its DistributedDataParallel wrapper"
+        f"{where}. Do not trust results from the first step on.",
+        [
+            sentence(
+                f"on {ranks_phrase(finding.recorded)}, the wrapper has never been called, while "
+                "the model inside it runs and backward passes go on"
+            ),
+            "Their records show no call that is large enough to carry gradients or weights.",
+        ],
+        ["Each rank trains a model of its own on its share of the data, and they drift apart."],
+        [
+            "Call the wrapper itself, and not its `.module` or the model from before wrapping.",
+            "If the ranks are meant to train apart and average later, run the wrapper under "
+            "`no_sync()` or leave it out.",
+        ],
+    )
