@@ -11,7 +11,7 @@ from hangwatch_agent.base.frames import RawFrame
 from hangwatch_agent.base.masking import Masker
 from hangwatch_agent.stacks.backward_calls import backward_stack
 from hangwatch_agent.stacks.source import SourceReader
-from hangwatch_coordinator.catalog.locations import make_frame
+from hangwatch_coordinator.catalog.frames import make_frame
 from hangwatch_coordinator.model.stacks import Frame
 from hangwatch_coordinator.offline.source_code import Place
 

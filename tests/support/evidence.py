@@ -1,6 +1,6 @@
 """Builds evidence by hand. Every rank has been observed at NOW."""
 
-from hangwatch_coordinator.catalog.locations import make_frame
+from hangwatch_coordinator.catalog.frames import make_frame
 from hangwatch_coordinator.diagnosis.diagnose import diagnose
 from hangwatch_coordinator.explain.findings import explain
 from hangwatch_coordinator.model.evidence import (

@@ -2,7 +2,7 @@
 
 import json
 
-from hangwatch_coordinator.catalog.locations import make_frame
+from hangwatch_coordinator.catalog.frames import make_frame
 from hangwatch_coordinator.model.evidence import Process, Rank, Thread
 from hangwatch_coordinator.model.stacks import Stack
 from support.paths import DATA

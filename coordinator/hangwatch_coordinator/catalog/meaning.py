@@ -8,8 +8,9 @@ from weakref import WeakKeyDictionary
 
 from hangwatch_coordinator.catalog.libraries import LIBRARIES
 from hangwatch_coordinator.catalog.library import MARKS_OF_THE_CALL, Mark
-from hangwatch_coordinator.model.stacks import Frame, Stack, signature_of
+from hangwatch_coordinator.model.stacks import Frame, Stack
 from hangwatch_coordinator.model.terms import Wait
+from hangwatch_proto.frames.locations import signature_of
 from hangwatch_proto.frames.waits import wait_in_frames
 
 ENTRY_FUNCTIONS = ("<module>", "_run_module_as_main", "_bootstrap")

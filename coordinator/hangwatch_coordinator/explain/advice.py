@@ -9,8 +9,9 @@ from hangwatch_coordinator.catalog.libraries import LIBRARIES
 from hangwatch_coordinator.catalog.meaning import meaning_of
 from hangwatch_coordinator.model.advice import Advice, Fact
 from hangwatch_coordinator.model.assessment import WaitLink
-from hangwatch_coordinator.model.stacks import Frame, Stack, signature_of
+from hangwatch_coordinator.model.stacks import Frame, Stack
 from hangwatch_coordinator.model.terms import Cause, Wait
+from hangwatch_proto.frames.locations import signature_of
 
 _PASSES_CALLS_ON = re.compile(r"wrap|^(?:inner|decorate\w*|_call_impl|_fn|<\w+>)$")
 _COMMUNICATES = re.compile(r"c10d|collective|barrier|reduce|gather|broadcast|scatter|send|recv")

@@ -22,7 +22,7 @@ from hangwatch_coordinator.explain.saved import (
 )
 from hangwatch_coordinator.explain.saved_limits import add_limits_of_saved
 from hangwatch_coordinator.explain.slowdown import explain_slowdown
-from hangwatch_coordinator.explain.stall import explain_held_up, explain_near_timeout
+from hangwatch_coordinator.explain.stall import explain_near_timeout, explain_stall
 from hangwatch_coordinator.explain.wording import agree, ranks_phrase, sentence
 from hangwatch_coordinator.model.evidence import SURVEYED_RANKS, Job
 from hangwatch_coordinator.model.findings import (
@@ -33,7 +33,6 @@ from hangwatch_coordinator.model.findings import (
     Finding,
     Hang,
     Hangup,
-    HeldUp,
     MemoryGrowth,
     Mispairing,
     MutualWait,
@@ -42,6 +41,7 @@ from hangwatch_coordinator.model.findings import (
     NoHangShown,
     OomKill,
     Slowdown,
+    Stall,
     UncaughtException,
     UnseenFailure,
 )
@@ -49,7 +49,7 @@ from hangwatch_coordinator.model.saved import Absence, SavedJob, UnplacedEnd
 
 _EXPLAINERS: dict[type[Finding], Callable[[Any, Any], Explanation]] = {
     MutualWait: explain_mutual_wait,
-    HeldUp: explain_held_up,
+    Stall: explain_stall,
     NearTimeout: explain_near_timeout,
     NoHangShown: explain_no_hang,
     Absence: explain_absence,

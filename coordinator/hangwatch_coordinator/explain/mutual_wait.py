@@ -90,7 +90,7 @@ def _facts(finding: MutualWait, job: Job, lead: StackGroup | None) -> frozenset[
             Fact.WAITS_FOR_GPU: lead and not lead.call and _waits_for_its_gpu(lead),
             Fact.SNAPSHOT: job.is_snapshot,
             Fact.ONE_NODE: all(rank.node == job.ranks[0].node for rank in job.ranks)
-            and not finding.deaf_peers,
+            and not finding.unreachable_peers,
             Fact.CALLS_MATCH: any(not (c.absent or c.unrecorded) for c in finding.collectives),
             Fact.MOST_EXITED: len(finding.suspects) > len(finding.waiting),
             Fact.KEYS_DIFFER: finding.key,
@@ -132,8 +132,10 @@ def _observed(
         lines += _how_it_differs(lead, others[0], is_recorded=finding.departure is not None)
     if lead and not (finding.key or finding.drift):
         lines += _how_it_came_to_call(lead)
-    if finding.deaf_peers:
-        lines.append(f"TCP data sent to {listing(finding.deaf_peers)} is not being acknowledged.")
+    if finding.unreachable_peers:
+        lines.append(
+            f"TCP data sent to {listing(finding.unreachable_peers)} is not being acknowledged."
+        )
     elif (
         finding.cause is Cause.COMMUNICATION
         and len(finding.sides) > 1

@@ -15,7 +15,7 @@ from hangwatch_coordinator.explain.wording import agree, listing, ranks_phrase, 
 from hangwatch_coordinator.model.advice import Fact
 from hangwatch_coordinator.model.assessment import Assessment, Detail, Role, WaitLink
 from hangwatch_coordinator.model.evidence import GpuActivity, Job, Process
-from hangwatch_coordinator.model.findings import Finding, HeldUp, NearTimeout
+from hangwatch_coordinator.model.findings import Finding, NearTimeout, Stall
 from hangwatch_coordinator.model.stacks import user_frame_of
 from hangwatch_coordinator.model.terms import Activity, Cause, Wait
 
@@ -47,7 +47,7 @@ _DETAILS = {
 _COMPARED_RANKS, _COMPARED_GROUPS = 256, 8
 
 
-def explain_held_up(finding: HeldUp, job: Job) -> Explanation:
+def explain_stall(finding: Stall, job: Job) -> Explanation:
     """Return the words for a stall: who holds the job up, what was seen, and what to do."""
     suspects, waiting = finding.suspects, finding.waiting
     missing = job.missing_ranks()
@@ -112,7 +112,7 @@ def _is_inside_fork(worker: Process) -> bool:
     return stack.signature.startswith("multiprocessing/popen_fork.py:_launch")
 
 
-def _summary(finding: HeldUp, missing: Sequence[int]) -> str:
+def _summary(finding: Stall, missing: Sequence[int]) -> str:
     suspects, waiting = finding.suspects, finding.waiting
     if finding.cause is Cause.UNKNOWN and not finding.blocked:
         return _unknown_summary(suspects, waiting, missing)
@@ -123,7 +123,7 @@ def _summary(finding: HeldUp, missing: Sequence[int]) -> str:
     return f"{summary} {sentence(f'{phrases.numbers_of(waiting)} {verb} for {them}')}"
 
 
-def _observed(finding: HeldUp, missing: Sequence[int]) -> list[str]:
+def _observed(finding: Stall, missing: Sequence[int]) -> list[str]:
     suspects = finding.suspects
     lines = phrases.exception_lines(suspects) + _chain_of_groups(suspects, finding.waiting)
     for lead in suspects[:1]:

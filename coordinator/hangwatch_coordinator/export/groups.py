@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from operator import attrgetter
 
-from hangwatch_coordinator.catalog.locations import library_path
+from hangwatch_coordinator.catalog.frames import library_path
 from hangwatch_coordinator.diagnosis.pace.steps import StepReading, own_step, present_steps
 from hangwatch_coordinator.explain import phrases
 from hangwatch_coordinator.export.pace import age_s

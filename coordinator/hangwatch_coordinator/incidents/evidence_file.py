@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from hangwatch_coordinator.catalog.locations import library_path, make_frame
+from hangwatch_coordinator.catalog.frames import library_path, make_frame
 from hangwatch_coordinator.diagnosis.deaths.growth import may_reach_limit
 from hangwatch_coordinator.incidents.migration.evidence import (
     FORMAT,

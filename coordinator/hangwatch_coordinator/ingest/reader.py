@@ -3,7 +3,7 @@
 import weakref
 from typing import NamedTuple
 
-from hangwatch_coordinator.catalog.locations import make_frame
+from hangwatch_coordinator.catalog.frames import make_frame
 from hangwatch_coordinator.ingest.agent_clock import MOST_S, AgentClock
 from hangwatch_coordinator.ingest.decoding import Decoder, HeartbeatRefused, at_most
 from hangwatch_coordinator.ingest.records import DamagedRecord, SharedHistories, decode_record

@@ -88,12 +88,12 @@ class MutualWait(Hang):
     key: KeyDifference | None = None
     conflict: GroupConflict | None = None
     origin: Origin | None = None
-    deaf_peers: Sequence[str] = ()
+    unreachable_peers: Sequence[str] = ()
     """Addresses that do not acknowledge what is sent to them."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class HeldUp(Hang):
+class Stall(Hang):
     """Some ranks are blocked, busy or out of sight, and any others wait."""
 
     stall_cause: StallCause

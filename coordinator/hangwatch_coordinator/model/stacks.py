@@ -1,4 +1,4 @@
-"""Frames and stacks. `catalog.locations.make_frame` builds a frame."""
+"""Frames and stacks. `catalog.frames.make_frame` builds a frame."""
 
 import re
 import sys
@@ -8,9 +8,7 @@ from typing import NamedTuple
 
 from hangwatch_proto.frames import locations
 from hangwatch_proto.frames.facts import LOOPS, NO_FACTS, Block, SourceFacts
-from hangwatch_proto.frames.locations import STANDARD_LIBRARY as STANDARD_LIBRARY
-from hangwatch_proto.frames.locations import Location
-from hangwatch_proto.frames.locations import signature_of as signature_of
+from hangwatch_proto.frames.locations import Location, signature_of
 
 SourceLines = tuple[tuple[int, str], ...]
 """Lines of masked source, each with its number."""

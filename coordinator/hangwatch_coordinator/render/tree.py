@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
 
-from hangwatch_coordinator.catalog.locations import make_frame
+from hangwatch_coordinator.catalog.frames import make_frame
 from hangwatch_coordinator.catalog.meaning import meaning_of
 from hangwatch_coordinator.explain.wording import age_note, counted, is_old, listing
 from hangwatch_coordinator.model.documents import FrameDocument, GroupDocument, ThreadDocument

@@ -4,7 +4,7 @@ import zlib
 
 from google.protobuf.message import DecodeError
 
-from hangwatch_coordinator.catalog.locations import make_frame
+from hangwatch_coordinator.catalog.frames import make_frame
 from hangwatch_coordinator.model.profile import Gap, RankSamples, ThreadSamples
 from hangwatch_coordinator.model.stacks import Frame, Stack
 from hangwatch_proto import limits, profiling

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hangwatch_coordinator.catalog.locations import make_frame
+from hangwatch_coordinator.catalog.frames import make_frame
 from hangwatch_coordinator.diagnosis.diagnose import diagnose
 from hangwatch_coordinator.export.incident import incident_document
 from hangwatch_coordinator.incidents.evidence_file import SavedEvidence, decode, encode

@@ -3,7 +3,7 @@
 import pytest
 
 from hangwatch_coordinator.catalog.advice import GENERAL_ADVICE
-from hangwatch_coordinator.catalog.locations import make_frame
+from hangwatch_coordinator.catalog.frames import make_frame
 from hangwatch_coordinator.diagnosis.diagnose import diagnose
 from hangwatch_coordinator.explain.advice import Situation, advise
 from hangwatch_coordinator.explain.findings import explain

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hangwatch_coordinator.catalog.locations import make_frame
+from hangwatch_coordinator.catalog.frames import make_frame
 from hangwatch_coordinator.export.incident import incident_document
 from hangwatch_coordinator.export.status import job_document
 from hangwatch_coordinator.incidents.index import header_of

@@ -18,7 +18,7 @@ from hangwatch_coordinator.diagnosis.hangs.stall import (
 from hangwatch_coordinator.diagnosis.hangs.wanted_records import wanted_records
 from hangwatch_coordinator.model.assessment import Assessment, Detail, Span
 from hangwatch_coordinator.model.evidence import Job
-from hangwatch_coordinator.model.findings import Hang, HeldUp
+from hangwatch_coordinator.model.findings import Hang, Stall
 from hangwatch_coordinator.model.records import Record
 from hangwatch_coordinator.model.terms import Activity, Cause
 from hangwatch_coordinator.model.thresholds import Threshold, Thresholds
@@ -88,7 +88,7 @@ def _by_activity(assessments: Sequence[Assessment], graph: WaitGraph) -> ByActiv
 def _may_be_long_kernel(hang: Hang, unknown: Sequence[Assessment]) -> bool:
     """Return whether an unexplained pause may be a long kernel on a GPU that gives no reading."""
     is_explained = hang.cause not in (Cause.UNKNOWN, Cause.COMMUNICATION)
-    if is_explained or (isinstance(hang, HeldUp) and hang.blocked):
+    if is_explained or (isinstance(hang, Stall) and hang.blocked):
         return False
     return any(each.detail is Detail.MAY_RUN_LONG_KERNEL for each in unknown)
 

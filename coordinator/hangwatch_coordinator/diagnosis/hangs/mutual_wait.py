@@ -53,7 +53,7 @@ def judge_mutual_wait(
         Detail.IN_SETUP in details,
         details.count(Detail.GPU_SPINS) == len(details),
     )
-    deaf_peers = sorted({each.rank.process.retransmitting_to for each in waiting} - {""})
+    unreachable_peers = sorted({each.rank.process.retransmitting_to for each in waiting} - {""})
     # Set-up can take minutes, and ranks that no agent sees may be working.
     may_recover = is_setup or any(node.may_be_partial for node in job.nodes)
     is_split = len(groups) > 1 and not all(
@@ -80,7 +80,7 @@ def judge_mutual_wait(
         verdict, may_recover = _blame_for(conflict, records), True
     elif graph.may_complete():
         verdict = _blame_without_reasons((), Confidence.LIKELY)
-    elif (alike := _cycle_on_one_line(graph, waiting)) and not deaf_peers:
+    elif (alike := _cycle_on_one_line(graph, waiting)) and not unreachable_peers:
         verdict, is_clear = _blame_without_reasons(alike, Confidence.LIKELY), True
         compared = ComparedSides(
             [
@@ -88,12 +88,14 @@ def judge_mutual_wait(
                 *group_by_stack(a for a in waiting if a.rank.rank not in verdict.ranks),
             ]
         )
-    elif is_split and ((is_clear and not deaf_peers) or _shows_divergence(groups, deaf_peers)):
+    elif is_split and (
+        (is_clear and not unreachable_peers) or _shows_divergence(groups, unreachable_peers)
+    ):
         compared = sides_by_stacks(graph, groups, records, waiting)
         verdict = blame(compared)
     else:
         verdict = _blame_without_reasons(
-            () if deaf_peers else _out_of_step(groups), Confidence.LIKELY
+            () if unreachable_peers else _out_of_step(groups), Confidence.LIKELY
         )
     if not verdict.ranks:
         cause = Cause.COMMUNICATION
@@ -108,7 +110,7 @@ def judge_mutual_wait(
         is_due=still.until - still.since >= thresholds[threshold],
         collectives=list(dict.fromkeys(n.collective for n in graph.nodes if n.collective)),
         conflict=conflict,
-        deaf_peers=deaf_peers if cause is Cause.COMMUNICATION else (),
+        unreachable_peers=unreachable_peers if cause is Cause.COMMUNICATION else (),
     )
 
 
@@ -164,13 +166,13 @@ def _may_be_whole(groups: Sequence[StackGroup]) -> bool:
     )
 
 
-def _shows_divergence(groups: Sequence[StackGroup], deaf_peers: Sequence[str]) -> bool:
+def _shows_divergence(groups: Sequence[StackGroup], unreachable_peers: Sequence[str]) -> bool:
     """Return whether more than their different lines shows that the ranks have parted.
 
     Lines alone may be run-ahead, the stages of a pipeline, or where a dead link caught each rank.
     """
     is_one_guarded = any(g.guard for g in groups) and not all(g.guard for g in groups)
-    if any(g.is_odd and (not deaf_peers or (g.guard and is_one_guarded)) for g in groups):
+    if any(g.is_odd and (not unreachable_peers or (g.guard and is_one_guarded)) for g in groups):
         return True
     if _out_of_step(groups):
         return True

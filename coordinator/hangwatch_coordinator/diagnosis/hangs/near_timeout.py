@@ -6,13 +6,13 @@ from hangwatch_coordinator.diagnosis.hangs.limits import (
     TIMEOUT_WARNING_SHARE,
 )
 from hangwatch_coordinator.model.evidence import Rank
-from hangwatch_coordinator.model.findings import Hang, HeldUp, NearTimeout
+from hangwatch_coordinator.model.findings import Hang, NearTimeout, Stall
 from hangwatch_coordinator.model.terms import Cause, Confidence, Kind
 
 
 def find_near_timeout(hang: Hang | None) -> NearTimeout | None:
     """Return a warning for a pause that is no stall, but will end the job if it goes on."""
-    if not isinstance(hang, HeldUp) or hang.is_due or not hang.has_advanced:
+    if not isinstance(hang, Stall) or hang.is_due or not hang.has_advanced:
         return None
     near = [
         each

@@ -14,7 +14,7 @@ from hangwatch_coordinator.diagnosis.ranks.progress import advanced_at, span_wit
 from hangwatch_coordinator.model.advice import StallCause
 from hangwatch_coordinator.model.assessment import Assessment, Detail, Span
 from hangwatch_coordinator.model.evidence import NEVER, Job
-from hangwatch_coordinator.model.findings import HeldUp
+from hangwatch_coordinator.model.findings import Stall
 from hangwatch_coordinator.model.terms import Activity, Cause, Confidence, Kind
 from hangwatch_coordinator.model.thresholds import Threshold, Thresholds
 from hangwatch_coordinator.model.waits import WaitGraph
@@ -32,7 +32,7 @@ def overlap_of(still: Sequence[Assessment], gone: Sequence[Assessment]) -> Span:
 
 def judge_blocked(
     job: Job, graph: WaitGraph, ranks: ByActivity, thresholds: Thresholds, now: float
-) -> HeldUp:
+) -> Stall:
     """Return the stall of a job in which no rank works. A blocked rank outranks any odd waiter."""
     unread = [each for each in ranks[Activity.UNKNOWN] if not each.rank.silent]
     silent = [each for each in ranks[Activity.UNKNOWN] if each.rank.silent]
@@ -70,7 +70,7 @@ def judge_blocked(
     return replace(_finding(suspects, ranks, cause, since), confidence=confidence, is_due=is_due)
 
 
-def judge_partly_busy(graph: WaitGraph, ranks: ByActivity, thresholds: Thresholds) -> HeldUp:
+def judge_partly_busy(graph: WaitGraph, ranks: ByActivity, thresholds: Thresholds) -> Stall:
     """Return the stall of a job in which some ranks work and others do not.
 
     The blocked ones may be waiting for that work, unless nothing that a rank does can free them.
@@ -102,7 +102,7 @@ def judge_partly_busy(graph: WaitGraph, ranks: ByActivity, thresholds: Threshold
     return replace(finding, threshold=threshold, is_due=is_due, has_advanced=has_advanced)
 
 
-def judge_all_busy(ranks: ByActivity, thresholds: Thresholds) -> HeldUp | None:
+def judge_all_busy(ranks: ByActivity, thresholds: Thresholds) -> Stall | None:
     """Return the stall of a job whose ranks all work, while a count that once rose stands still."""
     since, until = NEVER, -NEVER
     for each in ranks[Activity.WORKING]:
@@ -123,8 +123,8 @@ def judge_all_busy(ranks: ByActivity, thresholds: Thresholds) -> HeldUp | None:
 
 def _finding(
     suspects: Sequence[Assessment], ranks: ByActivity, cause: StallCause, since: float
-) -> HeldUp:
-    return HeldUp(
+) -> Stall:
+    return Stall(
         kind=Kind.STALL,
         cause=cause.cause,
         confidence=Confidence.LIKELY,

@@ -9,9 +9,10 @@ from hangwatch_coordinator.catalog.meaning import has_mark, meaning_of
 from hangwatch_coordinator.diagnosis.ranks.limits import JUST_BEFORE_S
 from hangwatch_coordinator.model.assessment import Role, WaitLink
 from hangwatch_coordinator.model.evidence import NEVER, Process, Rank, Thread
-from hangwatch_coordinator.model.stacks import STANDARD_LIBRARY, Frame, Stack, user_frame_of
+from hangwatch_coordinator.model.stacks import Frame, Stack, user_frame_of
 from hangwatch_coordinator.model.terms import Wait
 from hangwatch_proto.frames.facts import BlockKind
+from hangwatch_proto.frames.locations import STANDARD_LIBRARY
 
 _DATA_WORKER_MARKS = (Mark.DATA_WORKER, Mark.FORKS_DATA_WORKER)
 

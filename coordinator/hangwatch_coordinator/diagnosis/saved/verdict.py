@@ -15,9 +15,9 @@ from hangwatch_coordinator.model.findings import (
     Culprit,
     Death,
     Finding,
-    HeldUp,
     MutualWait,
     NoHangShown,
+    Stall,
 )
 from hangwatch_coordinator.model.saved import SavedJob, snapshot_of
 from hangwatch_coordinator.model.stacks import user_frame_of
@@ -53,7 +53,7 @@ def verdict_on_saved(
         return _limited_deadlock(job, fault)
     if has_died:
         return find_absence(job, assessments, graph, Kind.DEATH)
-    if isinstance(fault, HeldUp) and fault.suspects and all(a.stack for a in fault.suspects):
+    if isinstance(fault, Stall) and fault.suspects and all(a.stack for a in fault.suspects):
         return fault
     if job.has_moved and not has_timed_out:
         return _NO_HANG_SHOWN
@@ -66,7 +66,7 @@ def verdict_on_saved(
         return (
             fault if isinstance(fault, MutualWait) and shows_all and not lacks_a_rank else absence
         )
-    shows_hang = isinstance(fault, MutualWait | HeldUp) and any(a.stack for a in fault.waiting)
+    shows_hang = isinstance(fault, MutualWait | Stall) and any(a.stack for a in fault.waiting)
     return find_unplaced_end(job) if (job.unplaced or job.ending) and not shows_hang else fault
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from hangwatch_coordinator.catalog.locations import make_frame
+from hangwatch_coordinator.catalog.frames import make_frame
 from hangwatch_coordinator.catalog.meaning import ENTRY_FUNCTIONS
 from hangwatch_coordinator.model.stacks import Frame, Stack
 from hangwatch_coordinator.offline.logs.events import Raised, Where, Writer

@@ -6,7 +6,7 @@ from torch 2.15. The rewrite's lines start with `[TC]`, and say nothing about th
 
 import re
 
-from hangwatch_coordinator.catalog.locations import make_frame
+from hangwatch_coordinator.catalog.frames import make_frame
 from hangwatch_coordinator.model.stacks import Stack
 from hangwatch_coordinator.offline.logs.attempts import MOST_RANKS, Timeline, put_bounded
 from hangwatch_coordinator.offline.logs.events import (

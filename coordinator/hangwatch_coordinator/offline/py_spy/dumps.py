@@ -3,12 +3,13 @@
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from hangwatch_coordinator.catalog.locations import NATIVE_FILE, make_frame
+from hangwatch_coordinator.catalog.frames import make_frame
 from hangwatch_coordinator.model.evidence import Exit, LoopCounter
 from hangwatch_coordinator.model.stacks import Frame
 from hangwatch_proto import limits
 from hangwatch_proto.counter_names import is_named_step
 from hangwatch_proto.formats.py_spy import bare_function
+from hangwatch_proto.frames.locations import NATIVE_FILE
 
 
 @dataclass

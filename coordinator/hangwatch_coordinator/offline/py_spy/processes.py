@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
-from hangwatch_coordinator.catalog.locations import make_frame
+from hangwatch_coordinator.catalog.frames import make_frame
 from hangwatch_coordinator.catalog.meaning import ENTRY_FUNCTIONS, meaning_of
 from hangwatch_coordinator.model.evidence import NEVER, Process, Thread
 from hangwatch_coordinator.model.saved import SNAPSHOT_AT

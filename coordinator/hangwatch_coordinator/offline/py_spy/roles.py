@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 
 from hangwatch_coordinator.catalog.library import Mark
 from hangwatch_coordinator.catalog.meaning import has_mark, meaning_of
-from hangwatch_coordinator.model.stacks import Stack, signature_of
+from hangwatch_coordinator.model.stacks import Stack
 from hangwatch_coordinator.model.terms import WAITS_ON_PEERS, Wait
 from hangwatch_coordinator.offline.py_spy.processes import SavedProcess
+from hangwatch_proto.frames.locations import signature_of
 
 
 @dataclass

@@ -8,7 +8,7 @@ from pathlib import PurePath
 from typing import Any
 
 from hangwatch_coordinator.model.records import Call, CallHistory
-from hangwatch_coordinator.model.stacks import STANDARD_LIBRARY, Stack
+from hangwatch_coordinator.model.stacks import Stack
 from hangwatch_coordinator.offline.errors import DumpError, NoDump
 from hangwatch_coordinator.offline.file_names import spelled_rank, stem_of
 from hangwatch_coordinator.offline.limits import DEFAULT_TIMEOUT_S
@@ -17,6 +17,7 @@ from hangwatch_proto import limits
 from hangwatch_proto.formats import flight_recorder
 from hangwatch_proto.formats.flight_recorder import Entry
 from hangwatch_proto.formats.values import JUNK, clean, place_of, shorten
+from hangwatch_proto.frames.locations import STANDARD_LIBRARY
 
 _MOST_ENTRIES = 1 << 20
 

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from hangwatch_coordinator.catalog.library import Mark
 from hangwatch_coordinator.catalog.meaning import meaning_of
 from hangwatch_coordinator.model.profile import Place, ThreadSamples
-from hangwatch_coordinator.model.stacks import STANDARD_LIBRARY, Frame, Stack
+from hangwatch_coordinator.model.stacks import Frame, Stack
 from hangwatch_coordinator.model.terms import Wait
+from hangwatch_proto.frames.locations import STANDARD_LIBRARY
 
 _BASIC_PACKAGES = ("", STANDARD_LIBRARY, "torch")
 """Packages whose frames add little to the user's line, unlike a library's model or trainer."""

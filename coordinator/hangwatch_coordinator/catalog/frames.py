@@ -4,7 +4,6 @@ from collections.abc import Iterable
 
 from hangwatch_coordinator.model.stacks import Frame
 from hangwatch_proto.frames.facts import SourceFacts
-from hangwatch_proto.frames.locations import NATIVE_FILE as NATIVE_FILE
 from hangwatch_proto.frames.locations import locate
 from hangwatch_proto.frames.statements import read_lines
 
