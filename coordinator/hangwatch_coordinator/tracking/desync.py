@@ -51,8 +51,11 @@ class _Comparison:
         return self.settled - self.cleared if self.settled else 0
 
     @property
-    def lasted_s(self) -> float:
-        return self.matches[-1].at - self.bracket()[1].at
+    def has_lasted(self) -> bool:
+        """Whether the present offset has held for long enough, with hardly an exception."""
+        since = self.matches[-1].at - limits.OFFSET_LASTS_S
+        held = [each.more == self.settled for each in self.matches if each.at >= since]
+        return self.bracket()[1].at <= since and sum(held) >= limits.HELD_SHARE * len(held)
 
     def bracket(self) -> tuple[_Match | None, _Match]:
         """Return the last match before the present offset arose, and the first one after."""
@@ -132,7 +135,7 @@ class DesyncWatch:
         """Return an offset that has lasted, with the fewer ranks as its suspects."""
         for comparison in self._comparisons.values():
             calls = comparison.change
-            if calls and comparison.lasted_s >= limits.OFFSET_LASTS_S:
+            if calls and comparison.has_lasted:
                 break
         else:
             return None

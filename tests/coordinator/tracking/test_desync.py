@@ -111,7 +111,7 @@ def test_an_odd_call_is_found_with_its_rank_line_and_step(
 ):
     run = Run(program, size)
     ((asked_at, asked),) = run.requests
-    assert FAULT / 20 + 8 <= asked_at <= FAULT / 20 + 20 and len(asked) == min(3, size)
+    assert FAULT / 20 + 8 <= asked_at <= FAULT / 20 + 30 and len(asked) == min(3, size)
     assert (run.finding.blamed, run.finding.origin.frame.line) == (blamed, line)
     assert run.finding.confidence == confidence and word in run.words
     assert abs(run.finding.step - FAULT) <= 1
@@ -177,6 +177,11 @@ def test_a_healthy_job_is_never_asked_for_a_record(program):
 def test_a_rank_that_only_counts_differently_is_read_once_and_raises_nothing(program):
     run = Run(program, seconds=400)
     assert len(run.requests) == 1 and run.finding is None
+
+
+def test_ranks_that_count_their_own_micro_batches_raise_nothing():
+    run = Run(lambda number, step: [GRADIENTS] * (step % 5 == (0 if number else 3)), seconds=600)
+    assert len(run.requests) <= 2 and run.finding is None
 
 
 def test_records_that_show_nothing_are_read_ever_more_rarely():

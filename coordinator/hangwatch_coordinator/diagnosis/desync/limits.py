@@ -8,6 +8,8 @@ SETTLED_MATCHES, SETTLED_OF = 5, 6
 """An offset needs so many of the last comparisons. One taken during a call may be off."""
 OFFSET_LASTS_S = 8.0
 """An offset must last this long. A job that hangs sooner is reported as a deadlock."""
+HELD_SHARE = 0.85
+"""Of the comparisons in that time. Ranks that count micro-batches differ only now and then."""
 UNREDUCED_S, UNREDUCED_STEPS = 30.0, 20
 """A job must train this long, and for so many steps, before a lack of calls is looked into."""
 UNREDUCED_CALLS_PER_STEP = 2
