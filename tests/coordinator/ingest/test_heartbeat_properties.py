@@ -98,6 +98,10 @@ def mangle(message, chance, now, rate):
             if is_struck:
                 odd = chance.choice(NUMBERS.get(field.cpp_type, times))
                 value.append(odd) if is_list else setattr(message, field.name, odd)
+        elif field.message_type.GetOptions().map_entry:
+            if is_struck:
+                key, odd = (chance.choice(NUMBERS[f.cpp_type]) for f in field.message_type.fields)
+                value[key] = odd
         elif is_list:
             if is_struck and value and chance.random() < 0.3:
                 del value[chance.randrange(len(value))]
