@@ -30,8 +30,11 @@ _MAX_CPU_SHARE = 0.01
 """With thousands of groups or members, readings are spaced out to cost no more than this."""
 _MESSAGE_S, _STEADY_MESSAGE_S = 1, 3
 """Messages go at multiples of this on the node's clock, so that all ranks tell of one moment."""
-_STEADY_CHANGES = 25
-"""After this many changes of its counts, a rank that is in no standstill tells less often."""
+_STEADY_CHANGES = 50
+"""After this many changes of its counts, a rank that is in no standstill tells less often.
+
+That is about 10 s, in which the coordinator learns the job's first rate of calls.
+"""
 _STANDSTILL_READINGS = 2
 """The start of a standstill is told at once, after this many equal readings."""
 _FAST_SAMPLE_S = 0.025
