@@ -16,7 +16,7 @@ from pathlib import Path
 from benchmarks import measuring
 from tests.support.browser import Browser
 
-from hangwatch_coordinator.incidents.index import keep_header
+from hangwatch_coordinator.incidents.store import Store
 from hangwatch_proto.notes import read_notes
 
 _TOKEN = "benchmark"
@@ -40,7 +40,7 @@ def store_incidents(state_dir: Path, count: int) -> None:
         }
         document = samples[number % len(samples)] | fields | {"resolution": "ended"}
         (folder / "incident.json").write_text(json.dumps(document))
-        keep_header(folder)
+    Store(state_dir).listing()  # This leaves each one's header, as saving it would have.
 
 
 def fetch(port: int, path: str, *, may_be_busy: bool = False) -> tuple[float, str]:

@@ -46,16 +46,15 @@ def test_a_rank_that_works_alone_is_named_by_status_and_raises_no_alarm(cluster)
     job = cluster.start(
         "hangwatch", "run", "--quiet", "--stall-after=4", "--", *torchrun("evaluate")
     )
-    paused = wait_for(
-        lambda: [
-            j
-            for j in cluster.jobs()
-            if "working" in (j["summary"] or "") and j["ranks"][0]["step"] == 40
-        ],
-        90,
-    )[0]
+
+    def has_both_peers_waiting(found):
+        activities = [rank["activity"] for rank in found["ranks"]]
+        return activities == ["waiting", "working", "waiting"] and found["ranks"][0]["step"] == 40
+
+    # Each peer counts as working until it has been seen to stand still.
+    (paused,) = wait_for(lambda: list(filter(has_both_peers_waiting, cluster.jobs())), 90)
     assert (paused["state"], paused["waited_for"]) == ("waiting", [1])
-    assert [rank["activity"] for rank in paused["ranks"]] == ["waiting", "working", "waiting"]
+    assert "working" in paused["summary"]
     assert job.wait(60) == 0
     assert cluster.incidents() == []
     assert "hangwatch" not in job.log

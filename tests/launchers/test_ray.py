@@ -32,7 +32,8 @@ def test_a_deadlock_in_ray_train_is_reported_with_rank_and_line(fault, culprit, 
         host.until_logged(driver, "driver", "at the fault")
         fault_at = float((tmp_path / "fault").read_text().split()[0])
         host.check(f"ray_train_{fault}", expectation, fault_at)
-        assert [job["name"] for job in host.jobs()] == ["ray::RayTrainWorker"]
+        # A job is named after its first rank's title when found, and Ray's follows the task.
+        assert [job["name"] for job in host.jobs()] in (["ray::RayTrainWorker"], ["ray::execute"])
         # Only the probe's record gives an origin.
         assert bool(host.reports[-1].document["origin"]) == (before == WITH_THE_PROBE)
 
