@@ -23,6 +23,10 @@ def test_a_few_steady_seconds_are_enough_to_fall_from():
     assert falls_after([1, 13, 10, 10, 10, 8] + [7, 6] * 30) == (pytest.approx(1 / 3, abs=0.06),)
 
 
+def test_a_few_uneven_seconds_are_enough_to_fall_from():
+    assert falls_after([1, 12, 10, 8, 12, 8, 11] + [7, 6] * 30) == (pytest.approx(1 / 3, abs=0.06),)
+
+
 def test_windows_that_span_the_change_do_not_split_the_fall():
     assert falls_after([1, 20, 20, 20, 18, 16] + [13] * 30) == (pytest.approx(1 / 3, abs=0.03),)
 
