@@ -16,7 +16,7 @@ from hangwatch_coordinator.model.terms import State
 from hangwatch_coordinator.model.thresholds import Thresholds
 from hangwatch_coordinator.model.timing import GpuUse, RankTime, SampleBatch
 from hangwatch_coordinator.tracking.pace.meter import PaceMeter
-from support.evidence import NOW, PLAIN, job, judge, library, own, own_at, rank, stack
+from support.evidence import NOW, PLAIN, gpu, job, judge, library, own, own_at, rank, stack
 
 STEP = "step"
 EPOCHS, BATCHES = (20, "for epoch in range(9):"), (21, "for batch in loader:")
@@ -69,6 +69,8 @@ class ScriptedJob:
         """`change` may alter each diagnosis before the meter gets it."""
         self.gpu_busy = None
         """The share of the time for which each rank's GPU is busy, if that is read."""
+        self.gpu_bytes = 0
+        """The memory that each rank holds on its GPU."""
         self._on, self._makes_calls, self._chance = on, makes_calls, random.Random(seed)
         self._step, self._stepped_at, self._told_s = first_step, NEVER, 0.0
         self._sampled_s, self._next_s = [0.0] * ranks, [0.1] * ranks
@@ -113,6 +115,7 @@ class ScriptedJob:
         step = LoopCounter("main", "step", self._step, self._stepped_at, True, False, now)
         counts = CallCounts(now, self._stepped_at, issued=self._step * self._makes_calls)
         fields = {"process": {"counters": (step,)}, "call_counts": counts, "has_probe": True}
+        fields["gpus"] = (gpu(self._on, 0, own_bytes=self.gpu_bytes),) if self._on else ()
         evidence = job(*(rank(PLAIN, 0, on=self._on, **fields) for _ in self._samples))
         diagnosis = replace(judge(evidence), now=now, state=State.RUNNING, findings=())
         self.meter.follow(self.change(diagnosis), 1)

@@ -6,7 +6,7 @@ import pytest
 
 from hangwatch_coordinator.explain.findings import explain
 from hangwatch_coordinator.model.thresholds import Thresholds
-from support.evidence import PLAIN, job, library, rank
+from support.evidence import GIB, PLAIN, job, library, own_at, rank
 from support.scripted_jobs import (
     BARRIER,
     BATCHES,
@@ -15,6 +15,8 @@ from support.scripted_jobs import (
     FORWARD,
     IMPORT,
     LOAD,
+    MODEL,
+    NOW_AND_THEN,
     REDUCE,
     SAVE,
     STEP,
@@ -22,6 +24,7 @@ from support.scripted_jobs import (
     ScriptedJob,
     in_loop,
     steps,
+    torch_frame,
 )
 
 START = [(8, IMPORT)]
@@ -100,8 +103,46 @@ def test_a_longer_wait_does_not_count_if_it_may_be_for_a_busy_gpu(where, gpu_bus
     assert len(played.play(steps(90, 0.1, (0.2, where))).findings) == reports
 
 
+@pytest.mark.parametrize(("gibibytes", "reports"), [(20, 1), (21, 0)])
+def test_only_gpu_memory_tells_a_larger_batch_that_computes_no_longer(gibibytes, reports):
+    played = ScriptedJob(on="computing")
+    played.gpu_bytes = 20 * GIB
+    played.play(START, steps(60, 0.05, (0.05, LOAD))).gpu_bytes = gibibytes * GIB
+    assert len(played.play(steps(150, 0.05, (0.1, LOAD))).findings) == reports
+
+
+def test_a_job_that_took_more_gpu_memory_earlier_can_still_slow_down():
+    played = ScriptedJob(on="computing")
+    played.gpu_bytes = 20 * GIB
+    played.play(START, USUAL).gpu_bytes = 21 * GIB
+    assert len(played.play(USUAL, steps(90, 0.1, (0.12, LOAD))).findings) == 1
+
+
 def after_usual(*scripts):
     return [*USUAL, *(each for script in scripts for each in script)]
+
+
+def in_held_out_loop(library_frame, *lines):
+    """A stack in an evaluation that no name gives away."""
+    errand = own_at([(60, "for x in held_out:"), *lines], "errand")
+    return in_loop(31, "errand()", library_frame, errand, under=NOW_AND_THEN)
+
+
+SCORE = in_held_out_loop(MODEL, (61, "with torch.no_grad():"), (62, "model(x)"))
+LOAD_HELD_OUT = in_held_out_loop(torch_frame("utils/data/dataloader.py", "__next__"))
+REDUCE_SCORE = in_held_out_loop(
+    torch_frame("distributed/distributed_c10d.py", "all_reduce"), (63, "dist.all_reduce(x)")
+)
+
+
+def with_short_evaluations(waits_in, load_s=0.01):
+    return [*steps(5 * (0.1 + load_s), 0.1, (load_s, LOAD)), (0.04, SCORE), (0.33, waits_in)] * 170
+
+
+def test_slow_data_is_reported_between_short_evaluations():
+    before, after = (with_short_evaluations(LOAD_HELD_OUT, each) for each in (0.01, 0.25))
+    (_, finding), *_ = ScriptedJob().play(START, before, after).findings
+    assert finding.fall.stack.user_frame.line == 21
 
 
 HEALTHY = {
@@ -110,6 +151,9 @@ HEALTHY = {
     "a long evaluation": after_usual([(120, EVALUATE)], USUAL),
     "an evaluation with collectives": after_usual([(0.3, EVALUATE, BARRIER), STEP] * 400),
     "frequent evaluations": after_usual([*steps(3), (4, EVALUATE)] * 25),
+    "short evaluations that load": after_usual(with_short_evaluations(LOAD_HELD_OUT)),
+    "short evaluations that reduce": after_usual(with_short_evaluations(REDUCE_SCORE)),
+    "short evaluations before a barrier": after_usual(with_short_evaluations(BARRIER)),
     "a long checkpoint": after_usual([(120, SAVE, BARRIER)], USUAL),
     "frequent checkpoints": after_usual([*steps(4), (3, SAVE, BARRIER)] * 25),
     "longer sequences": after_usual(steps(150, 0.3, (0.01, LOAD))),
@@ -120,6 +164,10 @@ HEALTHY = {
         [*steps(0.3, 0.2, (0.1, REDUCE, FORWARD)), *steps(0.3, 0.2, (0.1, FORWARD, REDUCE))] * 250
     ),
     "a larger batch": [*steps(60, 0.05, (0.05, LOAD)), *steps(150, 0.1, (0.1, LOAD))],
+    "a larger batch that computes a third longer": [
+        *steps(60, 0.05, (0.05, LOAD)),
+        *steps(600, 0.067, (0.1, LOAD)),
+    ],
     "a larger batch in a job that mostly loads": [
         *steps(60, 0.01, (0.09, LOAD)),
         *steps(150, 0.03, (0.27, LOAD)),

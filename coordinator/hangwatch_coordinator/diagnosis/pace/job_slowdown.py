@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from hangwatch_coordinator.diagnosis.pace import limits
-from hangwatch_coordinator.diagnosis.pace.parts import StepUse
+from hangwatch_coordinator.diagnosis.pace.parts import StepUse, Use
 from hangwatch_coordinator.diagnosis.pace.rate_changes import find_levels
 from hangwatch_coordinator.model.evidence import Job
 from hangwatch_coordinator.model.findings import JobSlowdown
@@ -18,7 +18,7 @@ from hangwatch_coordinator.model.terms import Cause, Confidence, Kind
 from hangwatch_coordinator.model.thresholds import Thresholds
 from hangwatch_coordinator.model.timing import StepTime
 
-CAUSE_OF_WAIT = {
+CAUSE_OF_WAIT: dict[Use, Cause] = {
     StepUse.DATA: Cause.DATALOADER,
     StepUse.IO: Cause.IO,
     StepUse.PEERS: Cause.COMMUNICATION,
@@ -57,6 +57,11 @@ class Window(NamedTuple):
     def waiting(self) -> float:
         return min(1.0, sum(self.waits.values()) / self.seconds)
 
+    @property
+    def work_s(self) -> float:
+        """The seconds for each call that were no waiting."""
+        return (1 - self.waiting) / self.rate
+
     def step_time(self, place: str) -> StepTime:
         at_line_s = sum(s for (_, stack), s in self.waits.items() if place_of(stack) == place)
         steps_per_s = self.steps / self.stepped_s if self.steps else None
@@ -91,7 +96,10 @@ def find_fall(windows: Sequence[Window]) -> tuple[Window, float] | None:
         if len(level) < limits.USUAL_WINDOWS or level.stop > len(windows) - len(recent):
             continue
         usual = Window.total(windows[level.start : level.stop])
-        if fastest <= (1 - limits.JOB_SLOW_FROM) * usual.rate and _only_waits_more(usual, present):
+        has_fallen = fastest <= (1 - limits.JOB_SLOW_FROM) * usual.rate
+        # All windows since count for the work, or else some few would pass by chance in the end.
+        work = Window.total(windows[level.stop :]).work_s
+        if has_fallen and work <= limits.SAME_WORK * usual.work_s and _waits_more(usual, present):
             return usual, windows[level.stop].start_s
     return None
 
@@ -117,10 +125,8 @@ def place_of(stack: Stack) -> str:
     return stack.user_frame.place if stack.user_frame else ""
 
 
-def _only_waits_more(usual: Window, present: Window) -> bool:
-    """Return whether the share of waiting has surely grown, and the work for each call has not."""
+def _waits_more(usual: Window, present: Window) -> bool:
+    """Return whether the share of waiting has surely grown."""
     mean = (usual.waiting + present.waiting) / 2
     error = math.sqrt(mean * (1 - mean) * (1 / usual.samples + 1 / present.samples))
-    work, usual_work = ((1 - each.waiting) / each.rate for each in (present, usual))
-    has_grown = present.waiting - usual.waiting > limits.INCIDENT_ERRORS * error
-    return has_grown and work <= limits.SAME_WORK * usual_work
+    return present.waiting - usual.waiting > limits.INCIDENT_ERRORS * error

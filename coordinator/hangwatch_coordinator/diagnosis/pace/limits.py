@@ -107,6 +107,9 @@ JOB_SLOW_FROM = 0.3
 """The share of its earlier rate that a job must have lost. At half of that it has recovered."""
 SAME_WORK = 1.2
 """A step that computes for longer than this multiple has more to do, as with a larger batch."""
+SAME_GPU_MEMORY = 1.01
+"""So has a job that holds more than this multiple of its GPU memory. torch keeps what it frees, so
+steps of one size hold just the same."""
 FULL_GPU = 0.9
 """If all GPUs are this busy, a host that seems to wait for a file or a peer may wait for them."""
 

@@ -76,8 +76,8 @@ class TrainingLoop:
         self._functions: set[tuple[str, str]] = set()
         self._outer_loops: set[Site] = set()
         """Those of its loops that have another within, as the loop over epochs does."""
-        self._paused_loops: dict[Site, Part] = {}
-        """The loops in which it was seen to evaluate or to save."""
+        self._paused_blocks: dict[Site, Part] = {}
+        """The innermost loops, and the branches, in which it was seen to evaluate or to save."""
         self._learned: set[tuple[Stack, Wait, StepKey | None]] = set()
         self._meanings: dict[tuple[Stack, Wait], Meaning] = {}
 
@@ -93,7 +93,8 @@ class TrainingLoop:
         loops = [each.site for each in positions if each.block.kind in LOOPS]
         is_backward = wait is Wait.BACKWARD or phases.updates_model(stack)
         if not is_backward and (shown := shown_pause(stack)):
-            self._paused_loops.update(dict.fromkeys(loops[-1:], shown))
+            branches = [each.site for each in positions if each.block.kind in BRANCHES]
+            self._paused_blocks.update(dict.fromkeys((*loops[-1:], *branches), shown))
             return
         if is_backward and not self._has_seen_backward:
             self._has_seen_backward = True
@@ -116,6 +117,18 @@ class TrainingLoop:
         if (meaning := self._meanings.get((stack, wait))) is None:
             meaning = self._meanings[stack, wait] = self._read(stack, wait)
         return meaning
+
+    def goes_with_a_pause(self, stack: Stack) -> bool:
+        """Return whether a stack is in a block that evaluates or saves, and never trains.
+
+        That holds however short the pause is, and also for the loading and the barrier around it.
+        """
+        depth = phases.trainer_depth(stack)
+        return any(
+            each.site in self._paused_blocks and not self._knows(each)
+            for each in _positions(stack)
+            if not each.frame.location.is_known and (depth is None or each.depth > depth)
+        )
 
     def _read(self, stack: Stack, wait: Wait) -> Meaning:
         if library := _PART_OF_PHASE.get(phases.library_phase_of(stack) or Phase.TRAIN):
@@ -155,7 +168,8 @@ class TrainingLoop:
         if shown := shown_pause(stack):
             return shown
         for each in reversed(positions):
-            if not self._knows(each) and (part := self._paused_loops.get(each.site)):
+            is_own_loop = each.block.kind in LOOPS and not self._knows(each)
+            if is_own_loop and (part := self._paused_blocks.get(each.site)):
                 return part
         for frame in stack.own_frames:
             facts = frame.facts

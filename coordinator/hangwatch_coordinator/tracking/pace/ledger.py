@@ -61,8 +61,8 @@ class TimeLedger:
         """How long a step takes, without the pauses between steps."""
         self.is_short_of_data = False
         """All loaders are too slow, so the wait for a late rank is one for data."""
-        self._started_at = started_at
-        self._timeline, self._loop = Timeline(), TrainingLoop()
+        self.loop, self.peak_gpu_bytes = TrainingLoop(), 0
+        self._started_at, self._timeline = started_at, Timeline()
         self._settled_s = 0
         self._held: dict[int, list[Sample]] = defaultdict(list)
         self._starting_since_s: dict[int, float | None] = {}
@@ -74,14 +74,14 @@ class TimeLedger:
         self._step_key: StepKey | None = None
         self._lost_to_others = 0.0
         self._mean_rate: float | None = None
-        self._peak_host_bytes = self._peak_gpu_bytes = self._earlier_steps = 0
+        self._peak_host_bytes = self._earlier_steps = 0
 
     def resume(self, earlier: TimeSpentDocument) -> None:
         """Go on from what an earlier coordinator had counted of this job."""
         self._timeline, self._settled_s = Timeline.of(earlier), int(earlier["duration_s"])
         self._has_trained, self._is_resumed = earlier["time_s"][Part.TRAINING] > 0, True
         self._peak_host_bytes = earlier["peak_host_bytes"] or 0
-        self._peak_gpu_bytes = earlier["peak_gpu_bytes"] or 0
+        self.peak_gpu_bytes = earlier["peak_gpu_bytes"] or 0
         self._earlier_steps = earlier["steps"] or 0
 
     def take(self, batches: Iterable[SampleBatch]) -> None:
@@ -133,7 +133,7 @@ class TimeLedger:
             "steps": max(taken, self._earlier_steps + steps.seen) or None,
             "steps_per_second": timeline.steps_per_second(),
             "peak_host_bytes": self._peak_host_bytes or None,
-            "peak_gpu_bytes": self._peak_gpu_bytes or None,
+            "peak_gpu_bytes": self.peak_gpu_bytes or None,
             "lines": [line for line in timeline.lines() if parts[line["part"]]],
             "timeline": slices,
         }
@@ -141,7 +141,7 @@ class TimeLedger:
     def _hold(self, rank: int, sample: Sample) -> None:
         held = self._held[rank]
         if sample.end_s > self._settled_s and len(held) < _MOST_HELD_SAMPLES:
-            self._loop.learn(sample.stack, sample.wait, self._step_key)
+            self.loop.learn(sample.stack, sample.wait, self._step_key)
             insort(held, sample, key=lambda each: each.end_s)
 
     def _note_dumps(self, diagnosis: Diagnosis) -> None:
@@ -168,14 +168,14 @@ class TimeLedger:
             if not rank.exit:
                 held[rank.node] += rank.process.own_bytes + rank.workers_bytes
                 for gpu in rank.gpus:
-                    self._peak_gpu_bytes = max(self._peak_gpu_bytes, gpu.own_bytes)
+                    self.peak_gpu_bytes = max(self.peak_gpu_bytes, gpu.own_bytes)
         self._peak_host_bytes = max([self._peak_host_bytes, *held.values()])
 
     def _moments(self) -> dict[int, list[split.Moment]]:
         first_s = None if self._has_trained else float(self._settled_s * self._is_resumed)
         return {
             rank: split.moments_of(
-                samples, self._loop, self._starting_since_s.get(rank, first_s), self.step_s
+                samples, self.loop, self._starting_since_s.get(rank, first_s), self.step_s
             )
             for rank, samples in self._held.items()
         }

@@ -28,7 +28,9 @@ class PaceMeter:
         self._steps, self._losses = StepMeter(), LossLedger()
         self._call_rate, self._step_rate = CallRate(), CallRate()
         self.slow_ranks = SlowRankWatch(self._call_rate)
-        self._slow_job = SlowJobWatch(started_at, self._call_rate, self._step_rate)
+        self._slow_job = SlowJobWatch(
+            started_at, self._call_rate, self._step_rate, self.ledger.loop
+        )
 
     @property
     def timing(self) -> Timing:
@@ -66,7 +68,8 @@ class PaceMeter:
         self.ledger.is_short_of_data = self.slow_ranks.is_short_of_data
         blocks = self.ledger.follow(diagnosis, self.figures, heartbeat_interval_s)
         step_s = max(heartbeat_interval_s, self.ledger.step_s)
-        self._slow_job.note_gpus(self.slow_ranks.timing.times, diagnosis.now)
+        times = self.slow_ranks.timing.times
+        self._slow_job.note_gpus(times, self.ledger.peak_gpu_bytes, diagnosis.now)
         self._slow_job.follow(blocks, step_s, has_laggards=bool(balance.laggards))
         return request
 

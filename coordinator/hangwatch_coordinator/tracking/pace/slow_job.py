@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from hangwatch_coordinator.catalog.phases import is_in_torchs_loader
 from hangwatch_coordinator.diagnosis.pace import job_slowdown, limits
 from hangwatch_coordinator.diagnosis.pace.job_slowdown import CAUSE_OF_WAIT, Window
-from hangwatch_coordinator.diagnosis.pace.parts import StepUse
+from hangwatch_coordinator.diagnosis.pace.parts import StepUse, TrainingLoop
 from hangwatch_coordinator.diagnosis.pace.rate_changes import spare_rates
 from hangwatch_coordinator.model.evidence import NEVER
 from hangwatch_coordinator.model.stacks import Stack
@@ -22,17 +22,26 @@ _KEPT_WINDOWS = 64
 class SlowJobWatch:
     """Gathers a job's settled seconds into windows of training, and follows their rate."""
 
-    def __init__(self, started_at: float, calls: CallRate, steps: CallRate) -> None:
+    def __init__(
+        self, started_at: float, calls: CallRate, steps: CallRate, loop: TrainingLoop
+    ) -> None:
         self.fall: PaceFall | None = None
-        self._started_at, self._calls, self._steps = started_at, calls, steps
+        self._started_at, self._calls, self._steps, self._loop = started_at, calls, steps, loop
         self._windows: list[Window] = []
         self._unfinished: list[Window] = []
         self._usual: tuple[Window, float] | None = None
         """The level from which the job has fallen, and its age when it did."""
-        self._gpus_full_at = NEVER
+        self._gpus_full_at = self._gpu_memory_grew_at = NEVER
+        self._gpu_bytes = 0
 
-    def note_gpus(self, times: Sequence[RankTime], now: float) -> None:
-        """Note when all GPUs are busy, since a host then waits for its GPU even in a `write`."""
+    def note_gpus(self, times: Sequence[RankTime], peak_bytes: int, now: float) -> None:
+        """Note when all GPUs are busy, and when the job takes more of their memory.
+
+        While they are busy, a host waits for its GPU even in a `write`. More memory is the only
+        sign of a larger batch that a GPU with room to spare computes in the same time.
+        """
+        if peak_bytes > limits.SAME_GPU_MEMORY * self._gpu_bytes:
+            self._gpu_bytes, self._gpu_memory_grew_at = peak_bytes, now
         if times and all(each.gpu and each.gpu.busy >= limits.FULL_GPU for each in times):
             self._gpus_full_at = now
 
@@ -64,8 +73,8 @@ class SlowJobWatch:
             return None
         waits: dict[tuple[Cause, Stack], float] = defaultdict(float)
         for (use, stack), amount in block.stacks.items():
-            if isinstance(use, StepUse) and use in CAUSE_OF_WAIT:
-                waits[CAUSE_OF_WAIT[use], stack] += amount
+            if (cause := CAUSE_OF_WAIT.get(use)) and not self._loop.goes_with_a_pause(stack):
+                waits[cause, stack] += amount
         samples, stepped_s = (
             block.samples * in_steps_s / length_s,
             0.0 if steps is None else in_steps_s,
@@ -88,6 +97,10 @@ class SlowJobWatch:
         present, shown = Window.total(recent), self.fall
         if max(each.rate for each in recent) > (1 - limits.JOB_SLOW_FROM) * usual.rate:
             return
+        since, at = self._started_at + since_s, self._started_at + end_s
+        # The windows date the fall only to within one or two of them.
+        if not shown and self._gpu_memory_grew_at > since - 2 * recent[-1].seconds:
+            return
         change = abs(shown.after.calls_per_second - present.rate) / usual.rate if shown else 1.0
         if present.waits and change >= limits.CHANGED_LOSS:
             cause, stack = job_slowdown.grown_wait(usual, present)
@@ -98,5 +111,4 @@ class SlowJobWatch:
                 return
             self._usual = usual, since_s
             before, after = (e.step_time(job_slowdown.place_of(stack)) for e in (usual, present))
-            since, at = self._started_at + since_s, self._started_at + end_s
             self.fall = PaceFall(since, since_s, at, before, after, cause, stack)
