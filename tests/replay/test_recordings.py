@@ -48,7 +48,7 @@ ANSWERS = {
     "gpu_fell_off_the_bus": ("machine", "elsewhere"),
     "nccl_extra_barrier": ("code", "no"),
     "nccl_nan_skips_backward": ("code", "unknown"),
-    "nccl_rank_raises": ("code", "no"),
+    "nccl_rank_raises": ("code", "unknown"),
     "nccl_wrong_size": ("code", "unknown"),
     "retry_code_bug": ("code", "no"),
     "slow_garbage_collector": ("code", "unknown"),

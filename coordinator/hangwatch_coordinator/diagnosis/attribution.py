@@ -46,7 +46,7 @@ from hangwatch_coordinator.model.findings import (
     UncaughtException,
 )
 from hangwatch_coordinator.model.network import CutScope
-from hangwatch_coordinator.model.saved import Absence, ErrorLine, UnplacedEnd, snapshot_of
+from hangwatch_coordinator.model.saved import Absence, ErrorLine, SavedJob, UnplacedEnd
 from hangwatch_coordinator.model.terms import WARNINGS, Cause, Confidence, FaultOf, Retry
 from hangwatch_proto.frames.facts import CLEAN_UPS
 
@@ -82,7 +82,7 @@ def _by_own_evidence(finding: Finding, job: Job) -> Attribution:
         error = lines[0].error
         if answer.fault_of is not error.fault_of or error.retry is Retry.UNKNOWN:
             answer = Attribution(error.fault_of, error.retry)
-    if answer.retry is Retry.NO and _may_follow_from_a_peer(finding, job, lines):
+    if answer.retry is Retry.NO and _may_be_a_faulty_gpu(finding, job, lines):
         return answer._replace(retry=Retry.UNKNOWN)
     if answer.fault_of is FaultOf.MACHINE and any(line.host for line in lines):
         return _of_machine(line.host for line in lines)
@@ -93,15 +93,17 @@ def _by_own_evidence(finding: Finding, job: Job) -> Attribution:
     return answer
 
 
-def _may_follow_from_a_peer(finding: Finding, job: Job, lines: Sequence[ErrorLine]) -> bool:
-    """Return whether it is an illegal memory access, and the input shows no other rank.
+def _may_be_a_faulty_gpu(finding: Finding, job: Job, lines: Sequence[ErrorLine]) -> bool:
+    """Return whether it is an illegal memory access, and nothing speaks for the GPUs.
 
-    A kernel also gets that error when a peer's GPU fails under it.
+    A kernel also gets that error when its own GPU or a peer's fails. Only a log can show that it
+    struck one rank alone, while the others waited on until their timeout.
     """
-    if not (job.is_snapshot and isinstance(finding, Death | UnplacedEnd)):
+    if not isinstance(finding, Death | UnplacedEnd):
         return False
     error = lines[0].error if lines else error_of(finding, job)
-    return error is ILLEGAL_ACCESS and sum(not snapshot_of(r).is_unheard for r in job.ranks) < 2
+    was_awaited = isinstance(job, SavedJob) and job.timed_out and len(finding.culprits) == 1
+    return error is ILLEGAL_ACCESS and not was_awaited
 
 
 def _of_machine(nodes: Iterable[str] = ()) -> Attribution:

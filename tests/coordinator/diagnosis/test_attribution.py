@@ -5,7 +5,7 @@ import pytest
 from hangwatch_coordinator.catalog.errors import ERRORS
 from hangwatch_coordinator.incidents.life_cycle import JobIncidents
 from hangwatch_coordinator.incidents.state import Owner
-from hangwatch_coordinator.model.evidence import Failure, LoopCounter, Node, Xid
+from hangwatch_coordinator.model.evidence import Failure, LoopCounter, Memory, Node, Xid
 from hangwatch_coordinator.render.lines import plain
 from hangwatch_coordinator.render.text import news_lines
 from hangwatch_coordinator.tracking.launches import Launch, Launches
@@ -29,6 +29,7 @@ ECC = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
 DOWNLOAD = "urllib.error.HTTPError: HTTP Error 503: Service Unavailable"
 LOST = "RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer [10.0.0.2]:2871"
 TIMED_OUT = "RuntimeError: [gloo] Timed out waiting 1800000ms for recv operation to complete"
+ILLEGAL = "RuntimeError: CUDA error: an illegal memory access was encountered"
 ODD = "RuntimeError: the flux is off"
 
 
@@ -71,6 +72,22 @@ def answer(*attempts):
 )
 def test_an_exception_is_answered_by_its_row(text, expected):
     assert answer(raising(text)) == expected
+
+
+def test_a_live_jobs_illegal_access_is_no_only_for_the_third_time():
+    documents = documents_of(*(raising(ILLEGAL) for _ in range(3)))
+    assert [each["retry"] for each in documents] == ["unknown", "unknown", "no"]
+
+
+@pytest.mark.parametrize(
+    ("used_mib", "size_mib", "expected"),
+    [(60, 64, ("setup", "no")), (1, 64, ("setup", "unknown")), (1, 9000, ("unknown", "unknown"))],
+)
+def test_a_workers_bus_error_is_no_only_if_shm_was_read_as_full(used_mib, size_mib, expected):
+    evidence = raising("RuntimeError: DataLoader worker (pid 4) is killed by signal: Bus error.")
+    memory = Memory("host", 8 << 30, 1 << 30, size_mib << 20, used_mib << 20)
+    evidence.nodes = [Node("n0", (0, 1), NOW), Node("n1", (2, 3), NOW, memory=memory)]
+    assert answer(evidence) == expected
 
 
 def test_every_error_from_outside_the_job_has_advice_of_its_own():

@@ -56,6 +56,7 @@ PASTED = {
 XID = "May 19 14:03:26 {} kernel: NVRM: Xid (PCI:0000:c1:00): {}, pid=7, name=python\n"
 EXIT = "E0519 14:03:29.4 88 api.py:869] failed (exitcode: 1) local_rank: 1 (pid: 50) of binary\n"
 WARN = "n1:70:75 [2] misc/socket.cc:484 NCCL WARN {}\n"
+ILLEGAL = "RuntimeError: CUDA error: an illegal memory access was encountered"
 STEPS = "".join(f"step {n} loss 0.25\n" for n in range(6))
 
 
@@ -385,10 +386,19 @@ def test_a_workers_bus_error_may_pass_if_earlier_batches_had_fitted(tmp_path, be
     assert ("earlier batches had fitted" in words(document)) is bool(before)
 
 
-@pytest.mark.parametrize(("peers", "retry"), [("", "unknown"), (timed_out(0), "no")], ids=range(2))
-def test_an_illegal_access_is_a_sure_bug_only_if_other_ranks_show(tmp_path, peers, retry):
-    text = raised(1, "RuntimeError: CUDA error: an illegal memory access was encountered") + peers
-    assert answer(analyzed(tmp_path, {"job": text})) == ("code", retry, [])
+@pytest.mark.parametrize(
+    ("peers", "retry"),
+    [
+        ("", "unknown"),
+        (timed_out(0), "no"),
+        (raised(0, "RuntimeError: [gloo] Connection closed by peer"), "unknown"),
+        (raised(2, ILLEGAL), "unknown"),
+        (raised(2, ILLEGAL) + timed_out(0), "unknown"),
+    ],
+    ids=["alone", "awaited", "lost", "a neighbour too", "a neighbour too, and awaited"],
+)
+def test_an_illegal_access_is_a_sure_bug_only_if_its_peers_waited_on(tmp_path, peers, retry):
+    assert answer(analyzed(tmp_path, {"job": raised(1, ILLEGAL) + peers})) == ("code", retry, [])
 
 
 @pytest.mark.parametrize(("own_gib", "retry"), [(70, "no"), (9, "unknown")])

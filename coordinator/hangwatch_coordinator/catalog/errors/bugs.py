@@ -36,7 +36,8 @@ _MISUSE_OF_TORCH = (
 _PYTHONS_WORDS = (
     r"object has no attribute '|object is not (?:callable|subscriptable|iterable)"
     r"|(?:list|tuple) index out of range|got an unexpected keyword argument|name '\w+' is not def"
-    r"|required positional argument|maximum recursion depth exceeded"
+    r"|required positional argument|maximum recursion depth exceeded|values to unpack"
+    r"|truth value of an? \w+"
 )
 """These tell a bug even where a logger or a wrapper has dropped the exception's type."""
 _BUG_TYPES = (
@@ -66,6 +67,12 @@ _BROKEN_RULE = (
     rf"|(?:unknown|invalid) (?:{_CHOICES})|not (?:a )?(?:valid|implemented|recognized)"
 )
 """The words in which a library says that it was called wrongly."""
+_OF_THE_CALL = (
+    rf"\b(?:{_BROKEN_RULE}|(?:{_CHOICES}|argument|tokenizer|device)s?|specif\w+|please|you)\b"
+    r"|`|\s--\w"
+)
+"""These show that a ValueError is about how the script calls something. Any other may be about a
+sample, a model's output or a file that is half written, which the next attempt need not meet."""
 
 NOT_FINITE = row(
     r"(?i)\bnans?\b|\binfs?\b(?! checks)|\binfinity\b|non-?finite|(?:not|be) finite"
@@ -139,10 +146,11 @@ ROWS = (
     ),
     row(rf"{_CHECK}.*(?i:\b(?:{_SURROUNDINGS})\b)", SETUP_THAT_MAY_PASS),
     row(rf"{TYPE}(?:(?:Value|Assertion|Runtime)Error|Exception:).*(?i:\b(?:{_OUTSIDE})\b)"),
-    row(rf"{TYPE}(?:ValueError:|AssertionError\b)|{_PYTHONS_WORDS}", BUG),
+    row(rf"{TYPE}(?:ValueError:.*(?i:{_OF_THE_CALL})|AssertionError\b)|{_PYTHONS_WORDS}", BUG),
     row(rf"{TYPE}(?:RuntimeError|Exception):.*(?i:\b(?:{_BROKEN_RULE})\b)", BUG),
     row(
         rf"{TYPE}(?:(?:Is|Not)ADirectory|JSONDecode|UnicodeDecode|Validation|Overflow)Error"
+        rf"|{TYPE}ValueError:"
         r"|ArrowInvalid|cv2\.error|changed size during iteration|to type \S+ without overflow",
         BUG_THAT_MAY_PASS,
     ),

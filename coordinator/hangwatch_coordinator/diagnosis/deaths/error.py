@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from hangwatch_coordinator.catalog.errors import UNKNOWN_ERROR, error_of_chain, find_error
 from hangwatch_coordinator.catalog.errors.gpus import LOST_GPU, XIDS
+from hangwatch_coordinator.catalog.errors.resources import WORKER_BUS_ERROR
 from hangwatch_coordinator.catalog.errors.signals import HANGUP
 from hangwatch_coordinator.catalog.library import Mark
 from hangwatch_coordinator.catalog.meaning import has_mark
@@ -13,7 +14,7 @@ from hangwatch_coordinator.diagnosis.deaths import limits
 from hangwatch_coordinator.diagnosis.deaths.first_failure import is_in_collective
 from hangwatch_coordinator.diagnosis.ranks.gpu_faults import fatal_xids, has_failed
 from hangwatch_coordinator.model.errors import Circumstance, KnownError, Source
-from hangwatch_coordinator.model.evidence import Job, OomVerdict
+from hangwatch_coordinator.model.evidence import Job, Memory, OomVerdict
 from hangwatch_coordinator.model.findings import Crash, Death, Hangup, UncaughtException
 from hangwatch_coordinator.model.saved import SavedJob, UnplacedEnd
 
@@ -32,7 +33,9 @@ def error_of(death: Death | UnplacedEnd, job: Job) -> KnownError:
             return next((XIDS[xid.code] for xid in fatal_xids(gpu)), LOST_GPU)
     if isinstance(death, UncaughtException):
         last, earlier = death.failure, death.failure.cause or death.failure
-        return error_of_chain(_error_in(last.text, job), _error_in(earlier.text, job))
+        error = error_of_chain(_error_in(last.text, job), _error_in(earlier.text, job))
+        is_measured = error is WORKER_BUS_ERROR and not job.is_snapshot
+        return _bus_error_by_shm(death, job) if is_measured else error
     if isinstance(death, Hangup):
         return HANGUP
     if isinstance(death, Crash):
@@ -45,6 +48,13 @@ def error_of(death: Death | UnplacedEnd, job: Job) -> KnownError:
         circumstances = tuple(_circumstances_of(death)) if isinstance(death, Crash) else ()
         return find_error(Source.SIGNAL, _SIGNAL_NAMES.get(code, ""), circumstances).error
     return _error_in(text, job)
+
+
+def _bus_error_by_shm(death: UncaughtException, job: Job) -> KnownError:
+    """Return the row for a worker's bus error that only its rank told of, by /dev/shm's use."""
+    names = {culprit.rank.node for culprit in death.culprits}
+    memory = next((node.memory for node in job.nodes if node.name in names), None)
+    return find_error(Source.SIGNAL, "SIGBUS", tuple(_state_of_shm(memory, is_worker=True))).error
 
 
 def _error_in(text: str, job: Job) -> KnownError:
@@ -69,8 +79,12 @@ def _circumstances_of(death: Crash) -> Iterator[Circumstance]:
             yield Circumstance.REDUCING_SHARDS
     if death.exit.oom is not OomVerdict.NO:
         yield Circumstance.MAY_BE_OOM_KILL
-    if (memory := death.memory) and memory.shm_size_bytes:
+    yield from _state_of_shm(death.memory, is_worker=death.is_worker)
+
+
+def _state_of_shm(memory: Memory | None, *, is_worker: bool) -> Iterator[Circumstance]:
+    if memory and memory.shm_size_bytes:
         if memory.shm_used_bytes > limits.SHM_NEARLY_FULL_SHARE * memory.shm_size_bytes:
             yield Circumstance.SHM_NEARLY_FULL
-        if death.is_worker and memory.shm_size_bytes <= limits.SMALL_SHM_BYTES:
+        if is_worker and memory.shm_size_bytes <= limits.SMALL_SHM_BYTES:
             yield Circumstance.WORKER_WITH_SMALL_SHM
