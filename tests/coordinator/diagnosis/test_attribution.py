@@ -30,6 +30,7 @@ DOWNLOAD = "urllib.error.HTTPError: HTTP Error 503: Service Unavailable"
 LOST = "RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer [10.0.0.2]:2871"
 TIMED_OUT = "RuntimeError: [gloo] Timed out waiting 1800000ms for recv operation to complete"
 ILLEGAL = "RuntimeError: CUDA error: an illegal memory access was encountered"
+FULL_GPU = "RuntimeError: CUDA out of memory. Tried to allocate"
 ODD = "RuntimeError: the flux is off"
 
 
@@ -192,6 +193,24 @@ def test_the_third_failure_at_one_line_is_no_and_each_repeat_is_one_line():
         "AGAIN  Restart 2 of train.py failed in the same way: death of rank 3 at train.py:40. It "
         "is unknown whose fault this is. A retry will not help until something is changed.\n"
     )
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "where", "is_same"),
+    [
+        (f"{FULL_GPU} 2.00 GiB", f"{FULL_GPU} 512.00 MiB", BACKWARD, True),
+        ("KeyError: 'cat'", "KeyError: 'dog'", BACKWARD, True),
+        ("ValueError: a cat has no label", "ValueError: a dog has no label", PLAIN, True),
+        (f"{FULL_GPU} 2.00 GiB", ODD, PLAIN, False),
+        ("RuntimeError: the warp is off", ODD, BACKWARD, False),
+    ],
+)
+def test_ranks_and_attempts_agree_on_what_is_the_same_error(one, other, where, is_same):
+    attempts = [raising(text, where=where) for text in (one, other)]
+    assert bool(documents_of(*attempts)[-1]["repeat_of"]) is is_same
+    both = raising(one, where=where)
+    both.ranks[0].failure, both.ranks[0].exit.code = Failure(other, NOW - 4.5, where), 1
+    assert bool(judge(both).fault.alike) is is_same
 
 
 def test_another_failure_in_between_starts_the_count_anew():

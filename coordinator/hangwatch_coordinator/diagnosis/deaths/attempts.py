@@ -1,16 +1,16 @@
 """Compares a job's failure with those of the earlier attempts of its launch."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
 from hangwatch_coordinator.diagnosis.deaths import limits
 from hangwatch_coordinator.diagnosis.deaths.error import error_of
+from hangwatch_coordinator.diagnosis.deaths.ties import fault_signature
 from hangwatch_coordinator.diagnosis.ranks.progress import choose_step, step_of
 from hangwatch_coordinator.model.attribution import FailedAttempt
 from hangwatch_coordinator.model.errors import ErrorKind
-from hangwatch_coordinator.model.evidence import SURVEYED_RANKS, Job, Rank
+from hangwatch_coordinator.model.evidence import SURVEYED_RANKS, Failure, Job, Rank
 from hangwatch_coordinator.model.findings import (
     Crash,
     Death,
@@ -19,13 +19,11 @@ from hangwatch_coordinator.model.findings import (
     OomKill,
     UncaughtException,
 )
-from hangwatch_coordinator.model.saved import SavedJob, UnplacedEnd
+from hangwatch_coordinator.model.saved import SavedJob, UnplacedEnd, UnplacedFailure
 from hangwatch_coordinator.model.stacks import Frame, user_frame_of
 from hangwatch_coordinator.model.terms import Cause, FaultOf
 from hangwatch_proto.counter_names import is_named_epoch
 
-_VARYING = re.compile(r"\w*\d\w*")
-"""Numbers, addresses and made-up names, in which the messages of one error differ."""
 _OF_VICTIMS = (ErrorKind.LOST_PEER, ErrorKind.TIMED_OUT)
 """These errors strike a rank because of another, so neither their line nor their node tells."""
 _OF_SCRIPTS = (Cause.LOCK, Cause.SLEEP, Cause.EXIT)
@@ -64,9 +62,8 @@ def _node_singled_out(finding: Finding, job: Job) -> str:
     """
     nodes = {culprit.rank.node for culprit in finding.culprits}
     if isinstance(finding, UncaughtException):
-        error = _VARYING.sub("", finding.failure.text)
-        raised = {(rank.node, rank.uncaught.text) for rank in job.ranks if rank.uncaught}
-        nodes |= {node for node, text in raised if _VARYING.sub("", text) == error}
+        error = _error_in(finding.failure)
+        nodes |= {r.node for r in job.ranks if r.uncaught and _error_in(r.uncaught) == error}
     elif finding.cause in _OF_SCRIPTS:
         return ""
     return nodes.pop() if len(nodes) == 1 else ""
@@ -85,16 +82,20 @@ def _error_and_line(finding: Finding, job: Job) -> tuple[str, Frame | None]:
     """Return what tells a failure from others of its cause, and its line if that is exact."""
     frame = next((culprit.frame for culprit in finding.culprits), None)
     if isinstance(finding, UncaughtException):
-        return _VARYING.sub("", finding.failure.text), frame
+        return _error_in(finding.failure), frame
     if isinstance(finding, Crash):
         return str(finding.exit.code), frame if finding.exit.stack_is_exact else None
     if isinstance(finding, UnplacedEnd) and isinstance(job, SavedJob):
         if failure := job.unplaced:
-            return f"{failure.code} {_VARYING.sub('', failure.text)}", user_frame_of(failure.stack)
+            return f"{failure.code} {_error_in(failure)}", user_frame_of(failure.stack)
         return job.ending.cause if job.ending else "", None
     if isinstance(finding, MutualWait) and finding.origin:
         return "", finding.origin.frame
     return "", None if isinstance(finding, OomKill) else frame
+
+
+def _error_in(failure: Failure | UnplacedFailure) -> str:
+    return fault_signature(failure.text, failure.stack).error
 
 
 def keeps_recurring(failure: FailedAttempt, job: Job, *, may_pass: bool) -> bool:
