@@ -56,6 +56,9 @@ PASTED = {
 XID = "May 19 14:03:26 {} kernel: NVRM: Xid (PCI:0000:c1:00): {}, pid=7, name=python\n"
 EXIT = "E0519 14:03:29.4 88 api.py:869] failed (exitcode: 1) local_rank: 1 (pid: 50) of binary\n"
 WARN = "n1:70:75 [2] misc/socket.cc:484 NCCL WARN {}\n"
+C10D = "[W socket.cpp:6] [c10d] The client socket has failed to connect to [n1]:5 (errno: {})\n"
+NOT_PULLED = "  Warning  Failed   {} kubelet  Error: ErrImagePull\n"
+STARTED = "  Normal   Started  {} kubelet  Started container pytorch\n"
 ILLEGAL = "RuntimeError: CUDA error: an illegal memory access was encountered"
 STEPS = "".join(f"step {n} loss 0.25\n" for n in range(6))
 
@@ -227,6 +230,38 @@ def test_a_fragment_is_enough(tmp_path, text, expected):
 )
 def test_warnings_and_errors_that_the_job_survived_are_no_incident(tmp_path, text):
     assert incidents_in(write(tmp_path, {"job": text})) == []
+
+
+@pytest.mark.parametrize(
+    ("healthy", "failed"),
+    [
+        (
+            NOT_PULLED.format("2m") + STARTED.format("1m"),
+            STARTED.format("2m") + NOT_PULLED.format("1m"),
+        ),
+        (
+            NOT_PULLED.format("pod/a") + STARTED.format("pod/a"),
+            NOT_PULLED.format("pod/a") + STARTED.format("pod/b"),
+        ),
+        (STARTED.format("1m"), "FATAL the shard is gone\n" + STARTED.format("1m")),
+        (C10D.format(22), C10D.format(113)),
+        (C10D.format(111), C10D.format(110)),
+        (C10D.format(113) + "[Gloo] Rank 0 is connected to 1 peer ranks. Expe", C10D.format(113)),
+        (C10D.format(110) + "NCCL INFO comm 0x5 rank 0 - Init COMPLETE", C10D.format(110)),
+        ("A checkpoint is saved when the job has received SIGTERM.", "Process 7 received SIGTERM"),
+        ("A worker that has received SIGTERM saves", "Received SIGTERM, and will save"),
+        ("It has not received SIGTERM", "It could not start, and exited with code 2"),
+        ("received SIGTERM: False", "[rank: 0] Received SIGTERM: 15"),
+        ("Saving on signal SIGUSR1 is enabled", "When I train, the process exits on signal 11"),
+        ("Mail is sent if the job failed", "The job failed"),
+        ("The script will exit with code 1 on errors", "It will be fixed. Exit code: 1"),
+        ("continue on error: true", "error: true labels are missing"),
+    ],
+    ids=range(15),
+)
+def test_a_setback_that_was_overcome_or_only_spoken_of_is_no_incident(tmp_path, healthy, failed):
+    assert incidents_in(write(tmp_path, {"job": healthy})) == []
+    assert len(incidents_in(write(tmp_path, {"job": failed}))) == 1
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ so the length of the log costs nothing here.
 """
 
 import re
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
 from hangwatch_coordinator.catalog.errors import find_error
@@ -21,7 +21,10 @@ from hangwatch_coordinator.offline.logs.skimming import HEADING
 from hangwatch_coordinator.offline.logs.unwrapping import unwrapped
 from hangwatch_coordinator.offline.text import Block
 
-_NO_VALUE = r"(?! *(?:-?\d[\d.e%-]*(?:$|[,|)]| +[\w-]+ ?[:=])|tensor\(|nan\b|None\b|null\b|0\b))"
+_NO_VALUE = (
+    r"(?! *(?:-?\d[\d.e%-]*(?:$|[,|)]| +[\w-]+ ?[:=])|tensor\(|(?:nan|None|null|0)\b"
+    r"|(?i:true|false)\W*$))"
+)
 """A word that is followed by a value names a metric or a field, as in `test error: 0.25`."""
 _FAILURE_WORD = (
     r"(?:Not?[A-Z]|Invalid|Fail|Timeout|Denied|Forbidden|Refused|Exceeded|Exhausted|Expired|Missing"
@@ -41,8 +44,7 @@ _ERROR = re.compile(
     # A program's own word for it.
     r"|(?i:\b(?:error|fatal|exception|panic)(?: #?\d+| occurred| message|\])?"
     rf" ?[:\uff1a!]{_NO_VALUE}"
-    r"|\bfatal error\b|\b(?:job|training|task|pod|container|worker|process|rank \d+) (?:has )?"
-    r"(?:failed|died|crashed|killed|preempted)|\bfailed with\b)|Assertion .* failed|Check failed: "
+    r"|\bfatal error\b)|Assertion .* failed|Check failed: "
     r"|Error response from|\d/\d +(?:Error|Evicted|\w+BackOff)\b|[Jj]ob step aborted"
     r"|gloo/transport/\S+\] |nvcc fatal"
     r"|(?i:\b(?:nan|is inf)\b.{0,20}(?:(?<!early.)stopping|aborting|exiting))"
@@ -51,13 +53,24 @@ _ERROR = re.compile(
     r"|Kernel panic|invoked oom-killer|Out of memory: Kill|\btraps: \S+\[\d+\]|I/O error, dev"
     rf"|NVRM: Xid \S+ (?!(?:{'|'.join(map(str, OTHER_XIDS))}),)"  # The table judges those it knows.
     r"|nfs: server \S+ not responding"
-    # A signal or an exit code.
+    # A crash.
     r"|terminate called|Segmentation fault|Bus error|core dumped|segfault at|double free"
-    r"|: line \d+: +\d+ Killed"
-    r"|\w\(\): invalid |(?i:(?:received|caught|got|closing|by|on|with|to) signal\W+(?:\d|SIG)"
-    r"|received SIG(?:TERM|KILL|SEGV|ABRT)|caught collective operation timeout"
-    r"|(?:exit|return)(?:ed)?(?: with)?[ _]?(?:code|status)\W{1,4}[1-9]|non-zero (?:exit|status))"
+    r"|: line \d+: +\d+ Killed|\w\(\): invalid "
 )
+_SENTENCE = re.compile(
+    r"(?i)\b(?:job|training|task|pod|container|worker|process|rank \d+) (?:has )?"
+    r"(?:failed|died|crashed|killed|preempted)|\bfailed with\b|caught collective operation timeout"
+    r"|(?:received|caught|got|closing|due to|\b(?:exit|kill|terminat|die|end|abort|stop|fail)\w*"
+    r" (?:\S+ )?(?:by|on|with)) signal\W+(?:\d|SIG)"
+    r"|received SIG(?:TERM|KILL|SEGV|ABRT)(?![:=] *(?:false|no|0)\b)"
+    r"|(?:exit|return)(?:ed)?(?: with)?[ _]?(?:code|status)\W{1,4}[1-9]|non-zero (?:exit|status)"
+)
+"""These tell of a failure in ordinary words, in which a program may also say what it would do."""
+_SUPPOSING = re.compile(
+    r"(?i)\b(?:(?:if|when|whenever|once|unless|until|whether|in case|will|would|should)\b"
+    r"[\w' ]{0,60}|(?:that has|which has|not|not yet|never) )$"
+)
+"""Where one of these leads up to such words within their clause, they tell of no event."""
 _INFORMATION = re.compile(r"\b(?:INFO|DEBUG)\b|\bI\d{3,4} \d\d:\d\d|\bI \S+\.\w+:\d+\]")
 _WARNING = re.compile(r"(?i:warn)|\bW\d{3,4} \d\d:\d\d|\bW \S+\.\w+:\d+\]")
 _STOPPING = re.compile(r"Sending process \d+ closing signal")
@@ -67,12 +80,24 @@ _FAILURE_AS_WARNING = re.compile(
     r"|No device found|open[ _]device|Failed to open lib|topology file))"
     r".*(?i:fail|error|closed by|invalid|could not|unable to).*"
     r"|\bWarning +(?:Failed|Evicted|BackOff|NodeNotReady|UnexpectedAdmissionError) .*"
-    r"|The (?:client socket has failed to connect|IPv4 network addresses of) "
-    r"(?!.*(?:errno: 9[79]|system error: 10049)).*"
+    r"|The client socket has failed to connect (?:to any|.*(?:errno: 11[03]|error: 1006[05])\b).*"
+    r"|The IPv4 network addresses of .*"
 )
 """NCCL, Kubernetes and torch's store log failures as warnings.
 
-They go on without a kind of network, a library or a file of settings that the node lacks.
+NCCL goes on without a kind of network, a library or a file of settings that the node lacks. The
+store tries each address again and again, so only a host that does not answer at all counts.
+"""
+_RETRIED = {
+    re.compile(setback): re.compile(success)
+    for setback, success in (
+        (r"\bWarning +Failed +(pod/\S+)?", r"\bNormal +Started +(pod/\S+)?"),
+        (r"\[c10d\] The ", r"socket has connected to|Init COMPLETE|is connected to \d+ peer ranks"),
+    )
+}
+"""For the warning of a step that is tried again, the later line which shows that it has worked.
+
+Their groups name what they are about, and must be equal.
 """
 _HARMLESS = re.compile(
     r"(?i:\bignored\b|proceeding|continuing|non-?fatal)|^\s*(?:raise|except) "
@@ -124,12 +149,16 @@ def _errors_from_end(lines: Sequence[Line], caught: Container[int]) -> list[Last
     """Read backwards, and gather errors until a line shows that the job was still going on."""
     found: list[LastError] = []
     progress, survived, has_exception = LaterProgress(), set[bool](), False
+    successes: set[tuple[re.Pattern[str], object]] = set()
     progress.after(NOT_LAST, "end", lambda: survived.add(True))
     for at, line in reversed(list(enumerate(lines))):
         frames = [_FRAME.search(each.text) for each in lines[max(0, at - 2) : at]]
         is_source = any(frames[-1:]) and "  " in line.text
         raising = _RAISING.search(line.text) if any(frames) else None  # A frame may be wrapped.
         has_exception = has_exception or line.number in caught
+        successes.update(_matches(_RETRIED.values(), line.text))
+        if any((_RETRIED[each], of) in successes for each, of in _matches(_RETRIED, line.text)):
+            continue
         if raising or HEADING in line.text:
             if not has_exception:
                 found.append(LastError(line, raising[1] if raising else _CUT_OFF))
@@ -150,6 +179,12 @@ def _errors_from_end(lines: Sequence[Line], caught: Container[int]) -> list[Last
     return found
 
 
+def _matches(
+    patterns: Iterable[re.Pattern[str]], text: str
+) -> list[tuple[re.Pattern[str], object]]:
+    return [(pattern, found.groups()) for pattern in patterns if (found := pattern.search(text))]
+
+
 def _row_of(message: str) -> KnownError:
     return find_error(Source.EXCEPTION, message).error
 
@@ -161,7 +196,8 @@ def _error_in(text: str) -> str:
     if warning := _FAILURE_AS_WARNING.search(text):
         return warning[0].strip()
     exception, error = _EXCEPTION.search(text), _ERROR.search(text)
-    if starts := [found.start() for found in (exception, error) if found]:
+    said = [each for each in _SENTENCE.finditer(text) if not _is_supposed(each)]
+    if starts := [found.start() for found in (exception, error, *said) if found]:
         if _WARNING.search(text, 0, min(starts)) and not _STOPPING.search(text):
             return ""
         return text[exception.start() :] if exception else text
@@ -170,6 +206,10 @@ def _error_in(text: str) -> str:
     row = _row_of(text)
     is_specific = row is not NOT_FINITE and (row.cause or row.fault_of is not FaultOf.UNKNOWN)
     return text if is_specific else ""
+
+
+def _is_supposed(words: re.Match[str]) -> bool:
+    return _SUPPOSING.search(words.string, 0, words.start()) is not None
 
 
 def _precedence(found: LastError) -> tuple[bool, bool, bool, int]:
