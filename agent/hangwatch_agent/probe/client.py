@@ -40,6 +40,8 @@ class Question(enum.Enum):
     """Give a dump of all Python threads."""
     SAMPLE_FAST = b"s"
     """Take 40 samples a second, for as many seconds as this comes in a row."""
+    SAMPLE_THREAD = b"o"
+    """Sample the thread whose handle comes before this in digits, or for 0 the main one."""
 
 
 class ProbeLink:
@@ -96,6 +98,11 @@ class ProbeLink:
     def sample_fast(self, duration_s: float) -> None:
         """Have the probe sample eight times as often for a while, and tell of it each second."""
         self._send(Question.SAMPLE_FAST.value * min(math.ceil(duration_s), _LONGEST_FAST_S))
+
+    def sample_thread(self, handle: int) -> None:
+        """Have the probe sample this thread, or for 0 the main one, unless it does already."""
+        if handle != self.facts.sampled_thread:
+            self._send(b"%d%b" % (handle, Question.SAMPLE_THREAD.value))
 
     def dump(self, timeout_s: float) -> Dump | None:
         """Wait for a dump of all Python threads. None means that py-spy has to make it."""

@@ -141,8 +141,8 @@ class ProbeFacts:
         """For the reader to take away."""
         self.batches: deque[SampleBatch] = deque(maxlen=_KEPT_BATCHES)
         """All samples, with those of start-up. For the reader to take away."""
-        self.samples_main = True
-        """Whether the sampled thread is the main one."""
+        self.sampled_thread = 0
+        """The handle of the thread that is sampled, or 0 for the main one."""
         self.steps: tuple[Step, ...] = ()
         self.marks, self.trains_unwrapped = Marks(), False
         self.dump: Dump | None = None
@@ -201,8 +201,12 @@ class ProbeFacts:
         return bool(self._samples)
 
     def take_samples(self) -> list[Sample]:
-        """Return the samples since the last call, in order. Those of start-up are left out."""
-        return [self._samples.popleft() for _ in range(len(self._samples))]
+        """Return the samples since the last call, in order.
+
+        Those of start-up are left out, and so are those of a thread that is no longer sampled.
+        """
+        samples = self._samples
+        return [samples.popleft() for _ in range(len(samples))]
 
     def expect_answer(self, now: float) -> None:
         self._asked_at = min(self._asked_at, now)
@@ -278,7 +282,8 @@ class ProbeFacts:
     def _take_samples(self, fields: dict[str, Any], now: float) -> None:
         if samples := self._decoder.decode(fields):
             self.batches.append(SampleBatch(now, samples))
-        self.samples_main = bool(fields["is_main"])
+        if (thread := values.number(fields["thread"], 1 << 64)) != self.sampled_thread:
+            self._samples, self.sampled_thread = deque(maxlen=_KEPT_SAMPLES), thread
         changes = self.counts.changes if self.counts else 0
         if changes >= _START_UP_CHANGES or (not changes and any(s.changed_at for s in self.steps)):
             self._samples.extend(samples)

@@ -146,6 +146,8 @@ FAILING_DUMP_S = 10.0
 """Dumps that fail again and again are this far apart."""
 CHILD_DUMP_AFTER_S = 2.0
 """A rank must have shown no work for this long before its children are dumped."""
+THREAD_SEARCH = Every(1.0, 300.0, 1 / 2)
+"""Dumps of a rank that makes calls, for as long as its sampled thread does not seem to."""
 FULL_NODE_RANKS = 5
 """From this many ranks on, a node takes its turns as rarely as a steady one, to save CPU time."""
 

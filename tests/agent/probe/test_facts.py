@@ -16,7 +16,7 @@ ANSWER = json.loads((Path(__file__).parents[2] / "data/probe/torch-2.13.json").r
 RAISED = {"type": "E", "text": "why", "frames": [["train.py", 4, "fit"]]}
 PLACE = ["train.py", 4, "fit"]
 SAMPLES = {"known": [0, 0], "places": [PLACE], "stacks": [[0]], "taken": [[200, 0, 0]]}
-SAMPLES |= {"is_main": True}
+SAMPLES |= {"thread": 0}
 PROGRESS = {
     "now": 9000,
     "next_s": 3,

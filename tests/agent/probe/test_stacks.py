@@ -4,8 +4,6 @@ import os
 import sys
 import time
 
-import pytest
-
 from hangwatch_agent.linux.job_files import read_as_job
 from hangwatch_agent.stacks import pyspy
 from support.probes import TORCH_TABLES, link_to, outcome, probed, resume
@@ -131,21 +129,31 @@ while True:
     assert files == sorted(files, key=int)
 
 
-def test_a_thread_that_trains_is_sampled_in_place_of_a_main_thread_that_does_not(start):
+def test_the_thread_that_the_agent_names_is_sampled_until_it_ends(python, start):
     source = """
 import threading
-sys.modules["torch"].__file__ = "/torch/__init__.py"
-exec(compile("def forward(): time.sleep(0.01)", "/torch/nn/module.py", "exec"))
-def train():
-    for step in range(1 << 20): forward()
-print("ready")
+def train(step=7): print("ready"); input()
 threading.Thread(target=train).start()
+time.sleep(99)
 """
-    child = start(TORCH_TABLES + source, env=probed())
+    child = start(TORCH_TABLES + source, python=python, env=probed())
     link = link_to(child.pid)
     link.follow()
-    stack = samples_of(link, 1)[-1].stack
-    assert "train" in [place.function for place in stack] and not link.facts.samples_main
+    handle = dump_of(link)[1].handle
+    link.sample_thread(handle)
+    until(lambda: link.facts.sampled_thread == handle and link.facts.steps)
+    assert link.facts.batches[-1].samples[-1].stack[0].function == "train"
+    assert link.facts.steps[0][:3] == ("train", "step", 7)
+    resume(child)
+    until(lambda: link.facts.sampled_thread == 0)
+
+
+def test_the_number_of_a_thread_may_arrive_in_parts_among_other_questions():
+    source = """
+        from hangwatch_probe.server import _Agent
+        print(*map(_Agent(None).named_threads, [b"ss12", b"34op0o", b"o", b"f"]))
+    """
+    assert outcome(sys.executable, source, probed())[1] == "[] [1234, 0] [0] []\n"
 
 
 def test_the_source_of_a_script_whose_path_is_not_utf_8_can_be_read(python, tmp_path):
@@ -154,19 +162,6 @@ def test_the_source_of_a_script_whose_path_is_not_utf_8_can_be_read(python, tmp_
         (frame,) = dump_of(link_to(child.pid))[0].frames
         assert frame.file.encode().endswith(rb"caf\udce9.py")
         assert read_as_job(child.pid, frame.file)[0] == script.read_bytes()
-
-
-@pytest.mark.parametrize("file", ["checkpoint/planner.py", "distributed_c10d.py"])
-def test_a_background_thread_is_not_sampled_in_place_of_a_main_thread_that_moves(start, file):
-    source = f"""
-import threading
-sys.modules["torch"].__file__ = "/torch/__init__.py"
-exec(compile("def gather(): time.sleep(99)", "/torch/distributed/{file}", "exec"))
-threading.Thread(target=gather, daemon=True).start()
-"""
-    link = link_to(start(TORCH_TABLES + source + ALTERNATES, env=probed()).pid)
-    link.follow()
-    assert {each.stack[-1].function for each in samples_of(link, 5)} == {"<module>"}
 
 
 def test_a_dump_has_the_present_object_of_a_thread_that_is_back_at_the_same_line(python, start):

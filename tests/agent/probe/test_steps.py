@@ -8,7 +8,6 @@ import pytest
 
 from hangwatch_agent.probe import descriptors
 from hangwatch_agent.probe.client import Question
-from hangwatch_proto import training_thread
 from hangwatch_proto.counter_names import counts_even_unchanged, is_named_step
 from support.probes import TORCH_TABLES, link_to, outcome, probed, resume
 from support.programs import running, until
@@ -213,9 +212,3 @@ while True:
     before, _ = facts.counts.changes, facts.take_samples()
     until(lambda: facts.counts.changes >= before + 8 and facts.has_samples)
     assert (len(facts.take_samples()) > 1.4 * (facts.counts.changes - before)) == is_halved
-
-
-def test_the_probe_looks_for_a_model_in_the_folders_that_the_shared_picker_does():
-    source = "from hangwatch_probe import samples; print(*sorted(samples._MODEL_FILES))"
-    folders = outcome(sys.executable, source, probed())[1].split()
-    assert [f"torch/{folder}" for folder in folders] == sorted(training_thread._TRAINING_FOLDERS)

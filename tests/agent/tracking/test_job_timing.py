@@ -65,6 +65,10 @@ def test_samples_on_request_show_the_lines_and_their_shares(watched, run):
     assert callers.items() >= {"wait(0.04)": True, "load(0.04)": False}.items()
     calls = [view.system_call for view in samples.kernel[:1]]
     assert calls == (["sleep"] if run == "train()" else [])
+    # The first series has shown which thread trains, so the kernel is asked about that one.
+    job.series.request(job.living, {0}, 1, time.monotonic(), with_kernel={0})
+    (samples,) = watched.until(lambda: [each for t in timings(watched) for each in t.samples])
+    assert samples.kernel[0].system_call == "sleep"
 
 
 def test_requested_samples_are_taken_on_half_the_budget_and_are_not_charged(watched, monkeypatch):

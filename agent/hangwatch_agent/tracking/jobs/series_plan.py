@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future
 from functools import partial
 from statistics import fmean, pstdev
@@ -12,6 +12,8 @@ from hangwatch_agent.linux import procfs
 from hangwatch_agent.stacks.pyspy import StackError
 from hangwatch_agent.tracking import schedule
 from hangwatch_agent.tracking.collectors import Collectors
+from hangwatch_agent.tracking.jobs.sampled_threads import SampledThreads, sampled_thread
+from hangwatch_agent.tracking.processes.process import UNMATCHED_IDS
 from hangwatch_agent.tracking.ranks.rank import RankTracker
 from hangwatch_agent.tracking.sampling.dump import has_answering_probe
 from hangwatch_agent.tracking.sampling.series import Series, SeriesPlan
@@ -87,7 +89,10 @@ class JobSeries:
         self._collectors, self._take = collectors, take
         self._running: list[_RunningSeries] = []
         self._clocks: dict[int, tuple[float, procfs.Schedule]] = {}
-        self._turns = SeriesTurns()
+        """By the id of the thread."""
+        self._turns, self._threads = SeriesTurns(), SampledThreads()
+        self._recorded_names: dict[RankTracker, str] = {}
+        """The thread that trained in each rank's last series by py-spy."""
         self._probed: set[RankTracker] = set()
         """The ranks whose probes have given samples."""
         self._collected_at = 0.0
@@ -97,6 +102,8 @@ class JobSeries:
         if now - self._collected_at >= schedule.PROBE_SERIES_S - schedule.SLACK_S:
             self._collected_at = now
             self._collect_from_probes(ranks, now)
+        for rank in self._threads.steer(ranks, now):
+            self._collectors.sampler.request(rank.process, Priority.ROUTINE)
         if not self._running and self._turns.is_due(now):
             self._start_in_turn(ranks, now)
 
@@ -109,6 +116,10 @@ class JobSeries:
                 series = each.result.result()
             except (StackError, OSError):  # Its dumps say why it cannot be read, or it has ended.
                 continue
+            if series.from_probe:
+                self._threads.take_samples(each.rank, series.samples, now)
+            else:
+                self._recorded_names[each.rank] = series.thread_name
             waiting = self._take(each.rank, series)
             if waiting is not None and not each.is_requested:
                 self._turns.take(waiting, now)
@@ -140,7 +151,9 @@ class JobSeries:
             worker_pid = _busiest_worker(rank) if rank.role.rank in with_worker else 0
             is_probed = rank in self._probed and has_answering_probe(rank.process, now)
             probe = rank.probe.link if is_probed else None
-            self._start(rank, SeriesPlan(rank.pid, seconds, rate, True, worker_pid, probe, looks))
+            thread = self._expected_thread(rank, from_probe=is_probed)
+            plan = SeriesPlan(rank.pid, *thread, seconds, rate, True, worker_pid, probe, looks)
+            self._start(rank, plan)
 
     @property
     def _is_serving_request(self) -> bool:
@@ -158,7 +171,18 @@ class JobSeries:
         if unprobed and self._collectors.budget.allows(Priority.ROUTINE):
             rank = unprobed[self._turns.begin(len(unprobed), now)]
             rate = schedule.series_rate(schedule.SERIES_RATE, len(rank.process.python_threads))
-            self._start(rank, SeriesPlan(rank.pid, schedule.SERIES_S, rate))
+            thread = self._expected_thread(rank, from_probe=False)
+            self._start(rank, SeriesPlan(rank.pid, *thread, schedule.SERIES_S, rate))
+
+    def _expected_thread(self, rank: RankTracker, *, from_probe: bool) -> tuple[int, str]:
+        """Return the id and the name of the thread that a series will show, as a plan has them."""
+        thread = sampled_thread(rank)
+        if not from_probe and (name := self._recorded_names.get(rank)):
+            named = [each for each in rank.process.python_threads if each.name == name]
+            thread = named[0] if len(named) == 1 else None
+        if thread is None or thread.id >= UNMATCHED_IDS:
+            return 0, ""
+        return thread.id, "" if thread is rank.process.main else thread.name
 
     def _start(self, rank: RankTracker, plan: SeriesPlan) -> None:
         result = self._collectors.sampler.start_series(plan)
@@ -168,19 +192,20 @@ class JobSeries:
         busy = {each.rank for each in self._running}
         probed = [rank for rank in ranks if rank.probe.link.facts.has_samples and rank not in busy]
         self._probed.update(probed)
+        tids = {rank: self._expected_thread(rank, from_probe=True)[0] for rank in probed}
         # On a GPU, how long the thread sleeps says nothing: it spins while it waits.
-        pids = [rank.pid for rank in probed if not rank.gpus.is_in_use]
+        pids = {tid: rank.pid for rank, tid in tids.items() if tid and not rank.gpus.is_in_use}
         read = partial(_read_clocks, pids)
         clocks = (self._collectors.readers.try_read(self, read) if pids else None) or {}
-        for rank in probed:
-            facts = rank.probe.link.facts
-            samples = facts.take_samples()
+        for rank, tid in tids.items():
+            samples = rank.probe.link.facts.take_samples()
             series = Series(now - sum(each.seconds for each in samples), now, samples, True)
-            if facts.samples_main and rank.pid in clocks and rank.pid in self._clocks:
-                then, before = self._clocks[rank.pid]
-                series = series._replace(began_at=then).with_clock(before, clocks[rank.pid])
+            if tid in clocks and tid in self._clocks:
+                then, before = self._clocks[tid]
+                series = series._replace(began_at=then).with_clock(before, clocks[tid])
+            self._threads.take_samples(rank, samples, now)
             self._take(rank, series)
-        self._clocks = {pid: (now, clock) for pid, clock in clocks.items()}
+        self._clocks = {tid: (now, clock) for tid, clock in clocks.items()}
 
 
 def _busiest_worker(rank: RankTracker) -> int:
@@ -193,5 +218,6 @@ def _busiest_worker(rank: RankTracker) -> int:
     return worker.pid if worker else 0
 
 
-def _read_clocks(pids: Sequence[int]) -> dict[int, procfs.Schedule]:
-    return {pid: procfs.schedule(pid, pid) for pid in pids}
+def _read_clocks(pids: Mapping[int, int]) -> dict[int, procfs.Schedule]:
+    """Read the clocks of threads, which are given with their processes."""
+    return {tid: procfs.schedule(pid, tid) for tid, pid in pids.items()}

@@ -189,6 +189,7 @@ class ProcessTracker:
                 self.threads[sampled.id] = ThreadTracker(sampled.id, at)
             thread = self.threads[sampled.id]
             thread.name = self.sources.masker.name(sampled.raw.name)
+            thread.handle = sampled.raw.handle
             awaited = {tid for each in _awaited_objects(sampled) for tid in holders[each]}
             thread.awaits = sorted(awaited - {sampled.id})
             thread.peer = peer_of(sampled.raw.frames)

@@ -31,6 +31,8 @@ class ThreadTracker:
     def __init__(self, tid: int, at: float) -> None:
         self.id = tid
         self.name = ""
+        self.handle = 0
+        """Its `pthread_t`, by which Python knows it."""
         self.stack: Stack | None = None
         self.awaits: list[int] = []
         self.peer: int | None = None

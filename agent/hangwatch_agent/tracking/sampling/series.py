@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from hangwatch_agent.base.deadline import ReaderPool
-from hangwatch_agent.base.frames import Sample
+from hangwatch_agent.base.frames import Place, Sample
 from hangwatch_agent.linux import kernel_view, procfs
 from hangwatch_agent.linux.kernel_view import KernelView
 from hangwatch_agent.probe.client import ProbeLink, Question
@@ -34,14 +34,16 @@ class Series(NamedTuple):
     asleep: float = 1.0
     """The share of the time in which the thread neither ran nor wanted to.
 
-    It is 1 if the thread is not the main one, the only one whose clock is read.
+    It is 1 if the thread's clock was not read.
     """
     queued: float = 0.0
     """The share of the time in which the thread waited for a processor."""
+    thread_name: str = ""
+    """Of the thread that was picked among py-spy's. Empty for the main one."""
     is_requested: bool = False
     """The coordinator has asked for it. Only then does it have the fields below."""
     kernel_views: Sequence[tuple[KernelView, float]] = ()
-    """What the main thread mostly slept on, each with its share of the time."""
+    """What the thread mostly slept on, each with its share of the time."""
     worker_pid: int = 0
     worker_samples: Sequence[Sample] = ()
 
@@ -57,6 +59,10 @@ class SeriesPlan(NamedTuple):
     """Which process to sample, for how long and how often."""
 
     pid: int
+    thread_id: int
+    """The thread that is expected to train, whose clock is read. 0 if its id is unknown."""
+    thread_name: str
+    """Its name, which is empty for the main thread."""
     duration_s: int
     rate: int
     """Samples a second, for py-spy."""
@@ -66,7 +72,7 @@ class SeriesPlan(NamedTuple):
     probe: ProbeLink | None = None
     """The probe that is to sample it in place of py-spy."""
     kernel_looks: int = 0
-    """How often, in all, the kernel is asked what the main thread sleeps on."""
+    """How often, in all, the kernel is asked what the thread sleeps on."""
 
 
 def record_series(
@@ -84,28 +90,31 @@ def record_series(
         finally:
             on_cost(recorder.cpu_s)
 
-    def sample_rank() -> tuple[list[Sample], bool]:
+    def sample_rank() -> tuple[list[Sample], str]:
         if plan.probe:
-            return _sample_with_probe(plan.probe, plan.duration_s), plan.probe.facts.samples_main
+            return _sample_with_probe(plan.probe, plan.duration_s), plan.thread_name
         thread = training_thread(record(plan.pid))
         seconds = (time.monotonic() - began_at) / len(thread.samples)
-        return [Sample(seconds, stack) for stack in thread.samples], thread.name in _MAIN_THREAD
+        name = "" if thread.name in _MAIN_THREAD else thread.name
+        return [Sample(seconds, stack) for stack in thread.samples], name
 
-    began_at, before = time.monotonic(), procfs.schedule(plan.pid, plan.pid)
+    tid = plan.thread_id or plan.pid
+    began_at, before = time.monotonic(), procfs.schedule(plan.pid, tid)
     sampling = readers.start(sample_rank)
     worker = readers.start(lambda: record(plan.worker_pid)) if plan.worker_pid else None
     views: Counter[KernelView] = Counter()
     while plan.kernel_looks and not sampling.done():
-        views[kernel_view.look(plan.pid, plan.pid)] += 1
+        views[kernel_view.look(plan.pid, tid)] += 1
         time.sleep(plan.duration_s / plan.kernel_looks)
-    samples, is_main = sampling.result()
-    ended_at, after = time.monotonic(), procfs.schedule(plan.pid, plan.pid)
+    samples, thread_name = sampling.result()
+    ended_at, after = time.monotonic(), procfs.schedule(plan.pid, tid)
     of_worker = worker.result() if worker and worker.exception() is None else []
     series = Series(
         began_at,
         ended_at,
         samples,
         from_probe=plan.probe is not None,
+        thread_name=thread_name,
         is_requested=plan.is_requested,
         worker_pid=plan.worker_pid,
         worker_samples=[
@@ -115,7 +124,7 @@ def record_series(
             if any(place.function == "_worker_loop" for place in stack)
         ],
     )
-    if not is_main:
+    if not plan.thread_id or thread_name != plan.thread_name:
         return series
     shares = [(view, n / views.total()) for view, n in views.most_common(limits.SAMPLED_STACKS)]
     return series.with_clock(before, after)._replace(kernel_views=shares)
@@ -140,15 +149,13 @@ def training_thread(threads: Sequence[RecordedThread]) -> RecordedThread:
         raise StackError("py-spy took no sample")
     return pick_training_thread(
         sampled,
-        _distinct_stacks,
+        lambda thread: list(map(seen_in_sample, set(thread.samples))),
         lambda thread, stacks: signs_in(stacks, is_main=thread.name in _MAIN_THREAD),
     )
 
 
-def _distinct_stacks(thread: RecordedThread) -> list[SeenStack]:
-    stacks = []
-    for places in set(thread.samples):
-        frames = [LocatedPlace(place.function, locate(place.file)) for place in places]
-        shown = wait_in_frames(frames)
-        stacks.append(SeenStack(frames, shown.wait if shown else Wait.NONE))
-    return stacks
+def seen_in_sample(places: tuple[Place, ...]) -> SeenStack:
+    """Return a sampled stack as the picker of the training thread takes it."""
+    frames = [LocatedPlace(place.function, locate(place.file)) for place in places]
+    shown = wait_in_frames(frames)
+    return SeenStack(frames, shown.wait if shown else Wait.NONE)

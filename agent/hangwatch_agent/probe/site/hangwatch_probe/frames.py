@@ -127,12 +127,6 @@ def outlines() -> dict[int, Outline]:
     return {thread: _outline_of(texts) for thread, texts in _copy_threads(repr).items()}
 
 
-def innermost_files() -> dict[int, str]:
-    """Return the file in which each other thread stands."""
-    found = _copy_threads(repr, only_innermost=True)
-    return {thread: _PLACES[_SPLIT_REPR(texts[0])[2]][0] for thread, texts in found.items()}
-
-
 def stack(thread: int) -> list[Frame]:
     """Return a thread's frames with their code, innermost first, less the probe's own.
 
@@ -190,9 +184,7 @@ def _copy_thread(thread: int, copy: Callable[[Any], Any]) -> list[Any]:
     return copies
 
 
-def _copy_threads(
-    copy: Callable[[Any], Any], *, only_innermost: bool = False
-) -> dict[int, list[Any]]:
+def _copy_threads(copy: Callable[[Any], Any]) -> dict[int, list[Any]]:
     """Return the same for every other thread, all at one moment.
 
     One list gets the innermost frames, then their callers, and so on. A frame's hash names it.
@@ -201,14 +193,13 @@ def _copy_threads(
     threads: list[int] = []
     frames: list[Any] = []
     rows: list[Any] = []
-    callers = () if only_innermost else filter(None, map(_BACK, frames))
     described = zip(map(hash, frames), zip(map(copy, frames), map(hash, map(_BACK, frames))))
     _run_uninterrupted(
         partial(list, map(innermost.update, _lazy_current_frames())),
         partial(list, map(bool, map(innermost.pop, [get_ident()], [None]))),
         partial(threads.extend, innermost),
         partial(frames.extend, map(innermost.pop, threads)),
-        partial(frames.extend, callers),
+        partial(frames.extend, filter(None, map(_BACK, frames))),
         partial(rows.extend, described),
         frames.clear,
     )

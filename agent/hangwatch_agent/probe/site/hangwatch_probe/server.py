@@ -1,6 +1,6 @@
 """The probe's thread, which sleeps until an agent connects and then answers it.
 
-A question is one letter, and each answer is one line of JSON.
+A question is one letter, which may follow a number. Each answer is one line of JSON.
 """
 
 from __future__ import annotations
@@ -26,8 +26,11 @@ if TYPE_CHECKING:
     from typing import Any
 
 FOLLOW, PROGRESS, EXCEPTION, RECORD, STACKS, SAMPLE_FAST = b"f", b"p", b"e", b"r", b"t", b"s"
+SAMPLE_THREAD = b"o"
 """The questions, which `Question` in the agent's client.py explains."""
 
+_NO_PART_OF_A_THREAD = bytes(set(range(256)).difference(b"0123456789" + SAMPLE_THREAD))
+_MAX_DIGITS = 20
 _MAX_AGENTS = 8
 _SENDING_S = 5.0
 _PARTING_S = 1.0
@@ -39,6 +42,14 @@ class _Agent:
     def __init__(self, link: Descriptor) -> None:
         self.link = link
         self.follows = False
+        self._digits = b""
+
+    def named_threads(self, questions: bytes) -> list[int]:
+        """Return the threads that it asks to have sampled. A number may arrive in two parts."""
+        text = self._digits + questions.translate(None, _NO_PART_OF_A_THREAD)
+        *numbers, rest = text.split(SAMPLE_THREAD)
+        self._digits = rest[:_MAX_DIGITS]
+        return [int(number or 0) for number in numbers]
 
 
 class Server:
@@ -148,6 +159,8 @@ class Server:
         if FOLLOW in questions:
             self._progress.add_follower(is_first=not any(other.follows for other in self._agents))
             agent.follows = True
+        for thread in agent.named_threads(questions):
+            self._records.sampler.turn_to(thread)
         if SAMPLE_FAST in questions:
             self._progress.sample_fast(questions.count(SAMPLE_FAST))
         if EXCEPTION in questions:
