@@ -52,15 +52,18 @@ class GpuMonitor:
         self._pending_since: dict[int, float] = {}
         self._unknown_errors: dict[int, int] = {}
 
-    def poll(self, wait_s: float = _WAIT_S) -> None:
-        """Take a reading. A slow one is picked up by a later call."""
+    def poll(self, wait_s: float = _WAIT_S, *, is_brief: bool = False) -> None:
+        """Take a reading. A slow one is picked up by a later call.
+
+        A brief one keeps each GPU's last memory, processes and NVLink traffic.
+        """
         now = self._clock()
         if self._is_released:  # Any GPU may have been reset since.
             self._is_released, self._started_at = False, 0.0
             for index, gpu in self.gpus.items():
                 self.gpus[index] = GpuTracker(GpuReading(index, gpu.reading.uuid, gpu.reading.bus))
         if not self.absent and (self._child is not None or self._start(now)):
-            self._read(now, wait_s)
+            self._read(b"brief\n" if is_brief else b"\n", now, wait_s)
         while self._kernel_log.xids and self.gpus:
             xid = self._kernel_log.xids.popleft()
             for gpu in self.gpus.values():
@@ -79,9 +82,9 @@ class GpuMonitor:
             with contextlib.suppress(subprocess.TimeoutExpired):  # Stuck in the driver.
                 self._killed.communicate(timeout=0.2)
 
-    def _read(self, now: float, wait_s: float) -> None:
+    def _read(self, request: bytes, now: float, wait_s: float) -> None:
         try:
-            line = self._exchange(now, wait_s)
+            line = self._exchange(request, now, wait_s)
             if line:
                 self._take(json.loads(line), self._clock())
             elif now - self._asked_at > _STALE_S:
@@ -114,12 +117,12 @@ class GpuMonitor:
             self._fail(f"cannot start the NVML reader: {error.strerror}")
         return self._child is not None
 
-    def _exchange(self, now: float, wait_s: float) -> bytes:
+    def _exchange(self, request: bytes, now: float, wait_s: float) -> bytes:
         assert self._child and self._child.stdin and self._child.stdout
         if not self._asked_at:
             self._asked_at = now
             with contextlib.suppress(BrokenPipeError):  # Its last words are still to be read.
-                self._child.stdin.write(b"\n")
+                self._child.stdin.write(request)
         waiter = select.poll()
         waiter.register(self._child.stdout, select.POLLIN)
         while b"\n" not in self._buffer and waiter.poll(wait_s * 1000):

@@ -1,6 +1,7 @@
 """Prints one line of JSON with every GPU's readings for each line that it is sent.
 
-This runs as a process of its own, because NVML can hang or crash on a sick GPU.
+This runs as a process of its own, because NVML can hang or crash on a sick GPU. The line "brief"
+reads only how busy each GPU is, and repeats its last memory, processes and NVLink traffic.
 """
 
 import contextlib
@@ -32,14 +33,15 @@ class Device:
         self.index = index
         self._events = events
         self._is_reading = False
-        self._requests: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._requests: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self._readings: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
         self._handle: Any = None
         self._constants: dict[str, Any] = {}
+        self._details: dict[str, Any] = {}
         self._unsupported: set[str] = set()
         threading.Thread(target=self._serve, daemon=True).start()
 
-    def begin_reading(self) -> bool:
+    def begin_reading(self, *, is_brief: bool) -> bool:
         """Start a reading on its own thread, so that a call that hangs costs only this GPU.
 
         Tells whether it began one, which it does not before the last has been taken.
@@ -47,7 +49,7 @@ class Device:
         if self._is_reading:
             return False
         self._is_reading = True
-        self._requests.put(None)
+        self._requests.put(is_brief)
         return True
 
     def take_reading(self, deadline: float) -> dict[str, Any]:
@@ -65,13 +67,13 @@ class Device:
 
     def _serve(self) -> None:
         while True:
-            self._requests.get()
+            is_brief = self._requests.get()
             try:
-                self._readings.put(self._read())
+                self._readings.put(self._read(is_brief=is_brief))
             except Exception:
                 self._readings.put({"index": self.index, "error": "the NVML reader failed"})
 
-    def _read(self) -> dict[str, Any]:
+    def _read(self, *, is_brief: bool) -> dict[str, Any]:
         """Read the GPU. A reading that fails is left out, and a lost GPU gets an `error`."""
         reading: dict[str, Any] = {"index": self.index}
         try:
@@ -79,7 +81,9 @@ class Device:
                 self._handle = pynvml.nvmlDeviceGetHandleByIndex(self.index)
                 self._listen_for_xids()
                 self._constants = self._ask(_CONSTANTS)
-            reading |= self._ask(_READINGS)
+            if not (is_brief and self._details):
+                self._details = self._ask(_DETAILS)
+            reading |= self._details | self._ask(_LOAD)
         except pynvml.NVMLError as error:
             reading |= _failure(error, str(error))
         return reading | self._constants
@@ -151,12 +155,14 @@ _CONSTANTS: dict[str, Callable[[Any], Any]] = {
     "bus": lambda handle: _text(pynvml.nvmlDeviceGetPciInfo(handle).busId),
     "power_limit_watts": lambda handle: pynvml.nvmlDeviceGetEnforcedPowerLimit(handle) / 1000,
 }
-_READINGS: dict[str, Callable[[Any], Any]] = {
-    "utilization": _utilization,
-    "power_watts": lambda handle: pynvml.nvmlDeviceGetPowerUsage(handle) / 1000,
+_DETAILS: dict[str, Callable[[Any], Any]] = {
     "memory": _memory,
     "processes": _processes,
     "nvlink_bytes": _nvlink_bytes,
+}
+_LOAD: dict[str, Callable[[Any], Any]] = {
+    "utilization": _utilization,
+    "power_watts": lambda handle: pynvml.nvmlDeviceGetPowerUsage(handle) / 1000,
     "clock_mhz": lambda handle: pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_SM),
     "throttle_reasons": lambda handle: (
         pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle) & ~_THROTTLED_FOR_IDLING
@@ -188,9 +194,9 @@ def main() -> None:
     except pynvml.NVMLError:
         events = None
     devices = [Device(index, events) for index in range(count)]
-    for _ in sys.stdin:
-        deadline = time.monotonic() + _WAIT_S
-        begun = [device for device in devices if device.begin_reading()]
+    for line in sys.stdin:
+        deadline, is_brief = time.monotonic() + _WAIT_S, line == "brief\n"
+        begun = [device for device in devices if device.begin_reading(is_brief=is_brief)]
         readings = [device.take_reading(deadline if device in begun else 0) for device in devices]
         print(json.dumps({"gpus": readings, "xids": _new_xids(events, devices)}), flush=True)
 

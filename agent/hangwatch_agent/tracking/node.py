@@ -65,12 +65,14 @@ class Node:
             collectors.gpus.release()
             return
         collectors.budget.provide_for(len(ranks))
+        jobs = [job for job in self.jobs if job.living]
         with errors.around("reading the GPUs"):
-            collectors.gpus.poll()
+            reads_ranks = has_changed or any(job.is_reading_due(now) for job in jobs)
+            collectors.gpus.poll(is_brief=not reads_ranks)
         if collectors.fabric.counters and not all(rank.progress.works for rank in ranks):
             collectors.readers.try_read("fabric", partial(collectors.fabric.read, now))
         refresh = partial(self._refresh, now=now)
-        for job in [job for job in self.jobs if job.living]:
+        for job in jobs:
             with errors.around(f"reading {job.name}"):
                 job.observe(refresh, now, has_tree_changed=has_changed)
         self._dump_in_turn(ranks, now)

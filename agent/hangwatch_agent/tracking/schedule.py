@@ -69,9 +69,9 @@ class Row(NamedTuple):
     """How often each reading is taken of a rank in one state."""
 
     round: Every
-    """The node's processes, memory and GPUs, the probe's samples, and a heartbeat."""
+    """The node's processes, memory and load of GPUs, the probe's samples, and a heartbeat."""
     reading: Every
-    """The rank's threads in /proc."""
+    """The rank's threads in /proc, and the memory, processes and NVLink traffic of GPUs."""
     children: Every
     """Its children in /proc. While it shows no work, they are always read along with it."""
     dump: Every

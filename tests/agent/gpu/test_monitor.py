@@ -63,6 +63,20 @@ def test_every_reading_arrives_in_its_unit(bench):
     assert (reading.processes, reading.nvlink_bytes) == ({41: 5 << 30, 42: 0}, 7 << 10)
 
 
+def test_a_brief_reading_renews_the_load_and_keeps_the_rest(bench):
+    bench.nvml.set(0, processes=(41, 5 << 30))
+    bench.monitor.poll(20, is_brief=True)
+    bench.nvml.set(0, **COMPUTING, processes=(42, 1 << 30), memory=(9 << 30, 40 << 30))
+    bench.monitor.poll(20, is_brief=True)
+    gpu = bench.gpu(0)
+    assert (gpu.picture, gpu.power_watts, gpu.memory_used_bytes) == (pb.Gpu.COMPUTING, 330, 1 << 30)
+    assert bench.monitor.gpus[0].reading.processes == {41: 5 << 30}
+    assert bench.read().memory_used_bytes == 9 << 30
+    bench.nvml.set(0, **LOST)
+    bench.monitor.poll(20, is_brief=True)
+    assert (bench.gpu(0).picture, bench.monitor.gpus[0].reading.processes) == (pb.Gpu.LOST, None)
+
+
 def test_the_activity_follows_the_gpu(bench):
     for readings, activity in [
         (IDLE, pb.Gpu.IDLE),

@@ -160,6 +160,12 @@ class LocalJob:
             states.append((State.ASKED_FOR, 0.0))
         return min(column(SCHEDULE[state]).after(lasted_s) for state, lasted_s in states)
 
+    def is_reading_due(self, now: float) -> bool:
+        """Tell whether the schedule has its ranks read in the round that begins now."""
+        interval_s = self.interval_s(lambda row: row.reading)
+        is_each_round = interval_s <= self.interval_s(lambda row: row.round)
+        return is_each_round or now - self._read_at >= interval_s - schedule.SLACK_S
+
     def observe(
         self,
         refresh: Callable[[list[RankTracker]], Mapping[int, Connection]],
@@ -178,11 +184,11 @@ class LocalJob:
         for rank in living:
             rank.connect_probes(now)
             rank.take_steps()
-        if (has_tree_changed or self._is_reading_due(now)) and self._can_afford_reading(now):
+        if (has_tree_changed or self.is_reading_due(now)) and self._can_afford_reading(now):
             self._read_at, started_cpu_s = now, time.thread_time() + readers.cpu_s
             self._read_ranks(refresh(living), now)
             cost_s = time.thread_time() + readers.cpu_s - started_cpu_s
-            # One dear reading, such as the first of a pause, makes no long gap.
+            # One expensive reading, such as the first of a pause, makes no long gap.
             self._usual_cost_s, self._last_cost_s = min(cost_s, self._last_cost_s), cost_s
         with self._collectors.errors.around(f"timing the ranks of {self.name}"):
             self.series.observe(living, now)
@@ -256,13 +262,8 @@ class LocalJob:
         stack = self._sources.annotate(rank.source_pid, death.process.started_at, frames)
         return death._replace(exact_stack=stack or None)
 
-    def _is_reading_due(self, now: float) -> bool:
-        interval_s = self.interval_s(lambda row: row.reading)
-        is_each_round = interval_s <= self.interval_s(lambda row: row.round)
-        return is_each_round or now - self._read_at >= interval_s - schedule.SLACK_S
-
     def _can_afford_reading(self, now: float) -> bool:
-        """Tell whether to read now. Dear readings are spaced out, except in a new pause."""
+        """Tell whether to read now. Expensive readings are spaced out, except in a new pause."""
         is_new_pause = any(
             rank.progress.in_doubt(now) and rank.progress.idle_s(now) < schedule.NEW_PAUSE_S
             for rank in self.living
