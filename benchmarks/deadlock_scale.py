@@ -19,7 +19,7 @@ from benchmarks import measuring
 from benchmarks.load_generator import RECORDS_S
 from tests.support.heartbeats import RANKS_PER_NODE, DrivenCoordinator, SimulatedJob
 
-from hangwatch_agent.transport.heartbeat import next_heartbeat_s
+from hangwatch_agent.transport.heartbeat_timer import next_heartbeat_s
 from hangwatch_coordinator.tracking.engine import TICK_S
 from hangwatch_proto import watch_pb2 as pb
 

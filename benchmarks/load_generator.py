@@ -16,7 +16,7 @@ from typing import Any
 
 from tests.support.heartbeats import SimulatedAgent, SimulatedJob
 
-from hangwatch_agent.transport.heartbeat import next_heartbeat_s
+from hangwatch_agent.transport.heartbeat_timer import next_heartbeat_s
 from hangwatch_proto import watch_pb2 as pb
 from hangwatch_proto.channel import HEARTBEAT_COMPRESSION, OPTIONS, SERVICE
 from hangwatch_proto.tokens import load_token

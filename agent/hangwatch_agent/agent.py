@@ -3,65 +3,40 @@
 import contextlib
 import logging
 import math
-import queue
 import resource
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
-from functools import partial
-from typing import NamedTuple
 
 from hangwatch_agent.linux import procfs
 from hangwatch_agent.tracking.collectors import Collectors, Settings
 from hangwatch_agent.tracking.jobs.job import LocalJob
 from hangwatch_agent.tracking.node import Node
 from hangwatch_agent.tracking.on_request.local_dump import save_stacks
-from hangwatch_agent.tracking.on_request.native import take_native_stacks
-from hangwatch_agent.tracking.processes.process import ProcessTracker
-from hangwatch_agent.tracking.schedule import Priority
-from hangwatch_agent.transport.commands import Command, DumpRequest, RecordRequest, Verdict
+from hangwatch_agent.transport.commands import CommandHandler
 from hangwatch_agent.transport.connection import CoordinatorConnection
-from hangwatch_agent.transport.heartbeat import next_heartbeat_s
-from hangwatch_agent.transport.profile_requests import ProfileRequests
+from hangwatch_agent.transport.heartbeat_timer import BACKLOG_S, HeartbeatTimer
 from hangwatch_proto.channel import Endpoint
 from hangwatch_proto.errors import HangwatchError
 from hangwatch_proto.exit_codes import CANCEL_EXIT_CODES
 
 log = logging.getLogger(__name__)
 
-_FULL_RATE_S = 1.0
-"""Unless the coordinator asks for a longer interval than this, each round ends in a heartbeat."""
 _ROUND_WAIT_S = 0.5
 """How long the end of a round waits for its dumps, so that they make its heartbeat."""
 _LAUNCHER_POLL_S = 0.2
 """Between looks at Lightning's first rank."""
-_BACKLOG_S = 0.1
-"""Between heartbeats while records wait for room in one."""
 _SHORTEST_WAIT_S = 0.005
 _NO_RANKS_S = 10.0
 """After this long with no rank found, the agent says so."""
 _LOCAL_DUMP_S = 30.0
 """With no coordinator, the stacks of a job that has stood still for this long are saved."""
-_DUMP_WAIT_S = 3.0
-"""How long the answer to a dump request waits for Python stacks."""
-_RECENT_DUMP_S = 2.0
-"""A dump that is no older serves a request for which nobody waits."""
 _PARTING_S = 2.0
 """How long the agent stays to tell of a job that ended well."""
 _GRACE_S = 600.0
 """How long a job may take to stop when asked. It may also ignore the request and go on."""
 _MAX_OPEN_FILES = 1 << 16
 """Each watched process takes one descriptor."""
-
-
-class _PendingDump(NamedTuple):
-    """A dump request whose answer the coordinator waits for."""
-
-    id: int
-    processes: list[ProcessTracker]
-    deadline: float
-    native: Future[None] | None
 
 
 class Agent:
@@ -79,24 +54,19 @@ class Agent:
         with contextlib.suppress(ValueError):  # A sandbox may refuse; exits are then polled for.
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted_files, most_files))
         self._wake, self._stopping = threading.Event(), False
-        self._commands: queue.SimpleQueue[Command] = queue.SimpleQueue()
         self._collectors = Collectors(settings, self._wake.set)
         self._node = Node(self._collectors)
-        self._connection = CoordinatorConnection(endpoint, self._queue_command)
-        self._profiles = ProfileRequests(self._node, self._collectors.budget, self._connection)
-        self._acknowledged = self._answers_dump = 0
-        self._interval_s, self._sent_at, self._has_news = _FULL_RATE_S, 0.0, False
-        self._due_at, self._round_at, self._is_in_round = 0.0, -math.inf, False
+        self._connection = CoordinatorConnection(endpoint, self._wake.set)
+        self._timer = HeartbeatTimer()
+        self.commands = CommandHandler(self._node, self._collectors, self._connection, self._timer)
+        self._round_at, self._is_in_round = -math.inf, False
         self._told_no_ranks = False
         self._interrupted_at = self._interrupted_until = self._hangup_at = 0.0
         self._exit_code: int | None = None
         self._dumped_locally: dict[str, float] = {}
-        self._pending_dumps: list[_PendingDump] = []
         self._polls_launchers = False
         self.on_round: Callable[[Sequence[LocalJob]], None] = lambda jobs: None
         """Called after each round of observation. It must not block."""
-        self.on_verdict: Callable[[Sequence[LocalJob]], None] = lambda jobs: None
-        self.on_run_summary: Callable[[str], None] = lambda document: None
 
     @property
     def exit_code(self) -> int | None:
@@ -145,7 +115,7 @@ class Agent:
                 self._wake.wait(self._wait_s())
             self._save_untold_failures()
         finally:
-            self._profiles.stop()
+            self.commands.profiles.stop()
             self._connection.close()
             self._collectors.gpus.close()
 
@@ -155,137 +125,47 @@ class Agent:
         if self._polls_launchers:
             waits_s.append(_LAUNCHER_POLL_S)
         if self._connection.has_backlog:
-            waits_s.append(_BACKLOG_S)
+            waits_s.append(BACKLOG_S)
         return max(_SHORTEST_WAIT_S, min(waits_s))
 
     def _turn(self, now: float) -> None:
         node, errors, sampler = self._node, self._collectors.errors, self._collectors.sampler
         with errors.around("a round of observation"):
             self._polls_launchers = node.poll_launchers()
-            self._has_news |= node.take_news()
+            self._timer.has_news |= node.take_news()
             if not self._is_in_round and now >= self._round_at + node.round_s:
                 self._round_at, self._is_in_round = now, True
                 node.observe(now)
-                self._has_news |= node.take_news()
+                self._timer.has_news |= node.take_news()
             sampler.work()
         is_waiting = sampler.is_dumping and time.monotonic() < self._round_at + _ROUND_WAIT_S
         if ends_round := self._is_in_round and not is_waiting:
             self._is_in_round = False
             with errors.around("the end of a round"):
-                self._has_news |= node.review_kill_requests()
+                self._timer.has_news |= node.review_kill_requests()
                 node.restarts.review(time.monotonic())
                 self._dump_locally_if_alone(now)
-                self._profiles.follow()
+                self.commands.profiles.follow()
                 self.on_round(node.jobs)
-        while not self._commands.empty():
+        while not self._connection.commands.empty():
             with errors.around("a command from the coordinator"):
-                self._obey(self._commands.get())
+                self.commands.obey(self._connection.commands.get())
         with errors.around("a heartbeat"):
-            self._answer_dumps()
-            self._send(now, is_round=ends_round)
+            self.commands.dumps.answer_finished()
+            self._send(now, ends_round=ends_round)
 
-    def _send(self, now: float, *, is_round: bool) -> None:
+    def _send(self, now: float, *, ends_round: bool) -> None:
         for job in self._node.jobs:
             if now < self._interrupted_until and job.has_failure:
                 job.told_to_stop_at = self._interrupted_at
             job.launcher_exit_code, job.hangup_at = self._exit_code, self._hangup_at
-        due = is_round and (
-            self._interval_s <= _FULL_RATE_S or now > self._due_at - _FULL_RATE_S / 2
-        )
-        due |= self._connection.has_backlog and now - self._sent_at >= _BACKLOG_S
-        if (due or self._has_news) and self._connection.send(self._node, self._answers_dump):
-            self._sent_at, self._has_news, self._answers_dump = now, False, 0
-            self._due_at = now + next_heartbeat_s(self._interval_s, was_due=due)
-        self._node.forget_delivered(self._acknowledged)
-
-    def _queue_command(self, command: Command) -> None:
-        self._commands.put(command)
-        self._wake.set()
-
-    def _obey(self, command: Command) -> None:
-        self._acknowledged = max(self._acknowledged, command.acknowledged)
-        if command.heartbeat_interval_s:
-            self._interval_s = command.heartbeat_interval_s
-            self._due_at = self._sent_at + next_heartbeat_s(self._interval_s, was_due=False)
-            self._has_news |= not command.needs_no_heartbeat
-        if command.notice:
-            log.warning("the coordinator says: %s", command.notice)
-        if command.report and self._settings.on_report:
-            self._settings.on_report(command.report)
-        if command.run_summary:
-            self.on_run_summary(command.run_summary)
-        if command.dump:
-            self._dump(command.dump)
-        if command.profile:
-            self._profiles.obey(command.profile)
-        for request in command.records:
-            self._ask_for_records(request)
-        for job in self._node.jobs:
-            if (samples := command.samples) and samples.job == job.id:
-                job.series.request(
-                    job.living,
-                    samples.ranks,
-                    samples.duration_s,
-                    time.monotonic(),
-                    samples.with_worker,
-                    samples.with_kernel,
-                )
-            for rank in job.living if command.hung_job == job.id else ():
-                rank.progress.note_fault(time.monotonic())
-            if command.kill and command.kill.job == job.id:
-                job.kill_guard.request(job.living, command.kill.still_for_s, time.monotonic())
-            if command.verdict and command.verdict.job == job.id:
-                self._take_verdict(job, command.verdict)
-
-    def _take_verdict(self, job: LocalJob, verdict: Verdict) -> None:
-        job.verdict = verdict.text
-        # A request to stop that comes after the verdict, as from srun, does not lift it.
-        job.is_hopeless = verdict.is_hopeless and (job.is_hopeless or not job.interrupted)
-        # After a late verdict, the next attempt may be running well.
-        latest = [each for each in self._node.jobs if each.key.launcher is job.key.launcher][-1]
-        if job.is_hopeless and job is latest and self._settings.stops_restarts:
-            self._node.restarts.request(job)
-            self._node.restarts.review(time.monotonic())
-        self.on_verdict(self._node.jobs)
-
-    def _ask_for_records(self, request: RecordRequest) -> None:
-        for rank in (r for job in self._node.jobs if job.id == request.job for r in job.living):
-            if rank.role.rank in request.ranks and request.while_running:
-                rank.probe.ask_for_running_record(time.monotonic())
-            elif rank.role.rank in request.ranks:
-                rank.probe.ask_for_record(time.monotonic())
-
-    def _dump(self, request: DumpRequest) -> None:
-        now, sampler = time.monotonic(), self._collectors.sampler
-        ranks = [rank for job in self._node.jobs if job.id in request.jobs for rank in job.living]
-        for rank in ranks:
-            if request.id:
-                sampler.request(rank.process, Priority.REQUESTED)
-            elif rank.progress.works and now - rank.process.attempted_at >= _RECENT_DUMP_S:
-                sampler.request(rank.process, Priority.NEEDED)
-        sampler.work()
-        native = None
-        if request.native and self._settings.allow_native:
-            native = self._collectors.readers.start(partial(take_native_stacks, ranks))
-            native.add_done_callback(lambda _: self._wake.set())
-        if request.id:
-            processes = [rank.process for rank in ranks]
-            self._pending_dumps.append(
-                _PendingDump(request.id, processes, now + _DUMP_WAIT_S, native)
-            )
-
-    def _answer_dumps(self) -> None:
-        """Answer the requests in order, because an answer stands for all requests up to its own."""
-        while self._pending_dumps:
-            dump = self._pending_dumps[0]
-            is_waiting = any(map(self._collectors.sampler.is_awaited, dump.processes))
-            if (is_waiting and time.monotonic() < dump.deadline) or (
-                dump.native and not dump.native.done()
-            ):
-                return
-            self._answers_dump, self._has_news = self._pending_dumps.pop(0).id, True
-            if dump.native:
-                dump.native.result()  # A bug in it must not go unseen.
+        timer, connection, dumps = self._timer, self._connection, self.commands.dumps
+        is_due = timer.is_due(now, ends_round=ends_round, has_backlog=connection.has_backlog)
+        is_wanted = is_due or timer.has_news or dumps.answered
+        if is_wanted and connection.send(self._node, dumps.answered):
+            timer.note_sent(now, was_due=is_due)
+            dumps.answered = 0
+        self._node.forget_delivered(self.commands.acknowledged)
 
     def _dump_locally_if_alone(self, now: float) -> None:
         if self._connection.is_connected:

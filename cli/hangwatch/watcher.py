@@ -112,8 +112,8 @@ def _be_watcher(
                 job_name=run.name,
                 stops_restarts=bool(run.no_retry_exit_code),
             ) as agent:
-                agent.on_round, agent.on_run_summary = follow, lines.take_summary
-                agent.on_verdict = verdict.follow
+                agent.on_round, agent.commands.on_run_summary = follow, lines.take_summary
+                agent.commands.on_verdict = verdict.follow
                 signal.signal(signal.SIGTERM, lambda *_: agent.note_interrupt())
                 threading.Thread(target=_relay, args=(messages, agent), daemon=True).start()
                 agent.run()

@@ -13,7 +13,6 @@ import grpc
 import grpc._common
 
 from hangwatch_agent.tracking.node import Node
-from hangwatch_agent.transport.commands import Command, decode_command
 from hangwatch_agent.transport.heartbeat import HeartbeatBuilder
 from hangwatch_agent.transport.profile_delivery import ProfileDelivery
 from hangwatch_proto import watch_pb2 as pb
@@ -45,9 +44,11 @@ class _Stream:
 class CoordinatorConnection:
     """Keeps a stream to the coordinator open, on a thread of its own."""
 
-    def __init__(self, endpoint: Endpoint, on_command: Callable[[Command], None]) -> None:
+    def __init__(self, endpoint: Endpoint, wake: Callable[[], None]) -> None:
+        """`wake` is called, on that thread, when a command has been added to `commands`."""
         grpc._common.MAXIMUM_WAIT_TIMEOUT = _GRPC_WAKES_S
-        self._endpoint, self._on_command = endpoint, on_command
+        self.commands: queue.SimpleQueue[pb.Command] = queue.SimpleQueue()
+        self._endpoint, self._wake = endpoint, wake
         self._stream: _Stream | None = None
         self._sequence = 0
         self._closed = threading.Event()
@@ -123,7 +124,8 @@ class CoordinatorConnection:
                     if self._stream is None and self._complaint:
                         log.warning("connected to the coordinator at %s", self._endpoint.address)
                     self._stream, self._complaint, self._problem = stream, "", ""
-                    self._on_command(decode_command(command))
+                    self.commands.put(command)
+                    self._wake()
             finally:
                 self._stream = None
                 stream.outbox.put(None)

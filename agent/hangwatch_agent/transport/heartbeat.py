@@ -1,6 +1,5 @@
 """Turns the state of a node into a heartbeat."""
 
-import random
 import time
 from typing import NamedTuple
 
@@ -20,15 +19,6 @@ from hangwatch_agent.transport.timing import add_timing
 from hangwatch_proto import pacing
 from hangwatch_proto import watch_pb2 as pb
 from hangwatch_proto.formats.values import clean
-
-
-def next_heartbeat_s(interval_s: float, *, was_due: bool) -> float:
-    """Return the time from one heartbeat to the next.
-
-    All agents of a job report out of turn at the same moment, so the time after such a heartbeat is
-    random, which spreads them out again.
-    """
-    return interval_s if was_due or interval_s <= 1 else interval_s * random.uniform(0.5, 1.5)
 
 
 class _EncodedProcesses(NamedTuple):

@@ -3,9 +3,9 @@
 from hangwatch_agent.tracking.budget import Budget
 from hangwatch_agent.tracking.node import Node
 from hangwatch_agent.tracking.on_request.profiler import Profiler
-from hangwatch_agent.transport.commands import ProfileRequest
 from hangwatch_agent.transport.connection import CoordinatorConnection
 from hangwatch_proto import profiling
+from hangwatch_proto import watch_pb2 as pb
 
 
 class ProfileRequests:
@@ -16,7 +16,8 @@ class ProfileRequests:
         self._profiler: Profiler | None = None
         self._request_id = 0
 
-    def obey(self, request: ProfileRequest) -> None:
+    def obey(self, request: pb.ProfileRequest) -> None:
+        """Begin a profile, or stop the one with this id if the request has no duration."""
         if not request.duration_s > 0:
             if request.id == self._request_id:
                 self.stop()
@@ -25,7 +26,7 @@ class ProfileRequests:
             return
         if self._profiler and not self._profiler.is_done:
             delivery.refuse()
-        elif jobs := [job for job in self._node.jobs if job.id in request.jobs]:
+        elif jobs := [job for job in self._node.jobs if job.id in request.parts]:
             duration_s = min(max(request.duration_s, profiling.SHORTEST_S), profiling.LONGEST_S)
             send_source = self._node.settings.send_source
             self._profiler = Profiler(

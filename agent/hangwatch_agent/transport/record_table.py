@@ -18,7 +18,7 @@ class RecordTable:
 
     def __init__(self, stacks: StackTable) -> None:
         self.has_backlog = False
-        """The coordinator understands `same_calls_as`."""
+        """Whether records did not fit into this heartbeat."""
         self._by_calls: dict[bytes, int] = {}
         self._stacks, self._heartbeat = stacks, pb.Heartbeat()
         self._sent: set[int] = set()
