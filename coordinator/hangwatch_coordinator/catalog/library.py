@@ -31,7 +31,6 @@ class Mark(Enum):
     IN_DDP_STEP = auto()
     POLLS_STORE = auto()
     """It asks a store again and again whether all ranks have come, so its traffic is no work."""
-    DEBUGGER = auto()
     DATA_WORKER = auto()
     IDLE_DATA_WORKER = auto()
     FORKS_DATA_WORKER = auto()

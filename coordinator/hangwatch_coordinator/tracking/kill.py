@@ -1,12 +1,13 @@
 """What keeps --kill-on from ending a job that looks hung."""
 
 from enum import Enum
+from functools import lru_cache
 
-from hangwatch_coordinator.catalog.library import Mark
-from hangwatch_coordinator.catalog.meaning import has_mark
 from hangwatch_coordinator.model.assessment import Assessment
 from hangwatch_coordinator.model.findings import Diagnosis
+from hangwatch_coordinator.model.stacks import Stack
 from hangwatch_coordinator.model.terms import Activity, Wait
+from hangwatch_proto.frames.locations import is_debugger
 
 
 class KillObjection(Enum):
@@ -38,6 +39,14 @@ def _may_have_a_person(assessment: Assessment) -> bool:
     """Return whether a rank reads its input or is in a debugger. gdb leaves it in state `t`."""
     chain = assessment.link.chain if assessment.link else []
     threads = (*assessment.rank.process.threads, *(link.thread for link in chain))
-    return any(link.wait is Wait.STDIN for link in chain) or any(
-        thread.state == "t" or has_mark(thread.stack, Mark.DEBUGGER) for thread in threads
+    stacks = {thread.stack for thread in threads if thread.stack}
+    return (
+        any(link.wait is Wait.STDIN for link in chain)
+        or any(thread.state == "t" for thread in threads)
+        or any(map(_shows_a_debugger, stacks))
     )
+
+
+@lru_cache(maxsize=1024)
+def _shows_a_debugger(stack: Stack) -> bool:
+    return any(is_debugger(frame.file) for frame in stack.frames)

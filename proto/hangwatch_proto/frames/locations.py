@@ -39,6 +39,10 @@ _INSTALLED = re.compile(r".*/(?:site|dist)-packages/(.*)")
 _CHECKED_OUT = re.compile(f".*/((?:{'|'.join(_CHECKOUT_PATHS)}).*)")
 _STANDARD = re.compile(r".*/lib(?:64)?/python\d[\d.]*t?/(.*)")
 _ENTRY_SCRIPT = re.compile(r".*/bin/[^/.]+$")
+_DEBUGGER = re.compile(
+    r"/(?:bdb|pdb|pdbpp|remote_pdb|rpdb|pydevd)\.py$|/lib(?:64)?/python[\d.]+t?/code\.py$"
+    r"|/(?:debugpy|ipdb|pudb|rpdb|web_pdb|_pydevd_bundle|IPython/terminal)/"
+)
 
 
 class Location(NamedTuple):
@@ -83,6 +87,11 @@ def locate(file: str, package_path: str = "", installed: bool = False) -> Locati
         return _locate_shortened(file)
     name = os.path.basename(file)
     return Location(name, NATIVE_CODE, True) if NATIVE_FILE.search(name) else Location(name)
+
+
+def is_debugger(file: str) -> bool:
+    """Tell whether a file is a debugger's or an interactive prompt's, so a person may be at it."""
+    return _DEBUGGER.search(file) is not None
 
 
 def own_frames(frames: Iterable[F]) -> tuple[F, ...]:

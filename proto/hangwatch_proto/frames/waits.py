@@ -47,7 +47,6 @@ class WaitingCall(NamedTuple):
     name: str
 
 
-DEBUGGERS = r"^(?:ipdb|debugpy|pudb)/"
 RAY_TRAIN_BARRIER = (
     r"^ray/train/v2/_internal/execution/"
     r"(?:collective_impl\.py:\w+|context\.py:_sync_checkpoint_dir_name_across_ranks)$"
@@ -64,7 +63,7 @@ _BY_ANY_FRAME = {
         r"^threading\.py:_shutdown$",
         r"^multiprocessing/util\.py:_exit_function$",
     ),
-    Wait.STDIN: (r"^(?:pdb|bdb|cmd|code|getpass)\.py:", DEBUGGERS),
+    Wait.STDIN: (r"^(?:pdb|bdb|cmd|code|getpass)\.py:", r"^(?:ipdb|debugpy|pudb)/"),
     Wait.BARRIER: (r"(?<=^multiprocessing/synchronize\.py:wait_for\n)threading\.py:_wait$",),
     Wait.SETUP: (
         _C10D + r"(?:init_process_group|new_group|_new_process_group_helper|split_group"

@@ -17,6 +17,7 @@ _STACKS = {
     "barrier": [("/env/site-packages/torch/distributed/distributed_c10d.py", "barrier")],
     "queue": [(f"{_STDLIB}/queue.py", "get")],
     "pdb": [(f"{_STDLIB}/cmd.py", "cmdloop"), (f"{_STDLIB}/pdb.py", "interaction")],
+    "PyCharm": [("/home/u/.pycharm_helpers/pydev/pydevd.py", "do_wait_suspend")],
     "typed into pdb": [
         (f"{_STDLIB}/queue.py", "get"),
         ("/job/model.py", "inspect"),
@@ -100,11 +101,19 @@ def test_a_suspension_is_no_incident_and_does_not_count_afterwards(scene, silent
     [
         ({"place": "pdb"}, "in a debugger"),
         ({"place": "typed into pdb"}, "in a debugger"),
+        ({"place": "PyCharm"}, "in a debugger"),
         ({"states": "SSSt"}, "in a debugger"),
         ({"states": "SSTT"}, "on a node are stopped"),
         ({"silent_nodes": (1,)}, "cannot be seen"),
     ],
-    ids=["at pdb's prompt", "in a command", "under gdb", "a suspended node", "a dead agent"],
+    ids=[
+        "at pdb's prompt",
+        "in a command",
+        "in PyCharm",
+        "under gdb",
+        "a suspended node",
+        "a dead agent",
+    ],
 )
 def test_a_job_that_may_be_healthy_is_reported_but_not_ended(scene, change, reason, caplog):
     vars(scene.run(3)).update(change)

@@ -23,14 +23,10 @@ from hangwatch_agent.tracking.processes.thread import (
     postponed,
 )
 from hangwatch_proto.formats.values import clean
+from hangwatch_proto.frames.locations import is_debugger
 
 _WAITING_MODULES = re.compile(r"/(?:threading|queue|futures/_base)\.py$")
 """Files in whose frames `self` or `lock` is the object that a thread waits on."""
-_DEBUGGERS = re.compile(
-    r"/(?:bdb|pdb|pdbpp|remote_pdb|rpdb)\.py$|/lib/python[\d.]+/code\.py$"
-    r"|/(?:debugpy|ipdb|pudb|rpdb|web_pdb|_pydevd_bundle|IPython/terminal)/|/pydevd\.py$"
-)
-"""The files of debuggers and of interactive prompts."""
 _FAILURES_TO_REPORT = 3
 """How many dumps in a row must fail before that is reported."""
 _ENTRIES = ("<module>", "_run_module_as_main", "_bootstrap")
@@ -179,7 +175,7 @@ class ProcessTracker:
         self._was_from_probe = from_probe
         if main.stack and (main.stack[-1].function in _ENTRIES or not self.last_in_program[0]):
             self.last_in_program = main.stack, at
-        if any(map(_DEBUGGERS.search, {f.file for each in sample for f in each.raw.frames})):
+        if any(map(is_debugger, {f.file for each in sample for f in each.raw.frames})):
             self.debugger_at = at
         self.python_threads, holders = [], _holders_of_objects(sample)
         for sampled in sample:

@@ -4,7 +4,6 @@ from hangwatch_coordinator.catalog.library import Library, Mark
 
 PYTHON = Library(
     marks={
-        Mark.DEBUGGER: r"^(?:pdb|bdb|code)\.py:",
         Mark.POOL_THREAD: r"^concurrent/futures/thread\.py:_worker$"
         r"|^multiprocessing/pool\.py:worker$",
         Mark.POOL_PROCESS: r"^concurrent/futures/process\.py:_process_worker$"
