@@ -172,7 +172,7 @@ class Agent:
             self._dumped_locally.clear()
             return
         for job in self._node.jobs:
-            since = max((rank.unmoved_since for rank in job.living), default=now)
+            since = max((rank.no_progress_since for rank in job.living), default=now)
             if all(rank.process.is_stopped for rank in job.living):
                 continue
             if now - since > _LOCAL_DUMP_S and self._dumped_locally.get(job.id, 0) < since:

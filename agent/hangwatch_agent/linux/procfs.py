@@ -190,7 +190,7 @@ def schedule(pid: int, tid: int) -> Schedule:
         turns = 0
     if turns:
         return Schedule(run_ns / 1e9, queued_ns / 1e9, turns)
-    # A kernel without scheduler statistics: coarser, and dearer.
+    # A kernel without scheduler statistics: coarser, and slower.
     status = table(f"/proc/{pid}/task/{tid}/status")
     switches = sum(value for name, value in status.items() if name.endswith("ctxt_switches"))
     return Schedule(thread_stat(pid, tid).cpu_s, 0.0, switches)

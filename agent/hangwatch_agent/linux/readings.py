@@ -15,7 +15,7 @@ _ROUNDING_S = 2e-7
 _RELIST_CPU_NS, _RELIST_S = 2_000_000, 20.0
 """A process's sockets are listed again once it has run for this long, or after so many seconds.
 
-That is the dearest part of a reading, and an idle worker wakes every few seconds to open nothing.
+That is the slowest part of a reading, and an idle worker wakes every few seconds to open nothing.
 """
 
 

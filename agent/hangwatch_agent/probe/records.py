@@ -1,4 +1,4 @@
-"""A rank's record, checked and cut to the protocol's limits."""
+"""Decodes a rank's record: its process groups and last collectives, read from Flight Recorder."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass

@@ -78,7 +78,7 @@ class Node:
         self._dump_in_turn(ranks, now)
 
     def take_news(self) -> bool:
-        """Take in what has come since the last call, and tell if a heartbeat should go at once."""
+        """Take in dumps, exits and probes' messages, and tell if a heartbeat should go at once."""
         errors, endings, has_news = self._collectors.errors, self._collectors.exits.endings, False
         self._collectors.sampler.work()
         while not endings.empty():

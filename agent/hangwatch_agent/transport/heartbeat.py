@@ -133,15 +133,15 @@ class _JobWriter:
         self._probe_facts(message, rank)
 
     def _processes(self, rank: RankTracker) -> pb.Rank:
-        message, in_doubt = pb.Rank(), rank.needs_detail
-        self._process(message.process, rank.process, all_threads=in_doubt)
+        message, in_detail = pb.Rank(), rank.needs_detail
+        self._process(message.process, rank.process, all_threads=in_detail)
         children = rank.children.living()
         message.workers, message.workers_bytes = len(children), sum(c.own_bytes for c in children)
-        if not in_doubt:
+        if not in_detail:
             children = sorted(children, key=lambda child: -child.own_bytes)[:1]
             children = [child for child in children if child.main.stack]
         for child in children:
-            self._process(message.children.add(), child, all_threads=in_doubt)
+            self._process(message.children.add(), child, all_threads=in_detail)
         return message
 
     def _probe_facts(self, message: pb.Rank, rank: RankTracker) -> None:

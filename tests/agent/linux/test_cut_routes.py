@@ -123,7 +123,7 @@ def test_ports_are_read_only_in_a_pause_and_only_those_that_were_active_count(
 
     def down_ports(*, is_paused):
         progress = SimpleNamespace(
-            in_doubt=lambda now: is_paused, idle_s=lambda now: 9, counts_stand=False
+            is_in_unusual_pause=lambda now: is_paused, idle_s=lambda now: 9, counts_stand=False
         )
         rank = SimpleNamespace(progress=progress, process=SimpleNamespace(routes=RouteTracker()))
         network.observe([rank], 100)

@@ -66,7 +66,9 @@ def jobs(tmp_path_factory):
         for rank in (*jobs.suspended, jobs.one_stopped[1]):
             rank.send_signal(signal.SIGSTOP)
         watched.until(
-            lambda: all(time.monotonic() - r.unmoved_since > STILL_S for r in watched.node.living())
+            lambda: all(
+                time.monotonic() - r.no_progress_since > STILL_S for r in watched.node.living()
+            )
         )
         yield jobs
 

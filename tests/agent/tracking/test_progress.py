@@ -75,7 +75,7 @@ def read_each_second(seconds):
 
 
 @pytest.mark.parametrize(
-    ("seconds", "in_doubt"),
+    ("seconds", "is_in_unusual_pause"),
     [
         pytest.param("WWW", False, id="working"),
         pytest.param("WWW.", True, id="a pause begins"),
@@ -86,9 +86,9 @@ def read_each_second(seconds):
         pytest.param("W..." * 3 + "W" * 8 + ".", True, id="a slow start is forgotten"),
     ],
 )
-def test_without_counts_the_readings_tell_which_pauses_are_usual(seconds, in_doubt):
+def test_without_counts_the_readings_tell_which_pauses_are_usual(seconds, is_in_unusual_pause):
     progress, now = read_each_second(seconds)
-    assert progress.in_doubt(now) == in_doubt
+    assert progress.is_in_unusual_pause(now) == is_in_unusual_pause
 
 
 def test_a_suspension_is_no_part_of_a_pause():
@@ -102,7 +102,7 @@ def test_sparse_readings_that_miss_the_pauses_do_not_unlearn_long_steps():
     for later in (1, 5, 9, 13):
         progress.take_reading(now + later, works=True, is_quiet=False)
     progress.take_reading(now + 16, works=False, is_quiet=True)
-    assert not progress.in_doubt(now + 16)
+    assert not progress.is_in_unusual_pause(now + 16)
 
 
 def test_pauses_before_the_first_call_are_not_usual_for_the_counts():

@@ -64,7 +64,7 @@ def test_a_suspended_rank_is_in_state_t_and_that_time_does_not_count(watched, ve
         since = watched.sent(rank).process.threads[0].place_since
     watched.until(lambda: states() == ["S", "S"])
     assert watched.sent(rank).process.threads[0].place_since >= since + stopped_s
-    assert watched.tracker(rank).unmoved_since >= since + stopped_s
+    assert watched.tracker(rank).no_progress_since >= since + stopped_s
 
 
 @pytest.mark.parametrize("has_pidfds", [True, False])

@@ -36,11 +36,11 @@ def failed_job(parent, *living, is_launcher=True, program="torchrun"):
     return SimpleNamespace(key=key, living=list(living), is_hopeless=True)
 
 
-def rank(unmoved_since):
+def rank(no_progress_since):
     process = SimpleNamespace(is_stopped=False, debugger_at=0, terminal_at=0, io_at=0)
     role = SimpleNamespace(rank=0)
     return SimpleNamespace(
-        role=role, process=process, processes=[process], unmoved_since=unmoved_since
+        role=role, process=process, processes=[process], no_progress_since=no_progress_since
     )
 
 

@@ -25,7 +25,7 @@ def plan_dumps(
     for rank in ranks:
         growing = rank.growing_pids if memory_climbs else set()
         sampler.schedule(rank.process, _rank_priority(rank, now, grows=rank.pid in growing))
-        is_paused = rank.progress.in_doubt(now)
+        is_paused = rank.progress.is_in_unusual_pause(now)
         is_paused &= rank.progress.idle_s(now) > schedule.CHILD_DUMP_AFTER_S
         if not (is_paused or growing):
             sampler.withdraw(rank.children.trackers.values())

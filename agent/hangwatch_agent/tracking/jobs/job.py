@@ -265,7 +265,8 @@ class LocalJob:
     def _can_afford_reading(self, now: float) -> bool:
         """Tell whether to read now. Expensive readings are spaced out, except in a new pause."""
         is_new_pause = any(
-            rank.progress.in_doubt(now) and rank.progress.idle_s(now) < schedule.NEW_PAUSE_S
+            rank.progress.is_in_unusual_pause(now)
+            and rank.progress.idle_s(now) < schedule.NEW_PAUSE_S
             for rank in self.living
         )
         budget, gap_s = self._collectors.budget, now - self._read_at

@@ -145,7 +145,7 @@ def objection_to_ending(
             if process.terminal_at and now - process.terminal_at < _ATTENDED_S:
                 return Refusal(f"{name} is reading a terminal, or was a moment ago")
     for rank in ranks:
-        if now - rank.unmoved_since < still_for_s:
+        if now - rank.no_progress_since < still_for_s:
             return Refusal(f"rank {rank.role.rank} may have moved")
         if any(now - process.io_at < _FRESH_S for process in rank.processes):
             return Refusal(f"rank {rank.role.rank} moves data, and may be saving a checkpoint")

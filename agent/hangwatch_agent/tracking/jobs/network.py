@@ -25,7 +25,9 @@ class JobNetwork:
     def observe(self, ranks: Sequence[RankTracker], now: float) -> None:
         """Bring the view up to date, after the ranks have been read."""
         self.addresses, self.routes, self.down_ports = [], [], []
-        paused_s = [rank.progress.idle_s(now) for rank in ranks if rank.progress.in_doubt(now)]
+        paused_s = [
+            rank.progress.idle_s(now) for rank in ranks if rank.progress.is_in_unusual_pause(now)
+        ]
         if not (paused_s or any(rank.progress.counts_stand for rank in ranks)):
             return
         routes = merged(route for rank in ranks for route in rank.process.routes.routes())

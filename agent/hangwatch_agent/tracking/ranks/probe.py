@@ -91,7 +91,7 @@ class RankProbe:
             self.link.ask(Question.RECORD)
 
     def ask_for_running_record(self, now: float) -> None:
-        """Ask for its record though it moves, unless that has just been done."""
+        """Ask a running rank for its record, to check for a desync, unless that was just done."""
         if self.link.is_connected and now - self._running_asked_at >= _RUNNING_RECORD_S:
             self._running_asked_at, self.running_record = now, None
             self.link.ask(Question.RECORD)

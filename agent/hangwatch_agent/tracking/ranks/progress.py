@@ -1,4 +1,4 @@
-"""Tells from cheap signals whether a rank is getting anywhere, or its progress is in doubt."""
+"""Tells from cheap signals whether a rank is getting anywhere, or is in an unusual pause."""
 
 from collections.abc import Callable, Iterable
 
@@ -7,13 +7,13 @@ from hangwatch_agent.tracking.processes.thread import postponed
 from hangwatch_proto.pauses import UsualPause
 
 _STANDING_S = 0.3
-"""The counts of a job without pauses must stand for this long before its progress is in doubt."""
+"""The counts of a job without pauses must stand for this long before that is unusual."""
 _COUNTED_PAUSE_FACTOR = 1.5
 """Counts may stand for this multiple of their usual pause on top of that."""
 _READ_PAUSE_MARGIN_S = 1.5
 """A pause that only readings measure may outlast the usual one by this much: a round, and slack."""
 _MAX_TRUSTED_S = 10.0
-"""A pause longer than this is in doubt, however usual it is."""
+"""A pause longer than this counts as unusual, however often the job makes it."""
 _UNBROKEN_S = 4.5
 """After readings have shown no pause for this long, earlier pauses were not the job's rhythm."""
 _SPARSE_S = 1.8
@@ -63,7 +63,7 @@ class Progress:
         """Return for how long it has shown no work."""
         return now - self.worked_at
 
-    def in_doubt(self, now: float) -> bool:
+    def is_in_unusual_pause(self, now: float) -> bool:
         """Tell whether it shows no work, in a pause that is longer than usual."""
         if self.works or self.counts_advance(now):
             return False
@@ -71,7 +71,7 @@ class Progress:
 
     @property
     def trusted_idle_s(self) -> float:
-        """For how long its readings may show no work before that raises doubt."""
+        """For how long its readings may show no work before the pause is unusual."""
         return self.usual_pause_s and min(_MAX_TRUSTED_S, self.usual_pause_s + _READ_PAUSE_MARGIN_S)
 
     def take_counts(self, counts: Counts | None, pauses: Iterable[Pause]) -> None:

@@ -113,7 +113,7 @@ class RankTracker:
         return self.role.launcher.pid if self.death else self.pid
 
     @property
-    def unmoved_since(self) -> float:
+    def no_progress_since(self) -> float:
         """Since when it has shown no work, no new stack and no turn of a `for` loop."""
         return max(
             self.progress.worked_at, self.process.main.place_since, self.process.counters.looped_at
@@ -138,9 +138,9 @@ class RankTracker:
         return min(process.observed_at, max(awaited_since, main.confirmed_at))
 
     def is_in_new_pause(self, now: float) -> bool:
-        """Tell whether its progress is in doubt, and too few dumps have shown where it stands."""
+        """Tell whether it is in an unusual pause, and too few dumps have shown where it stands."""
         is_new = self._dumps_in_pause < schedule.URGENT_DUMPS and not self.role.serves
-        return is_new and self.progress.in_doubt(now)
+        return is_new and self.progress.is_in_unusual_pause(now)
 
     def update_state(self, now: float) -> None:
         """Work out which row of the schedule applies to it."""
@@ -203,7 +203,7 @@ class RankTracker:
         progress, main, counters = self.progress, self.process.main, self.process.counters
         if self.role.serves:
             return State.SERVING
-        if progress.in_doubt(now):
+        if progress.is_in_unusual_pause(now):
             if main.stack is not None and not main.ran_since_sample:
                 return State.ASLEEP
             if 0 < progress.quiet_s < progress.trusted_idle_s + schedule.PAUSED_FOR_S:
@@ -287,7 +287,7 @@ class RankTracker:
     def _ask_probe_if_frozen(self, now: float) -> None:
         main = self.process.main
         is_frozen = main.confirmed_at - main.frozen_since >= _FROZEN_S or self.process.denied
-        if is_frozen and self.progress.in_doubt(now):
+        if is_frozen and self.progress.is_in_unusual_pause(now):
             self.probe.ask_for_exception(now, self.frozen_since)
 
     def _count_new_sample(self) -> None:
