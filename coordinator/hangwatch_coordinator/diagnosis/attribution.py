@@ -7,9 +7,8 @@ The answers are columns of the catalog's tables. The rules here choose the row, 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from hangwatch_coordinator.catalog.errors import find_error
+from hangwatch_coordinator.catalog.errors import error_in
 from hangwatch_coordinator.catalog.errors.gpus import ILLEGAL_ACCESS
-from hangwatch_coordinator.catalog.errors.schedulers import OUT_OF_MEMORY
 from hangwatch_coordinator.catalog.library import Mark
 from hangwatch_coordinator.catalog.meaning import has_mark, signal_handler_of
 from hangwatch_coordinator.catalog.stall_causes import stall_cause_of
@@ -27,7 +26,7 @@ from hangwatch_coordinator.diagnosis.saved.error_lines import explaining_lines
 from hangwatch_coordinator.model.assessment import StackGroup
 from hangwatch_coordinator.model.attribution import Attribution, Basis
 from hangwatch_coordinator.model.collectives import DepartureKind
-from hangwatch_coordinator.model.errors import ErrorKind, Source
+from hangwatch_coordinator.model.errors import ErrorKind
 from hangwatch_coordinator.model.evidence import Job, OomVerdict
 from hangwatch_coordinator.model.findings import (
     Bypass,
@@ -99,8 +98,6 @@ def _may_be_a_faulty_gpu(finding: Finding, job: Job, lines: Sequence[ErrorLine])
     A kernel also gets that error when its own GPU or a peer's fails. Only a log can show that it
     struck one rank alone, while the others waited on until their timeout.
     """
-    if not isinstance(finding, Death | UnplacedEnd):
-        return False
     error = lines[0].error if lines else error_of(finding, job)
     was_awaited = isinstance(job, SavedJob) and job.timed_out and len(finding.culprits) == 1
     return error is ILLEGAL_ACCESS and not was_awaited
@@ -115,8 +112,8 @@ def _if_sure(fault_of: FaultOf, retry: Retry, is_sure: object) -> Attribution:
     return Attribution(fault_of, Retry.UNKNOWN if retry is Retry.NO and not is_sure else retry)
 
 
-def _of_end(end: Death | UnplacedEnd, job: Job) -> Attribution:
-    error = OUT_OF_MEMORY if end.cause is Cause.OOM_KILL else error_of(end, job)
+def _of_end(end: Finding, job: Job) -> Attribution:
+    error = error_of(end, job)
     return Attribution(error.fault_of, error.retry)
 
 
@@ -124,7 +121,7 @@ def _of_exception(death: UncaughtException, job: Job) -> Attribution:
     """Answer by the first exception, and by those of the ranks that may have failed as early."""
     error, first = error_of(death, job), {*death.blamed, *death.as_early}
     rivals = [
-        (rank.node, find_error(Source.EXCEPTION, failure.text).error)
+        (rank.node, error_in(failure.text))
         for rank in job.ranks
         if rank.rank in first
         and (failure := rank.uncaught) is not None
@@ -162,7 +159,7 @@ def _of_node_loss(loss: NodeLoss, job: Job) -> Attribution:
     That node's agent may then have been all that died.
     """
     failure = loss.first_failed.failure
-    error = find_error(Source.EXCEPTION, failure.text).error if failure else None
+    error = error_in(failure.text) if failure else None
     is_own = error and error.kind is ErrorKind.OWN and error.retry is Retry.NO
     return Attribution() if is_own else _of_machine()
 
@@ -235,11 +232,6 @@ def _handles_event(side: StackGroup) -> bool:
     return is_cleaning_up or bool(signal_handler_of(side.stack))
 
 
-def _of_absence(absence: Absence, job: Job) -> Attribution:
-    is_oom = absence.cause is Cause.OOM_KILL
-    return Attribution(OUT_OF_MEMORY.fault_of, OUT_OF_MEMORY.retry) if is_oom else Attribution()
-
-
 def _of_slowdown(slowdown: Slowdown, job: Job) -> Attribution:
     cause = slow_cause_of(slowdown)
     return Attribution(cause.fault_of, cause.retry)
@@ -256,7 +248,7 @@ _RULES: dict[type, Callable[[Any, Job], Attribution]] = {
     EarlyExit: _always(FaultOf.CODE),
     Death: _of_end,
     UnplacedEnd: _of_end,
-    Absence: _of_absence,
+    Absence: _of_end,
     Stall: _of_stall,
     MutualWait: _of_mutual_wait,
     NearTimeout: _always(FaultOf.SETUP),

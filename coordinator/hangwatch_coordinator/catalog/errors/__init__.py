@@ -69,18 +69,19 @@ def find_error(
     return FoundError(UNKNOWN_ERROR, {})
 
 
-def is_of_kind(text: str, kind: ErrorKind) -> bool:
-    """Return whether an exception is of a kind. For a rare kind, that is quicker than its row."""
-    may_be = any(pattern.search(text) for _, pattern in _compiled(Source.EXCEPTION, kind))
-    return may_be and kind_of_exception(text) is kind
+def error_in(text: str) -> KnownError:
+    """Return the row for an exception or an error line, by its text alone."""
+    return find_error(Source.EXCEPTION, text).error
 
 
 @cache
-def _compiled(
-    source: Source, kind: ErrorKind | None = None
-) -> list[tuple[KnownError, re.Pattern[str]]]:
-    rows = (row for row in ERRORS if row.source is source and kind in (None, row.kind))
-    return [(row, re.compile(row.pattern, re.DOTALL)) for row in rows]
+def _compiled(source: Source) -> list[tuple[KnownError, re.Pattern[str]]]:
+    return [(row, re.compile(row.pattern, re.DOTALL)) for row in ERRORS if row.source is source]
+
+
+def precedence(error: KnownError) -> tuple[bool, bool]:
+    """Return a sort key that puts a broken machine first, and an unexplained error last."""
+    return error.fault_of is not FaultOf.MACHINE, error.fault_of is FaultOf.UNKNOWN
 
 
 def is_same_fault(one: KnownError, other: KnownError) -> bool:
@@ -100,14 +101,10 @@ def error_of_chain(last: KnownError, earlier: KnownError) -> KnownError:
     outside = [row for row in rows if row.fault_of is not FaultOf.CODE]
     return min(
         outside or [row for row in rows if row.cause] or [last],
-        key=lambda row: (
-            row.fault_of is not FaultOf.MACHINE,
-            row.fault_of is FaultOf.UNKNOWN,
-            row is downloads.NO_CONNECTION,
-        ),
+        key=lambda row: (precedence(row), row is downloads.NO_CONNECTION),
     )
 
 
 def kind_of_exception(text: str) -> ErrorKind:
     """Return what an exception's text says about the rank that raised it."""
-    return find_error(Source.EXCEPTION, text).error.kind
+    return error_in(text).kind

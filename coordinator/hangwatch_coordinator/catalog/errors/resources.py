@@ -20,12 +20,12 @@ _FREE_SPACE = (
     "the file or checkpoint that was being written."
 )
 
-_SHM_IS_FULL = "/dev/shm is full: DataLoader workers pass their batches through it."
+SHM_IS_FULL = "/dev/shm is full: DataLoader workers pass their batches through it."
 
 WORKER_BUS_ERROR = row(
     rf"{WORKER}is killed by signal: (?P<signal>Bus(?: error|$))",
     BAD_SETUP,
-    _SHM_IS_FULL,
+    SHM_IS_FULL,
     ENLARGE_SHM,
     triggers=("signal: Bus",),
 )
@@ -61,7 +61,7 @@ ROWS = (
         r"(?:shared memory|</torch_|/dev/shm).*No space left on device"
         r"|unable to write to file </torch_",
         BAD_SETUP,
-        _SHM_IS_FULL,
+        SHM_IS_FULL,
         ENLARGE_SHM,
         triggers=("</torch_",),
     ),

@@ -12,6 +12,7 @@ BUG_THAT_MAY_PASS = FaultOf.CODE, Retry.UNKNOWN
 BAD_SETUP = FaultOf.SETUP, Retry.NO
 SETUP_THAT_MAY_PASS = FaultOf.SETUP, Retry.UNKNOWN
 BAD_MACHINE = FaultOf.MACHINE, Retry.ELSEWHERE
+PREEMPTED = FaultOf.SCHEDULER, Retry.YES
 OUTAGE = FaultOf.NETWORK, Retry.YES
 OUTAGE_THAT_MAY_LAST = FaultOf.NETWORK, Retry.UNKNOWN
 
@@ -31,9 +32,10 @@ def row(
     cause: str = "",
     advice: str = "",
     *,
+    source: Source = Source.EXCEPTION,
     kind: ErrorKind = ErrorKind.OWN,
     only_if: Circumstance | None = None,
     triggers: tuple[str, ...] = (),
 ) -> KnownError:
-    """Return a row whose pattern is looked for in the text of an error."""
-    return KnownError(Source.EXCEPTION, pattern, kind, cause, advice, *answer, only_if, triggers)
+    """Return a row whose pattern is looked for in the text of an error, or in another source."""
+    return KnownError(source, pattern, kind, cause, advice, *answer, only_if, triggers)

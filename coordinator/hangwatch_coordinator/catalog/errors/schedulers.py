@@ -3,6 +3,7 @@
 from hangwatch_coordinator.catalog.errors.rows import (
     BAD_MACHINE,
     BAD_SETUP,
+    PREEMPTED,
     SETUP_THAT_MAY_PASS,
     Answer,
 )
@@ -10,7 +11,6 @@ from hangwatch_coordinator.catalog.errors.signals import HANGUP
 from hangwatch_coordinator.model.errors import ErrorKind, KnownError, Source
 from hangwatch_coordinator.model.terms import FaultOf, Retry
 
-_PREEMPTED = FaultOf.SCHEDULER, Retry.YES
 _STOPPED = FaultOf.SCHEDULER, Retry.UNKNOWN
 _CANCELLED = r"\*\*\* .* CANCELLED AT .*"
 _SLURM = (" CANCELLED AT ",)
@@ -103,7 +103,7 @@ ROWS = (
         _CANCELLED + "TIME LIMIT|Time limit exhausted for JobId" + _state("TIMEOUT"),
         (*_SLURM, "Time limit exhausted", " TIMEOUT", "=TIMEOUT"),
         ErrorKind.SCHEDULED_END,
-        _PREEMPTED,
+        PREEMPTED,
         "Slurm ended the job at its time limit.",
         _MORE_TIME,
     ),
@@ -111,7 +111,7 @@ ROWS = (
         _CANCELLED + "PREEMPTION" + _state("PREEMPTED"),
         (*_SLURM, "PREEMPTED"),
         ErrorKind.SCHEDULED_END,
-        _PREEMPTED,
+        PREEMPTED,
         "Slurm preempted the job.",
         _RESUBMIT,
     ),
@@ -119,7 +119,7 @@ ROWS = (
         _CANCELLED + "JOB REQUEUE",
         _SLURM,
         ErrorKind.SCHEDULED_END,
-        _PREEMPTED,
+        PREEMPTED,
         "Slurm ended the job to requeue it.",
         "Slurm starts it again by itself.",
     ),
@@ -127,7 +127,7 @@ ROWS = (
         r"PBS: job killed: walltime|TERM_RUNLIMIT: job killed",
         ("PBS: job killed", "TERM_RUNLIMIT"),
         ErrorKind.SCHEDULED_END,
-        _PREEMPTED,
+        PREEMPTED,
         "The scheduler ended the job at its time limit.",
         _MORE_TIME,
     ),
@@ -146,7 +146,7 @@ ROWS = (
         r"|imminent node shutdown|EvictionByEvictionAPI",
         ("Preempt", "imminent node shutdown", "EvictionByEvictionAPI"),
         ErrorKind.SCHEDULED_END,
-        _PREEMPTED,
+        PREEMPTED,
         "Kubernetes took the pod's node away from it.",
         _RESUBMIT,
     ),
@@ -154,7 +154,7 @@ ROWS = (
         r"(?:Job was active|on the node) longer than (?:the )?specified deadline",
         ("specified deadline",),
         ErrorKind.SCHEDULED_END,
-        _PREEMPTED,
+        PREEMPTED,
         "Kubernetes ended the job at its deadline.",
         "Resume from the last checkpoint, or raise `activeDeadlineSeconds`.",
     ),
@@ -165,7 +165,7 @@ ROWS = (
         r"Received (?:1|\S*SIGHUP) death signal|SignalException: Process \d+ got signal: 1\b",
         _SIGNAL,
         ErrorKind.TOLD_TO_STOP,
-        _PREEMPTED,
+        PREEMPTED,
         f"The job was ended by SIGHUP. {HANGUP.cause}",
         HANGUP.advice,
     ),

@@ -13,7 +13,6 @@ from hangwatch_coordinator.model.errors import ErrorKind
 from hangwatch_coordinator.model.evidence import SURVEYED_RANKS, Failure, Job, Rank
 from hangwatch_coordinator.model.findings import (
     Crash,
-    Death,
     Finding,
     MutualWait,
     OomKill,
@@ -39,9 +38,7 @@ def failed_attempt(
     error, frame = _error_and_line(finding, job)
     ranks = [culprit.rank for culprit in finding.culprits]
     started_at = min((rank.process.started_at for rank in ranks), default=finding.since)
-    is_victim = (
-        isinstance(finding, Death | UnplacedEnd) and error_of(finding, job).kind in _OF_VICTIMS
-    )
+    is_victim = error_of(finding, job).kind in _OF_VICTIMS
     failure = FailedAttempt(
         signature=f"{finding.kind} {finding.cause} {fault_of} {error}",
         place=frame.place if frame and not is_victim else "",
@@ -62,8 +59,8 @@ def _node_singled_out(finding: Finding, job: Job) -> str:
     """
     nodes = {culprit.rank.node for culprit in finding.culprits}
     if isinstance(finding, UncaughtException):
-        error = _error_in(finding.failure)
-        nodes |= {r.node for r in job.ranks if r.uncaught and _error_in(r.uncaught) == error}
+        error = _signature_of(finding.failure)
+        nodes |= {r.node for r in job.ranks if r.uncaught and _signature_of(r.uncaught) == error}
     elif finding.cause in _OF_SCRIPTS:
         return ""
     return nodes.pop() if len(nodes) == 1 else ""
@@ -82,19 +79,19 @@ def _error_and_line(finding: Finding, job: Job) -> tuple[str, Frame | None]:
     """Return what tells a failure from others of its cause, and its line if that is exact."""
     frame = next((culprit.frame for culprit in finding.culprits), None)
     if isinstance(finding, UncaughtException):
-        return _error_in(finding.failure), frame
+        return _signature_of(finding.failure), frame
     if isinstance(finding, Crash):
         return str(finding.exit.code), frame if finding.exit.stack_is_exact else None
     if isinstance(finding, UnplacedEnd) and isinstance(job, SavedJob):
         if failure := job.unplaced:
-            return f"{failure.code} {_error_in(failure)}", user_frame_of(failure.stack)
+            return f"{failure.code} {_signature_of(failure)}", user_frame_of(failure.stack)
         return job.ending.cause if job.ending else "", None
     if isinstance(finding, MutualWait) and finding.origin:
         return "", finding.origin.frame
     return "", None if isinstance(finding, OomKill) else frame
 
 
-def _error_in(failure: Failure | UnplacedFailure) -> str:
+def _signature_of(failure: Failure | UnplacedFailure) -> str:
     return fault_signature(failure.text, failure.stack).error
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from hangwatch_coordinator.catalog.errors import UNKNOWN_ERROR, error_of_chain, find_error
 from hangwatch_coordinator.catalog.errors.gpus import LOST_GPU, XIDS
 from hangwatch_coordinator.catalog.errors.resources import WORKER_BUS_ERROR
+from hangwatch_coordinator.catalog.errors.schedulers import OUT_OF_MEMORY
 from hangwatch_coordinator.catalog.errors.signals import HANGUP
 from hangwatch_coordinator.catalog.library import Mark
 from hangwatch_coordinator.catalog.meaning import has_mark
@@ -15,8 +16,9 @@ from hangwatch_coordinator.diagnosis.deaths.first_failure import is_in_collectiv
 from hangwatch_coordinator.diagnosis.ranks.gpu_faults import fatal_xids, has_failed
 from hangwatch_coordinator.model.errors import Circumstance, KnownError, Source
 from hangwatch_coordinator.model.evidence import Job, Memory, OomVerdict
-from hangwatch_coordinator.model.findings import Crash, Death, Hangup, UncaughtException
+from hangwatch_coordinator.model.findings import Crash, Death, Finding, Hangup, UncaughtException
 from hangwatch_coordinator.model.saved import SavedJob, UnplacedEnd
+from hangwatch_coordinator.model.terms import Cause
 
 _SIGNAL_NAMES = {-number: number.name for number in signal.Signals}
 _SIZE = r"(\d+(?:\.\d+)?) (bytes|[KMG]iB)"
@@ -25,15 +27,22 @@ _GPU_OWN_OR_FREE = re.compile(rf"{_SIZE} (?:(?:is )?free|(?:is )?reserved|is all
 _UNITS = {"bytes": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
 
 
-def error_of(death: Death | UnplacedEnd, job: Job) -> KnownError:
-    """Return the row for the exception, the signal or the scheduler's line that ended the job."""
+def error_of(death: Finding, job: Job) -> KnownError:
+    """Return the row for the exception, the signal or the scheduler's line that ended the job.
+
+    A finding that is no such end gets UNKNOWN_ERROR.
+    """
+    if death.cause is Cause.OOM_KILL:
+        return OUT_OF_MEMORY
+    if not isinstance(death, Death | UnplacedEnd):
+        return UNKNOWN_ERROR
     text, code = "", None
     for gpu in (gpu for culprit in death.culprits for gpu in culprit.rank.gpus):
         if has_failed(gpu, death.since):
             return next((XIDS[xid.code] for xid in fatal_xids(gpu)), LOST_GPU)
     if isinstance(death, UncaughtException):
         last, earlier = death.failure, death.failure.cause or death.failure
-        error = error_of_chain(_error_in(last.text, job), _error_in(earlier.text, job))
+        error = error_of_chain(_error_in_job(last.text, job), _error_in_job(earlier.text, job))
         is_measured = error is WORKER_BUS_ERROR and not job.is_snapshot
         return _bus_error_by_shm(death, job) if is_measured else error
     if isinstance(death, Hangup):
@@ -47,7 +56,7 @@ def error_of(death: Death | UnplacedEnd, job: Job) -> KnownError:
     if code is not None and code < 0:
         circumstances = tuple(_circumstances_of(death)) if isinstance(death, Crash) else ()
         return find_error(Source.SIGNAL, _SIGNAL_NAMES.get(code, ""), circumstances).error
-    return _error_in(text, job)
+    return _error_in_job(text, job)
 
 
 def _bus_error_by_shm(death: UncaughtException, job: Job) -> KnownError:
@@ -57,7 +66,7 @@ def _bus_error_by_shm(death: UncaughtException, job: Job) -> KnownError:
     return find_error(Source.SIGNAL, "SIGBUS", tuple(_state_of_shm(memory, is_worker=True))).error
 
 
-def _error_in(text: str, job: Job) -> KnownError:
+def _error_in_job(text: str, job: Job) -> KnownError:
     facts = {Circumstance.RESTART: job.attempt, Circumstance.GPU_HELD_BY_OTHERS: _is_shared(text)}
     return find_error(Source.EXCEPTION, text, tuple(filter(facts.get, facts))).error
 

@@ -8,9 +8,8 @@ its lines, so it arrives with that answer in `SavedJob.as_early`.
 import re
 from typing import NamedTuple
 
-from hangwatch_coordinator.catalog.errors import find_error
+from hangwatch_coordinator.catalog.errors import error_in
 from hangwatch_coordinator.diagnosis.deaths.limits import NOTICING_S, SIMULTANEOUS_S
-from hangwatch_coordinator.model.errors import Source
 from hangwatch_coordinator.model.evidence import Exit, Failure
 from hangwatch_coordinator.model.stacks import Stack
 
@@ -34,7 +33,7 @@ def fault_signature(text: str, stack: Stack | None) -> FaultSignature:
     """
     innermost = next(iter(stack.frames), None) if stack else None
     frame = (stack.user_frame if stack else None) or innermost
-    error = find_error(Source.EXCEPTION, text).error
+    error = error_in(text)
     is_told = error.cause or (frame and frame == innermost)
     words = text.partition(":")[0] if is_told else _VARYING.sub("", text)
     return FaultSignature(f"{words} {error.cause}", frame.place if frame else "")

@@ -1,15 +1,13 @@
 """Decides whether an error line of a log, such as an Xid or a warning of NCCL, explains a fault."""
 
-from hangwatch_coordinator.catalog.errors import DOUBTS, ERRORS, UNKNOWN_ERROR
+from hangwatch_coordinator.catalog.errors import DOUBTS, ERRORS, precedence
 from hangwatch_coordinator.catalog.errors.gpus import SYMPTOMS
 from hangwatch_coordinator.catalog.errors.peers import VAGUE_NCCL_ERRORS
-from hangwatch_coordinator.catalog.errors.schedulers import OUT_OF_MEMORY
 from hangwatch_coordinator.diagnosis.deaths.error import error_of
-from hangwatch_coordinator.model.errors import KnownError
 from hangwatch_coordinator.model.evidence import Job
-from hangwatch_coordinator.model.findings import Death, Finding, NoHangShown
-from hangwatch_coordinator.model.saved import ErrorLine, SavedJob, UnplacedEnd
-from hangwatch_coordinator.model.terms import Cause, FaultOf, Kind
+from hangwatch_coordinator.model.findings import Finding, NoHangShown
+from hangwatch_coordinator.model.saved import ErrorLine, SavedJob
+from hangwatch_coordinator.model.terms import FaultOf, Kind
 
 _ORDER = {error: place for place, error in enumerate(ERRORS)}
 
@@ -21,7 +19,7 @@ def explaining_lines(finding: Finding, job: Job) -> list[ErrorLine]:
     """
     if not isinstance(job, SavedJob) or isinstance(finding, NoHangShown):
         return []
-    own = _own_error(finding, job)
+    own = error_of(finding, job)
     is_vague = own.fault_of is FaultOf.UNKNOWN or own in VAGUE_NCCL_ERRORS
     is_open = is_vague and finding.kind is not Kind.DEADLOCK
     # A job that hangs on a broken GPU is in the end stopped, by a person or at its time limit.
@@ -33,19 +31,9 @@ def explaining_lines(finding: Finding, job: Job) -> list[ErrorLine]:
         or (is_open and error.cause)
         or (may_follow_from_machine and error.fault_of is FaultOf.MACHINE)
     ]
-    best = min(errors, key=_precedence, default=None)
+    best = min(
+        errors, key=lambda error: (precedence(error), _ORDER.get(error, len(_ORDER))), default=None
+    )
     doubt = DOUBTS.get(best or own)
     best = doubt if any(line.error is doubt for line in job.error_lines) else best
     return [line for line in job.error_lines if line.error is best]
-
-
-def _own_error(finding: Finding, job: SavedJob) -> KnownError:
-    if finding.cause is Cause.OOM_KILL:
-        return OUT_OF_MEMORY
-    return error_of(finding, job) if isinstance(finding, Death | UnplacedEnd) else UNKNOWN_ERROR
-
-
-def _precedence(error: KnownError) -> tuple[bool, bool, int]:
-    """Return a sort key that puts first the error from which the others are likely to follow."""
-    is_unknown, place = error.fault_of is FaultOf.UNKNOWN, _ORDER.get(error, len(_ORDER))
-    return error.fault_of is not FaultOf.MACHINE, is_unknown, place

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from hangwatch_coordinator.catalog.errors import UNKNOWN_ERROR, error_of_chain, find_error
+from hangwatch_coordinator.catalog.errors import UNKNOWN_ERROR, error_in, error_of_chain, find_error
 from hangwatch_coordinator.model.errors import ErrorKind, KnownError, Source
 from hangwatch_coordinator.model.stacks import Stack
 from hangwatch_coordinator.offline.logs.times import LogTime, seconds_between
@@ -73,7 +73,7 @@ class Raised:
 
     @property
     def error(self) -> KnownError:
-        return find_error(Source.EXCEPTION, self.text).error
+        return error_in(self.text)
 
     @property
     def may_be_fatal(self) -> bool:

@@ -9,10 +9,10 @@ import re
 from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
-from hangwatch_coordinator.catalog.errors import find_error
+from hangwatch_coordinator.catalog.errors import error_in, precedence
 from hangwatch_coordinator.catalog.errors.bugs import NOT_FINITE
 from hangwatch_coordinator.catalog.xids import OTHER_XIDS
-from hangwatch_coordinator.model.errors import ErrorKind, KnownError, Source
+from hangwatch_coordinator.model.errors import ErrorKind
 from hangwatch_coordinator.model.terms import FaultOf
 from hangwatch_coordinator.offline.limits import LAST_LINES, NOT_LAST
 from hangwatch_coordinator.offline.logs.later_progress import LaterProgress, tells_of_finish
@@ -163,15 +163,17 @@ def _errors_from_end(lines: Sequence[Line], caught: Container[int]) -> list[Last
             if not has_exception:
                 found.append(LastError(line, raising[1] if raising else _CUT_OFF))
             has_exception = True
-        elif not (is_source or line.number in caught) and (message := _error_in(line.text)):
+        elif not (is_source or line.number in caught) and (message := _message_in(line.text)):
             has_exception = has_exception or bool(_EXCEPTION.match(message))
-            if _row_of(message).kind not in _REQUESTS:
+            if error_in(message).kind not in _REQUESTS:
                 found.append(LastError(line, message))
         elif RECOVERY.search(line.text):
             break
         elif "train" in line.text.lower() and tells_of_finish(line.text):
             # Libraries complain as they shut down. Only a known fault, as in saving, counts then.
-            return [each for each in found if _row_of(each.message).fault_of is not FaultOf.UNKNOWN]
+            return [
+                each for each in found if error_in(each.message).fault_of is not FaultOf.UNKNOWN
+            ]
         elif not (is_source or _FRAME.search(line.text)):
             progress.read(line.text + "\n")
         if survived:
@@ -185,11 +187,7 @@ def _matches(
     return [(pattern, found.groups()) for pattern in patterns if (found := pattern.search(text))]
 
 
-def _row_of(message: str) -> KnownError:
-    return find_error(Source.EXCEPTION, message).error
-
-
-def _error_in(text: str) -> str:
+def _message_in(text: str) -> str:
     """Return the message of a line that has the form of an error, or is one of the table's."""
     if RECOVERY.search(text) or _HARMLESS.search(text) or VARIABLE.search(text):
         return ""
@@ -203,7 +201,7 @@ def _error_in(text: str) -> str:
         return text[exception.start() :] if exception else text
     if EXCUSE.search(text) or _WARNING.search(text) or _INFORMATION.search(text):
         return ""
-    row = _row_of(text)
+    row = error_in(text)
     is_specific = row is not NOT_FINITE and (row.cause or row.fault_of is not FaultOf.UNKNOWN)
     return text if is_specific else ""
 
@@ -212,7 +210,6 @@ def _is_supposed(words: re.Match[str]) -> bool:
     return _SUPPOSING.search(words.string, 0, words.start()) is not None
 
 
-def _precedence(found: LastError) -> tuple[bool, bool, bool, int]:
-    row = _row_of(found.message)
-    is_unknown = row.fault_of is FaultOf.UNKNOWN
-    return row.fault_of is not FaultOf.MACHINE, is_unknown, not row.cause, found.line.number
+def _precedence(found: LastError) -> tuple[tuple[bool, bool], bool, int]:
+    row = error_in(found.message)
+    return precedence(row), not row.cause, found.line.number

@@ -6,7 +6,7 @@ An error line is one in which NCCL, a GPU's runtime or its driver tells of a fai
 import re
 from collections.abc import Callable
 
-from hangwatch_coordinator.catalog.errors import ERROR_LINE_TRIGGERS, find_error
+from hangwatch_coordinator.catalog.errors import ERROR_LINE_TRIGGERS, error_in, find_error
 from hangwatch_coordinator.catalog.xids import PROGRAM_XIDS
 from hangwatch_coordinator.diagnosis.ranks.gpu_faults import follows_from
 from hangwatch_coordinator.model.errors import KnownError, Source
@@ -113,7 +113,7 @@ class LoneErrorReader:
         return False
 
     def _add_line(self, text: str, where: Where) -> None:
-        error, host = find_error(Source.EXCEPTION, text).error, _HOST.search(text)
+        error, host = error_in(text), _HOST.search(text)
         start = _MESSAGE_START.search(text)
         message = text[start.start() if start else 0 :]
         where = where._replace(time=where.time or kernel_time_in(text))
@@ -147,7 +147,7 @@ def _is_error_line(text: str, *, is_reason: bool, is_excused: bool) -> bool:
     is_called_error = is_reason or _TORCH_ERROR.search(text) is not None
     if not (is_called_error or any(trigger in text for trigger in ERROR_LINE_TRIGGERS)):
         return False
-    error = find_error(Source.EXCEPTION, text).error
+    error = error_in(text)
     if is_excused:
         return error.fault_of is FaultOf.MACHINE
     return bool(error.triggers) or (is_called_error and error.fault_of is not FaultOf.UNKNOWN)

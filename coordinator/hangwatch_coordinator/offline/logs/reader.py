@@ -5,7 +5,7 @@ from collections import deque
 from dataclasses import replace
 from pathlib import PurePath
 
-from hangwatch_coordinator.catalog.errors import UNKNOWN_ERROR, is_of_kind, is_same_fault
+from hangwatch_coordinator.catalog.errors import UNKNOWN_ERROR, is_same_fault
 from hangwatch_coordinator.catalog.errors.resources import LATE_BUS_ERROR, WORKER_BUS_ERROR
 from hangwatch_coordinator.catalog.errors.schedulers import SIGNALLED
 from hangwatch_coordinator.catalog.library import Mark
@@ -272,7 +272,7 @@ class LogReader:
         is_doubtful = writer.rank is None and not _is_from_runpy(raised.stack)
         writer = self._with_named_rank(writer)
         earlier = self.timeline.pending.raised.get(writer)
-        if writer.rank is None and is_of_kind(raised.text, ErrorKind.CHILD_FAILED):
+        if writer.rank is None and raised.kind is ErrorKind.CHILD_FAILED:
             # The child's own error says more, and may stand before it.
             raised = replace(raised, is_fatal=False, may_be_last=True)
             is_chained = earlier is not None and earlier.may_be_fatal
