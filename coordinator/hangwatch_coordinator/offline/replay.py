@@ -12,10 +12,11 @@ from hangwatch_coordinator.model.terms import WARNINGS
 from hangwatch_coordinator.render.text import incident_lines
 from hangwatch_coordinator.storage.folders import new_id
 from hangwatch_proto.errors import HangwatchError
+from hangwatch_proto.formats.values import JUNK
 
 _EVIDENCE = re.compile(rb'\s*\{\s*"format":\s*\d+,\s*"job":\s*\{')
 # Every field may have the right type, and yet the whole be nothing that hangwatch would write.
-_NONSENSE = (LookupError, TypeError, ValueError, ArithmeticError, AttributeError, AssertionError)
+_NONSENSE = (*JUNK, ArithmeticError, AssertionError)
 
 
 def is_evidence(data: bytes) -> bool:

@@ -14,6 +14,7 @@ from hangwatch_coordinator.offline.logs.logged_job import LoggedJob, describe_ki
 from hangwatch_coordinator.offline.logs.ranks import LoggedRank
 from hangwatch_coordinator.offline.logs.timeouts import records_from_watchdog
 from hangwatch_coordinator.offline.py_spy.job import job_of
+from hangwatch_coordinator.offline.py_spy.processes import script_of
 from hangwatch_coordinator.offline.recorder.dump import RecorderDump
 from hangwatch_coordinator.offline.recorder.records import Records, records_of
 
@@ -145,5 +146,4 @@ def _script(ranks: Sequence[Rank], log: LoggedJob) -> str:
     for rank in ranks:
         stacks += [rank.process.main_thread.stack, rank.exit.stack if rank.exit else None]
         stacks += [rank.record.history[-1].site] if rank.record and len(rank.record.history) else []
-    frames = (frame for stack in stacks if stack for frame in reversed(stack.frames))
-    return next((frame.location.short for frame in frames if not frame.location.package), "")
+    return next(filter(None, map(script_of, stacks)), "")

@@ -14,6 +14,8 @@ TIME = (
     r"(?:\d{4}-\d\d-\d\d[T _]|[A-Z][a-z]{2} [ \d]\d )?\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|"
     r"[+-]\d\d:?\d\d)?"
 )
+PROGRESS_BAR = r"\d{1,3}%\|[^|]{0,400}\|[^\[]{0,40}\[[^\]]{0,200}\]"
+"""tqdm's, from its percentage on."""
 _ANY_TIME = re.compile(rf"{TIME}|(?<![\w.])\d+\.\d+s?(?![\w.])|\b\d{{10,19}}\b")
 _BLOCK_CHARS = 1 << 16
 _HOLE = r"\0{8,}"
@@ -63,14 +65,18 @@ def _is_binary(start: str) -> bool:
 
 
 def cleaned(text: str) -> str:
-    """Return the text without colours and invisible characters."""
-    return _ESCAPE.sub("", text).replace("\xa0", " ")
+    """Return the text without colours and invisible characters, and with a web page's `<` back."""
+    return _ESCAPE.sub("", text).replace("\xa0", " ").replace("&lt;", "<").replace("&gt;", ">")
 
 
 def host_of(prefix: str) -> str:
     """Return the host that the start of a line names, or an empty text."""
     found = _HOST.search(prefix)
-    host = found[found.lastindex or 0] if found else ""
+    return named_host(found[found.lastindex or 0]) if found else ""
+
+
+def named_host(host: str) -> str:
+    """Return a host's name, or an empty text for the one that fits any machine."""
     return "" if host == "localhost" else host
 
 

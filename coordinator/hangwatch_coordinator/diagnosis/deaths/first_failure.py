@@ -14,6 +14,7 @@ from hangwatch_coordinator.diagnosis.deaths.exceptions import (
     has_lost_connection,
     standing_of,
 )
+from hangwatch_coordinator.diagnosis.deaths.exit_codes import STOPPED_CODES, VICTIM_CODES
 from hangwatch_coordinator.diagnosis.deaths.ties import exited_as_early
 from hangwatch_coordinator.diagnosis.ranks.progress import called_at
 from hangwatch_coordinator.model.collectives import MadeCall
@@ -21,9 +22,7 @@ from hangwatch_coordinator.model.evidence import Exit, Job, Node, OomVerdict, Ra
 from hangwatch_coordinator.model.findings import Crash, Culprit, Death, EarlyExit
 from hangwatch_coordinator.model.stacks import user_frame_of
 from hangwatch_coordinator.model.terms import Cause, Confidence, Kind, Wait
-from hangwatch_proto.exit_codes import CANCEL_EXIT_CODES, HANGUP_EXIT_CODES, codes_of
-
-_STOP_CODES = CANCEL_EXIT_CODES | HANGUP_EXIT_CODES
+from hangwatch_proto.exit_codes import codes_of
 
 
 def exit_of(rank: Rank) -> Exit:
@@ -87,7 +86,7 @@ def _stage(ending: Exit) -> int:
     A crash comes first, then the errors of its peers, and then the launcher stops the rest.
     """
     code = ending.code or 0
-    return 2 if code < 0 and code in _STOP_CODES else int(code > 0)
+    return 2 if code in STOPPED_CODES else int(code > 0)
 
 
 def describe_first_failure(
@@ -198,7 +197,7 @@ def _may_have_missed(job: Job, first: Rank, leavers: Sequence[Rank]) -> bool:
     if first.uncaught:
         return has_lost_connection(first.uncaught)
     ending = exit_of(first)
-    if ending.code not in (1, -signal.SIGABRT):
+    if ending.code not in VICTIM_CODES:
         return False
     if first.failure:
         return has_lost_connection(first.failure)

@@ -6,13 +6,12 @@ from collections.abc import Sequence
 from hangwatch_coordinator.catalog.meaning import shows_cancel
 from hangwatch_coordinator.diagnosis.deaths import limits
 from hangwatch_coordinator.diagnosis.deaths.exceptions import is_ctrl_c, is_own_error
+from hangwatch_coordinator.diagnosis.deaths.exit_codes import STOPPED_CODES
 from hangwatch_coordinator.diagnosis.deaths.first_failure import failed_at, worker_crashes
 from hangwatch_coordinator.model.evidence import NEVER, Job, Rank
 from hangwatch_coordinator.model.findings import Hangup, UnseenFailure
 from hangwatch_coordinator.model.terms import Cause, Confidence, Kind
 from hangwatch_proto.exit_codes import CANCEL_EXIT_CODES, HANGUP_EXIT_CODES
-
-_DEATHS_BY_REQUEST = (-signal.SIGINT, -signal.SIGTERM, -signal.SIGHUP)
 
 
 def was_cancelled(job: Job, failed: Sequence[Rank]) -> bool:
@@ -85,5 +84,5 @@ def _failed_before_request(job: Job, failed: Sequence[Rank]) -> bool:
     if not moments:
         if not is_own_error(failed[0].uncaught):
             return False
-        moments = [r.exit.at for r in failed if r.exit and r.exit.code in _DEATHS_BY_REQUEST]
+        moments = [r.exit.at for r in failed if r.exit and r.exit.code in STOPPED_CODES]
     return failed_at(failed[0]) < min(moments, default=NEVER) - limits.SETTLE_S

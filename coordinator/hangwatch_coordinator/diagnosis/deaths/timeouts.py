@@ -1,9 +1,8 @@
 """Tells a hang that a collective's timeout ended from a death, by comparing two diagnoses."""
 
-import signal
-
 from hangwatch_coordinator.catalog.errors import kind_of_exception
 from hangwatch_coordinator.diagnosis.deaths import limits
+from hangwatch_coordinator.diagnosis.deaths.exit_codes import VICTIM_CODES
 from hangwatch_coordinator.model.assessment import Assessment
 from hangwatch_coordinator.model.errors import ErrorKind
 from hangwatch_coordinator.model.evidence import NEVER, Job
@@ -38,7 +37,7 @@ def was_timed_out(pause: Diagnosis, job: Job, death: Death) -> bool:
         return False
     by_timeout = first.failure is None or kind_of_exception(first.failure.text) in _TIMEOUTS
     long_enough = first.exit.at - waiting[first.rank].since >= limits.SHORTEST_TIMEOUT_S
-    return by_timeout and long_enough and first.exit.code in (1, -signal.SIGABRT)
+    return by_timeout and long_enough and first.exit.code in VICTIM_CODES
 
 
 def _waiting(diagnosis: Diagnosis) -> dict[int, Assessment]:

@@ -81,10 +81,6 @@ class Attempt:
         """The lines at which the job was told to stop."""
         return [at for error, at in self.endings.items() if error.kind in _STOPS_THE_JOB]
 
-    @property
-    def ran_out_of_memory(self) -> bool:
-        return any(error.kind is ErrorKind.OUT_OF_MEMORY for error in self.endings)
-
     def add(self, later: "Attempt") -> None:
         """Take in the lines of a later part of the same attempt."""
         for each in fields(self):

@@ -7,6 +7,7 @@ from hangwatch_coordinator.catalog.errors import UNKNOWN_ERROR, error_in, error_
 from hangwatch_coordinator.model.errors import ErrorKind, KnownError, Source
 from hangwatch_coordinator.model.stacks import Stack
 from hangwatch_coordinator.offline.logs.times import LogTime, seconds_between
+from hangwatch_coordinator.offline.source_code import SourceCode
 
 DEFAULT_GROUP = "0"
 TEXT_CHARS = 600
@@ -18,6 +19,11 @@ _NOT_OWN = (
     ErrorKind.INTERRUPTED,
     ErrorKind.TOLD_TO_STOP,
 )
+
+
+def error_text(text: str, source: SourceCode) -> str:
+    """Return an error's text as it is kept: masked while its secrets are whole, and then cut."""
+    return source.mask_prose(text.strip(" `*_")[: 4 * TEXT_CHARS])[:TEXT_CHARS]
 
 
 class Where(NamedTuple):

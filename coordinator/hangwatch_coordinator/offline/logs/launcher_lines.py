@@ -2,7 +2,7 @@
 
 import re
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from typing import NamedTuple
 
@@ -12,11 +12,12 @@ from hangwatch_coordinator.model.errors import Source
 from hangwatch_coordinator.model.saved import ErrorLine
 from hangwatch_coordinator.offline.logs.attempts import MOST_RANKS, Timeline, put_bounded
 from hangwatch_coordinator.offline.logs.events import Ended, KernelKill, Where
-from hangwatch_coordinator.offline.text import writer_of
+from hangwatch_coordinator.offline.text import named_host, writer_of
 
 _SIGNAL_TEXTS = {signal.strsignal(number): number for number in signal.Signals}
 _ANY_TORCHRUN = "torchrun"
 _MOST_FAILED_NODES = 4096
+_NUMBERS = ("code", "signal", "rank", "task", "pid")
 _LAUNCHER_PID = re.compile(r"[EWI]\d{3,4} [\d:.]+ (\d+) ")
 
 
@@ -37,15 +38,13 @@ class LauncherReader:
 
     def __init__(self, timeline: Timeline) -> None:
         self._timeline = timeline
-        self._hosts: dict[str, str] = {}
-        self._ranks: dict[str, int] = {}
-        self._root_causes: dict[str, bool] = {}
-        """The fields of torchrun's summary that have been read so far, by prefix."""
+        self._summaries: dict[str, dict[str, str]] = {}
+        """The fields of a launcher's summary on one process that were read so far, by prefix."""
 
     def read(self, text: str, where: Where) -> bool:
         """Read a line, and return whether it was a launcher's, a scheduler's or the kernel's."""
         for row in _ROWS:
-            if row.trigger in text and (found := row.pattern.search(text)):
+            if row.trigger in text and (found := re.search(row.pattern, text)):
                 row.take(self, found, where)
                 return True
         return any(each in text for each in errors.ENDING_TRIGGERS) and self._read_ending(
@@ -75,45 +74,47 @@ class LauncherReader:
         self._add_exit(("launcher", launcher, pid if launcher == _ANY_TORCHRUN else 0), ended)
 
     def stopping(self, found: re.Match[str], where: Where) -> None:
-        put_bounded(self._timeline.pending.stopped, (_launcher(found), int(found[1])), False)
+        key, was_killed = (_launcher(found), int(found["pid"])), "Unable" in found[0]
+        put_bounded(self._timeline.pending.stopped, key, was_killed)
 
-    def killing(self, found: re.Match[str], where: Where) -> None:
-        put_bounded(self._timeline.pending.stopped, (_launcher(found), int(found[1])), True)
-
-    def summary_host(self, found: re.Match[str], where: Where) -> None:
-        put_bounded(self._hosts, _prefix(found), found[1])
-
-    def summary_rank(self, found: re.Match[str], where: Where) -> None:
-        put_bounded(self._ranks, _prefix(found), int(found[1]))
-
-    def summary_root_cause(self, found: re.Match[str], where: Where) -> None:
-        put_bounded(self._root_causes, _prefix(found), True)
+    def summary_field(self, found: re.Match[str], where: Where) -> None:
+        fields = self._summaries.get(_prefix(found), {}) | found.groupdict()
+        put_bounded(self._summaries, _prefix(found), fields)
 
     def summary_exit(self, found: re.Match[str], where: Where) -> None:
-        rank, host = self._ranks.pop(_prefix(found), None), self._hosts.pop(_prefix(found), "")
-        is_root = self._root_causes.pop(_prefix(found), False)
-        if rank is not None and self._timeline.admits(rank):
-            host = "" if host == "localhost" else host
-            code, pid = int(found[1]), int(found[2])
-            ended = Ended(code, where, rank=rank, pid=pid, host=host, is_root_cause=is_root)
-            self._add_exit(("rank", rank), ended)
-        else:
-            self.bare_exit(found, where)
+        """Read the exit code with which a summary on one process ends."""
+        fields = self._summaries.pop(_prefix(found), {})
+        if "rank" in fields or "task" in fields:
+            self._add_process(fields | found.groupdict(), where)
+        elif int(found["code"]) < 0:
+            self._add_process({"code": found["code"]}, where)
 
-    def bare_exit(self, found: re.Match[str], where: Where) -> None:
-        if int(found[1]) < 0:
-            self._add_exit(("bare", where), Ended(int(found[1]), where))
+    def process_exit(self, found: re.Match[str], where: Where) -> None:
+        self._add_process(found.groupdict(), where)
 
-    def job_signal(self, found: re.Match[str], where: Where) -> None:
-        self._add_exit(("bare", where), Ended(-int(found[1]), where))
+    def _add_process(self, fields: Mapping[str, str], where: Where) -> None:
+        """Add the exit that the named groups of some rows describe.
 
-    def shell_exit(self, found: re.Match[str], where: Where) -> None:
-        if code := exit_code(found[2]):
-            self._add_exit(("bare", where), Ended(code, where, pid=int(found[1])))
-
-    def shell_signal(self, found: re.Match[str], where: Where) -> None:
-        if code := exit_code(found[1]):
-            self._add_exit(("bare", where), Ended(code, where))
+        It is given as a `code`, the number of a `signal`, or in `words`. The other groups are named
+        after the fields of `Ended`.
+        """
+        numbers = {name: int(fields[name]) for name in _NUMBERS if name in fields}
+        rank, task, words = numbers.get("rank"), numbers.get("task"), fields.get("words", "")
+        code = numbers.get("code") or -numbers.get("signal", 0) or exit_code(words)
+        if not (code and self._timeline.admits(rank or task or 0)):
+            return
+        ended = Ended(
+            code,
+            where,
+            rank=rank,
+            task=task,
+            pid=numbers.get("pid", 0),
+            host=named_host(fields.get("host", "")),
+            launcher="unnamed" if "launcher" in fields else "",
+            is_root_cause="is_root_cause" in fields,
+        )
+        keys = (("rank", rank), ("task", task), ("line", where))
+        self._add_exit(next(key for key in keys if key[1] is not None), ended)
 
     def address(self, found: re.Match[str], where: Where) -> None:
         put_bounded(self._timeline.pending.hosts, found[2], found[1])
@@ -122,25 +123,6 @@ class LauncherReader:
         if code := 1 if found[2].startswith("the following error") else exit_code(found[2]):
             ended = Ended(code, where, local_rank=int(found[1]), launcher="spawn")
             self._add_exit(("spawn", where.file, ended.local_rank), ended)
-
-    def lightning_exit(self, found: re.Match[str], where: Where) -> None:
-        rank, pid, code = map(int, found.groups())
-        self._add_exit(("rank", rank), Ended(code, where, rank=rank, pid=pid))
-
-    def mpi_exit(self, found: re.Match[str], where: Where) -> None:
-        if self._timeline.admits(rank := int(found[1])):
-            self._add_exit(("rank", rank), Ended(-int(found[3]), where, rank=rank, host=found[2]))
-
-    def mpi_name(self, found: re.Match[str], where: Where) -> None:
-        put_bounded(self._ranks, "mpirun", int(found[1]))
-
-    def mpi_code(self, found: re.Match[str], where: Where) -> None:
-        rank = self._ranks.pop("mpirun", None)  # It is a rank unless the process is a launcher.
-        if rank is not None and self._timeline.admits(rank):
-            self._add_exit(("task", rank), Ended(int(found[1]), where, task=rank))
-
-    def unnamed_exit(self, found: re.Match[str], where: Where) -> None:
-        self._add_exit(("unnamed", where), Ended(int(found[1]), where, launcher="unnamed"))
 
     def tasks(self, found: re.Match[str], where: Where) -> None:
         """Read srun's line on how some tasks ended.
@@ -196,80 +178,70 @@ class _Row(NamedTuple):
 
     trigger: str
     """Plain text that it holds, by which a huge log is searched."""
-    pattern: re.Pattern[str]
-    take: Callable[[LauncherReader, re.Match[str], Where], None]
+    pattern: str
+    take: Callable[[LauncherReader, re.Match[str], Where], None] = LauncherReader.process_exit
 
 
-_PID, _CODE = r"(\d{1,10})", r"(-?\d{1,3})"
+_PID, _CODE = r"(?P<pid>\d{1,10})", r"(?P<code>-?\d{1,3})"
+_RANK, _HOST = r"(?P<rank>\d{1,6})", r"(?P<host>\S{1,200})"
 _ALONE = r"(?:^[>`\s]*|\dZ |\])"
 """What may stand before a line of the shell's: quoting, a time or a progress bar."""
-_ROWS = [
-    _Row(trigger, re.compile(pattern), take)
-    for trigger, pattern, take in (
-        (
-            "exitcode",
-            rf"failed \(exitcode: {_CODE}\) local_rank: (\d{{1,4}}) \(pid: {_PID}\)",
-            LauncherReader.first_failure,
-        ),
-        ("exitcode", rf"exitcode\s*: {_CODE} \(pid: {_PID}\)", LauncherReader.summary_exit),
-        ("exitcode", r"\bexitcode\s*: (-\d\d?)\b", LauncherReader.bare_exit),
-        (
-            ": line ",
-            rf": line \d+: +{_PID} ([A-Z][a-z]+(?: [a-z]+){{0,3}}?)"
-            r"(?:$| (?: +|(?=\()).*(?:python|torchrun|deepspeed|accelerate))",
-            LauncherReader.shell_exit,
-        ),
-        (
-            " (core dumped)",
-            rf"{_ALONE}([A-Z][a-z ]{{5,25}}) \(core dumped\)\W*$",
-            LauncherReader.shell_signal,
-        ),
-        ("Killed", rf"{_ALONE}(Killed)\W*$", LauncherReader.shell_signal),
-        ("host      : ", r"host      : (\S{1,200})", LauncherReader.summary_host),
-        ("host : ", r"\bhost : (\S{1,200})", LauncherReader.summary_host),
-        (
-            "NCCL INFO Bootstrap",
-            r"([\w.-]{1,200}):\d+:\d+ \[\d+\] NCCL INFO Bootstrap ?: Using \S+?:(\S{1,100}?)<",
-            LauncherReader.address,
-        ),
-        ("(local_rank: ", r"rank\s*: (\d{1,6}) \(local_rank: ", LauncherReader.summary_rank),
-        ("Root Cause (", r"Root Cause \(first observed", LauncherReader.summary_root_cause),
-        (" closing signal ", rf"Sending process {_PID} closing signal", LauncherReader.stopping),
-        (", forcefully exiting", rf"Unable to shutdown process {_PID}", LauncherReader.killing),
-        (
-            " terminated with ",
-            r"[Pp]rocess (\d{1,4}) terminated with (?:signal )?(.*)",
-            LauncherReader.spawned_exit,
-        ),
-        (
-            " terminated with ",
-            rf"\[rank: (\d{{1,5}})\] Child process with PID {_PID} terminated with code {_CODE}",
-            LauncherReader.lightning_exit,
-        ),
-        (
-            " terminated with ",
-            rf"Child process with PID \d+ terminated with code {_CODE}",
-            LauncherReader.unnamed_exit,
-        ),
-        (
-            " exited on signal ",
-            r"process rank (\d{1,6}) with PID \S+ on node (\S{1,200}) exited on signal (\d\d?)",
-            LauncherReader.mpi_exit,
-        ),
-        ("Process name: [[", r"Process name: \[\[\d+,\d+\],(\d{1,6})\]", LauncherReader.mpi_name),
-        ("Exit code:    ", r"Exit code: {4}(\d{1,3})\b", LauncherReader.mpi_code),
-        (" WTERMSIG ", r"_job_complete: .* WTERMSIG ([1-9]\d?)\b", LauncherReader.job_signal),
-        ("exits with return code", rf"return code = {_CODE}", LauncherReader.unnamed_exit),
-        ("srun: error: ", r"error: (\S{1,200}): tasks? ([\d,-]+): (.*)", LauncherReader.tasks),
-        (
-            "Killed process ",
-            rf"Killed process {_PID} \((.{{1,40}}?)\).* anon-rss:(\d{{1,12}})kB",
-            LauncherReader.kernel_kill,
-        ),
-        (" nranks ", r"NCCL INFO .* nranks (\d{1,6})\b", LauncherReader.world_size),
-        (" peer ranks. ", r"is connected to (\d{1,6}) peer ranks", LauncherReader.world_size),
-        ("processes registered", r"Starting with (\d{1,6}) processes", LauncherReader.world_size),
-        ("dist_world_size=", r"dist_world_size=(\d{1,6})\b", LauncherReader.world_size),
-    )
-]
+_ROWS = (
+    # torchrun
+    _Row(
+        "exitcode",
+        rf"failed \(exitcode: {_CODE}\) local_rank: (\d{{1,4}}) \(pid: {_PID}\)",
+        LauncherReader.first_failure,
+    ),
+    _Row("exitcode", rf"exitcode\s*: {_CODE} \(pid: {_PID}\)", LauncherReader.summary_exit),
+    _Row("exitcode", r"\bexitcode\s*: (?P<code>-\d\d?)\b"),
+    _Row("host      : ", f"host      : {_HOST}", LauncherReader.summary_field),
+    _Row("host : ", rf"\bhost : {_HOST}", LauncherReader.summary_field),
+    _Row("(local_rank: ", rf"rank\s*: {_RANK} \(local_rank: ", LauncherReader.summary_field),
+    _Row("Root Cause (", r"(?P<is_root_cause>Root Cause) \(first", LauncherReader.summary_field),
+    _Row(" closing signal ", f"Sending process {_PID} closing signal", LauncherReader.stopping),
+    _Row(", forcefully exiting", f"Unable to shutdown process {_PID}", LauncherReader.stopping),
+    # The shell
+    _Row(
+        ": line ",
+        rf": line \d+: +{_PID} (?P<words>[A-Z][a-z]+(?: [a-z]+){{0,3}}?)"
+        r"(?:$| (?: +|(?=\()).*(?:python|torchrun|deepspeed|accelerate))",
+    ),
+    _Row(" (core dumped)", rf"{_ALONE}(?P<words>[A-Z][a-z ]{{5,25}}) \(core dumped\)\W*$"),
+    _Row("Killed", rf"{_ALONE}(?P<words>Killed)\W*$"),
+    # torch.multiprocessing, Lightning and DeepSpeed
+    _Row(
+        " terminated with ",
+        r"[Pp]rocess (\d{1,4}) terminated with (?:signal )?(.*)",
+        LauncherReader.spawned_exit,
+    ),
+    _Row(" terminated with ", rf"\[rank: {_RANK}\] Child process with PID {_PID} \D+ code {_CODE}"),
+    _Row(" terminated with ", rf"(?P<launcher>Child process) with PID \d+ \D+ code {_CODE}"),
+    _Row("exits with return code", f"(?P<launcher>return code) = {_CODE}"),
+    # mpirun. Its summary's number is a rank unless the process is a launcher.
+    _Row(
+        " exited on signal ",
+        rf"rank {_RANK} with PID \S+ on node {_HOST} exited on signal (?P<signal>\d\d?)",
+    ),
+    _Row("Process name: [[", r"\[\[\d+,\d+\],(?P<task>\d{1,6})\]", LauncherReader.summary_field),
+    _Row("Exit code:    ", rf"Exit code:    {_CODE}\b", LauncherReader.summary_exit),
+    # Slurm and the kernel
+    _Row(" WTERMSIG ", r"_job_complete: .* WTERMSIG (?P<signal>[1-9]\d?)\b"),
+    _Row("srun: error: ", rf"error: {_HOST}: tasks? ([\d,-]+): (.*)", LauncherReader.tasks),
+    _Row(
+        "Killed process ",
+        rf"Killed process {_PID} \((.{{1,40}}?)\).* anon-rss:(\d{{1,12}})kB",
+        LauncherReader.kernel_kill,
+    ),
+    # The job's hosts and size, from NCCL, gloo, Lightning and DeepSpeed
+    _Row(
+        "NCCL INFO Bootstrap",
+        r"([\w.-]{1,200}):\d+:\d+ \[\d+\] NCCL INFO Bootstrap ?: Using \S+?:(\S{1,100}?)<",
+        LauncherReader.address,
+    ),
+    _Row(" nranks ", r"NCCL INFO .* nranks (\d{1,6})\b", LauncherReader.world_size),
+    _Row(" peer ranks. ", r"is connected to (\d{1,6}) peer ranks", LauncherReader.world_size),
+    _Row("processes registered", r"Starting with (\d{1,6}) processes", LauncherReader.world_size),
+    _Row("dist_world_size=", r"dist_world_size=(\d{1,6})\b", LauncherReader.world_size),
+)
 TRIGGERS = tuple(dict.fromkeys(row.trigger for row in _ROWS)) + errors.ENDING_TRIGGERS

@@ -9,9 +9,9 @@ from dataclasses import replace
 from hangwatch_coordinator.catalog.errors import ERRORS
 from hangwatch_coordinator.catalog.errors.schedulers import OUT_OF_MEMORY
 from hangwatch_coordinator.catalog.kernel import DATA_WORKER_NAME
+from hangwatch_coordinator.diagnosis.deaths.exit_codes import VICTIM_CODES
 from hangwatch_coordinator.diagnosis.deaths.ties import fault_signature
 from hangwatch_coordinator.explain.wording import ranks_phrase, size
-from hangwatch_coordinator.model.errors import ErrorKind
 from hangwatch_coordinator.model.evidence import Exit, Failure, OomVerdict, Rank
 from hangwatch_coordinator.model.saved import SNAPSHOT_AT, ErrorLine, UnplacedFailure, Watchdog
 from hangwatch_coordinator.offline.limits import OTHER_DAY_S
@@ -182,7 +182,7 @@ class LoggedJob:
         first = self.ranks[self.failed[0]] if self.failed else LoggedRank()
         if first.raised or first.crashed or any(e.has_lost_peer for e in self.ranks.values()):
             return False
-        is_usual = first.ended is not None and first.ended.code in (1, -signal.SIGABRT)
+        is_usual = first.ended is not None and first.ended.code in VICTIM_CODES
         return is_usual and not self._timed_out_at and not self.error_lines
 
     def other_failures(self) -> tuple[list[int], list[int]]:
@@ -213,14 +213,10 @@ class LoggedJob:
         rank.exit = self._with_oom(rank.exit)
         if raised and raised.lost_worker:
             pid, signal_text = raised.lost_worker
-            is_oom = pid in self._kills or self._ran_out_of_memory
+            is_oom = pid in self._kills or self.ending is OUT_OF_MEMORY
             code = exit_code(signal_text) or (-signal.SIGKILL if is_oom else None)
             worker = Exit(pid, _BEFORE, code, DATA_WORKER_NAME)
             rank.child_exits = (self._with_oom(worker),) if worker.code else ()
-
-    @property
-    def _ran_out_of_memory(self) -> bool:
-        return self.ending is not None and self.ending.kind is ErrorKind.OUT_OF_MEMORY
 
     def _with_oom(self, ended: Exit) -> Exit:
         """Return an exit by SIGKILL with what the logs say about the kernel's OOM killer."""
@@ -230,7 +226,7 @@ class LoggedJob:
         verdict, proof = OomVerdict.UNREADABLE, "the input does not show who sent the signal"
         if kill := self._kills.get(ended.pid):
             verdict, proof = OomVerdict.CERTAIN, describe_kill(kill)
-        elif self._ran_out_of_memory:
+        elif self.ending is OUT_OF_MEMORY:
             verdict = OomVerdict.LIKELY
             proof = "it ended by SIGKILL, though the report of the OOM kill names no process"
         elif others and not ended.pid:
@@ -320,7 +316,7 @@ def _earliest(lines: Iterable[Where | None]) -> Where | None:
 def _weight(event: Raised | Crashed | Ended) -> tuple[bool, bool]:
     """Return a sort key for how much an event says about the cause of a failure."""
     if isinstance(event, Ended):
-        return event.code not in (1, -signal.SIGABRT), False
+        return event.code not in VICTIM_CODES, False
     return isinstance(event, Crashed) or event.is_own, True
 
 

@@ -14,10 +14,10 @@ from hangwatch_coordinator.model.saved import ErrorLine
 from hangwatch_coordinator.model.terms import FaultOf
 from hangwatch_coordinator.offline.limits import AFTER_OWN_XID_LINES
 from hangwatch_coordinator.offline.logs.attempts import put_bounded
-from hangwatch_coordinator.offline.logs.events import TEXT_CHARS, Raised, Where, Writer
+from hangwatch_coordinator.offline.logs.events import Raised, Where, Writer, error_text
 from hangwatch_coordinator.offline.logs.times import kernel_time_in, seconds_between
 from hangwatch_coordinator.offline.source_code import SourceCode
-from hangwatch_coordinator.offline.text import writer_of
+from hangwatch_coordinator.offline.text import named_host, writer_of
 
 EXCEPTION_TRIGGERS = ("Error:", "Error(", "Exception:")
 TRIGGERS = (
@@ -100,7 +100,7 @@ class LoneErrorReader:
         if found and not is_excused:
             self._last_line = where.line
             prefix = writer_of(text[: found.start()]) if rank is None else ""
-            masked = self.masked(text[found.start() :])
+            masked = error_text(text[found.start() :], self._source)
             self._on_raised(
                 Writer(rank, prefix), Raised(masked, None, where, may_be_last=True, is_fatal=False)
             )
@@ -119,7 +119,7 @@ class LoneErrorReader:
         where = where._replace(time=where.time or kernel_time_in(text))
         name = host[1] if host else ""
         if not self._follows_own_xid(text, name, where):
-            self._on_line(error_line(self.masked(message), where, error, name), where)
+            self._on_line(error_line(error_text(message, self._source), where, error, name), where)
 
     def _follows_own_xid(self, text: str, host: str, where: Where) -> bool:
         """Return whether an Xid is only a consequence of one that a program caused on that GPU."""
@@ -134,9 +134,6 @@ class LoneErrorReader:
         gap_s = seconds_between(own.time, where.time)
         is_near = gap_s is not None or where.line - own.line <= AFTER_OWN_XID_LINES
         return is_near and follows_from(code, own_code, gap_s or 0)
-
-    def masked(self, text: str) -> str:
-        return self._source.mask_prose(text.strip(" `*_")[: 4 * TEXT_CHARS])[:TEXT_CHARS]
 
 
 def _is_error_line(text: str, *, is_reason: bool, is_excused: bool) -> bool:
@@ -162,5 +159,4 @@ def ranks_in(line: ErrorLine) -> list[int]:
 def error_line(text: str, where: Where, error: KnownError, host: str | None) -> ErrorLine:
     """Return an error line, with the address of the peer that its text names."""
     peer = _PEER.search(text)
-    host = "" if host == "localhost" else host
-    return ErrorLine(error, host or "", text, str(where), peer[1] if peer else "")
+    return ErrorLine(error, named_host(host or ""), text, str(where), peer[1] if peer else "")

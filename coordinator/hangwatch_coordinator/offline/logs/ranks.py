@@ -6,6 +6,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
 from hangwatch_coordinator.catalog.errors.peers import VAGUE_NCCL_ERRORS
+from hangwatch_coordinator.catalog.errors.schedulers import OUT_OF_MEMORY
+from hangwatch_coordinator.diagnosis.deaths.exit_codes import STOPPED_CODES, VICTIM_CODES
 from hangwatch_coordinator.model.errors import ErrorKind
 from hangwatch_coordinator.offline.logs.attempts import MOST_RANKS, Attempt
 from hangwatch_coordinator.offline.logs.events import (
@@ -28,7 +30,6 @@ _LABELLED_RANK = re.compile(
 """As loggers label a rank's lines. vLLM and SGLang give only `TP` if they have no other groups."""
 _SIGNED = re.compile(r"\w+: Rank (\d{1,5})(?::|, node) ")
 """Megatron's checks begin their message with the rank that raises it."""
-_REQUESTS = (-signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP)
 _SHELL_SIGNALS = range(129, 144)
 
 
@@ -207,7 +208,7 @@ def _place_exits(attempt: Attempt, placed: PlacedAttempt, numbering: Numbering) 
             rank = ended.rank if ended.task is None else ended.task
         elif rank is not None and (listed := ranks[rank].ended):
             ended = replace(listed, where=ended.where)  # The summary comes later.
-        elif has_printed and code in (1, -signal.SIGABRT):
+        elif has_printed and code in VICTIM_CODES:
             continue  # That is how a rank ends that has printed its error, under its true number.
         elif len(numbering.firsts) == 1 and ended.local_rank not in (None, *ranks):
             rank = ended.local_rank
@@ -231,7 +232,7 @@ def _marked_if_after_stop(raised: Raised, attempt: Attempt) -> Raised:
 def _was_stopped(ended: Ended, attempt: Attempt, killed: set[int]) -> bool:
     """Return whether a launcher or a scheduler ended the process, for another's failure."""
     requests = attempt.stop_requests
-    if ended.code in _REQUESTS:  # Only one that its launcher did not send is the rank's own.
+    if ended.code in STOPPED_CODES:  # Only one that its launcher did not send is the rank's own.
         return not (ended.launcher and ended.code == -signal.SIGTERM and not requests)
     if ended.code > 0:  # A mere cancellation does not count, as it may follow from this exit.
         reasons = (at for e, at in attempt.endings.items() if e.kind is ErrorKind.SCHEDULED_END)
@@ -239,7 +240,7 @@ def _was_stopped(ended: Ended, attempt: Attempt, killed: set[int]) -> bool:
     if ended.code != -signal.SIGKILL:
         return False
     is_after_request = any(where.is_before(ended.where) for where in requests)
-    return ended.pid in killed or (is_after_request and not attempt.ran_out_of_memory)
+    return ended.pid in killed or (is_after_request and OUT_OF_MEMORY not in attempt.endings)
 
 
 def _place_by_exit(event: Raised | Crashed, rank: int | None, placed: PlacedAttempt) -> None:

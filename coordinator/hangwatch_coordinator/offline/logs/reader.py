@@ -42,6 +42,7 @@ from hangwatch_coordinator.offline.logs.events import (
     Raised,
     Where,
     Writer,
+    error_text,
 )
 from hangwatch_coordinator.offline.logs.last_error import last_error, last_lines
 from hangwatch_coordinator.offline.logs.later_progress import (
@@ -53,11 +54,15 @@ from hangwatch_coordinator.offline.logs.lone_errors import MESSAGE_LINES
 from hangwatch_coordinator.offline.logs.skimming import HEADING, Skimmed, skim, starts_of_lines
 from hangwatch_coordinator.offline.logs.times import seconds_between, time_in
 from hangwatch_coordinator.offline.logs.tracebacks import ThreadDump
-from hangwatch_coordinator.offline.logs.unwrapping import PREFIX_CHARS, rejoined, unwrapped
+from hangwatch_coordinator.offline.logs.unwrapping import (
+    PREFIX_CHARS,
+    RANK_TAG,
+    rejoined,
+    unwrapped,
+)
 from hangwatch_coordinator.offline.source_code import SourceCode
 from hangwatch_coordinator.offline.text import Block, host_of, writer_of
 
-_RANK_TAG = re.compile(r"\[rank(\d{1,6})\[?\]:")
 _WRAPPED_LINES = 6
 _WRAPPED_ERROR_LINES = 2
 _MOST_UNPLACED = 4096
@@ -170,10 +175,10 @@ class LogReader:
         if found is None:
             return Attempt()
         (number, line), message = found
-        tag, label = _RANK_TAG.search(line), _LABEL.match(line)
+        tag, label = RANK_TAG.search(line), _LABEL.match(line)
         writer = Writer(None, writer_of(label[0]) if label else "")
         writer = Writer(int(tag[1])) if tag and self.timeline.admits(int(tag[1])) else writer
-        text = self._lone.masked(_RANK_TAG.split(message)[-1].strip() or message)
+        text = error_text(RANK_TAG.split(message)[-1].strip() or message, self._source)
         raised = Raised(text, None, self._where(line, number))
         warnings = self.timeline.attempts()[-1].error_lines
         return Attempt(raised={self._with_named_rank(writer): raised}, error_lines=warnings)
@@ -188,13 +193,13 @@ class LogReader:
         if previous == (number - 1, line):  # Two handlers of one logger print each line twice.
             return False
         wrapped, self._wrapped = self._wrapped, []
-        if wrapped and not _RANK_TAG.search(line):
+        if wrapped and not RANK_TAG.search(line):
             line = f"{wrapped[-1]} {line}"
         else:
             wrapped = []
         where = self._where(line, number, part)
         # Ranks that print at the same moment run their lines together.
-        prefix, *tagged = _RANK_TAG.split(line)
+        prefix, *tagged = RANK_TAG.split(line)
         pieces: list[tuple[int | None, str]]
         pieces = [(int(n), text) for n, text in zip(tagged[::2], tagged[1::2], strict=True)]
         is_known = False
@@ -227,7 +232,7 @@ class LogReader:
         if not (raised and is_next and rank in (None, writer.rank)):
             return
         if raised.text.endswith(":") or raised.error is UNKNOWN_ERROR:
-            longer = f"{raised.text} {self._lone.masked(text)}".rstrip()[:TEXT_CHARS]
+            longer = f"{raised.text} {error_text(text, self._source)}".rstrip()[:TEXT_CHARS]
             self.timeline.pending.raised[writer] = replace(raised, text=longer)
 
     def _continue_error(self, line: str, number: int) -> None:

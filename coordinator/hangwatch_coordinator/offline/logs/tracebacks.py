@@ -11,7 +11,7 @@ from functools import lru_cache
 from hangwatch_coordinator.catalog.frames import make_frame
 from hangwatch_coordinator.catalog.meaning import ENTRY_FUNCTIONS
 from hangwatch_coordinator.model.stacks import Frame, Stack
-from hangwatch_coordinator.offline.logs.events import TEXT_CHARS, Raised, Where, Writer
+from hangwatch_coordinator.offline.logs.events import TEXT_CHARS, Raised, Where, Writer, error_text
 from hangwatch_coordinator.offline.source_code import SourceCode
 from hangwatch_coordinator.offline.text import writer_of
 from hangwatch_proto import limits
@@ -189,8 +189,7 @@ class StackReader:
         outermost, announced, self._announced = traceback.frames[0], self._announced, None
         is_whole = outermost.function in ENTRY_FUNCTIONS or bool(announced)
         is_fatal = is_whole if traceback.has_heading else writer.rank is not None
-        masked = self._source.mask_prose(text[: 4 * TEXT_CHARS])[:TEXT_CHARS]
-        masked = with_its_check(masked, traceback.frames[-1].text)
+        masked = with_its_check(error_text(text, self._source), traceback.frames[-1].text)
         is_own = all(frame.location.package in _OWN_PACKAGES for frame in traceback.frames)
         is_from_handler = traceback.has_heading and is_own
         stack = _stack_of(tuple(reversed(traceback.frames)))
@@ -220,9 +219,9 @@ def _stack_of(frames: tuple[Frame, ...]) -> Stack:
 
 def frames_at(places: Iterable[Place]) -> list[Frame]:
     """Return the frames for the places that faulthandler has printed."""
-    return [make_frame(file, line, _function(function)) for file, line, function in places]
+    return [_frame(*place) for place in places]
 
 
 def _function(name: str | None) -> str:
-    """Return a function's name as it was before a web page swallowed or escaped `<module>`."""
-    return (name or "<module>").replace("&lt;", "<").replace("&gt;", ">")[: limits.TEXT_CHARS]
+    """Return a function's name as it was before a web page swallowed `<module>`."""
+    return (name or "<module>")[: limits.TEXT_CHARS]

@@ -7,11 +7,9 @@ from collections import Counter
 from contextlib import suppress
 
 from hangwatch_coordinator.offline.limits import TERMINAL_COLUMNS
-from hangwatch_coordinator.offline.text import cleaned
+from hangwatch_coordinator.offline.text import PROGRESS_BAR, cleaned
 
-_PROGRESS_BAR = re.compile(
-    r"(?:[A-Z][\w ]{0,40}: )? {0,2}\d{1,3}%\|[^|]{0,400}\|[^\[]{0,40}\[[^\]]{0,200}\]"
-)
+_PROGRESS_BAR = re.compile(r"(?:[A-Z][\w ]{0,40}: )? {0,2}" + PROGRESS_BAR)
 _MESSAGE_FIELDS = ("log", "message", "MESSAGE", "msg", "textPayload", "data", "line", "text")
 _LINE_CHARS = 4000
 PREFIX_CHARS = 200
@@ -33,7 +31,8 @@ _LINE_START = re.compile(
 _JOINED_STARTS = 3
 """One line may have two such beginnings: that of a logger, and that of its message."""
 _SHORTEST_JOINED = 80
-_TAG = re.compile(r"\[rank\d+\]:")
+RANK_TAG = re.compile(r"\[rank(\d{1,6})\[?\]:")
+"""torch puts it before the lines of an uncaught exception, and of its own log."""
 _AFTER_TAG = re.compile(r"(\[rank\d+\]: *)\n")
 _BEFORE_SOURCE = re.compile(r'(", line \d+,? in [\w<>.]+) +(?=\S)')
 _USUAL_COLUMNS = (80, 120)
@@ -73,7 +72,7 @@ def _begins_a_line(text: str, previous: str) -> bool:
     """Return whether a text begins as the line before it does, or as lines usually do."""
     is_alike = text[:4].translate(_AS_ZEROS) == previous[:4].translate(_AS_ZEROS)
     is_drawn = text.startswith(("   ", "╭", "│", "╰"))
-    return is_alike or is_drawn or bool(_TAG.match(text) or _LINE_START.match(text.lstrip()))
+    return is_alike or is_drawn or bool(RANK_TAG.match(text) or _LINE_START.match(text.lstrip()))
 
 
 def unwrapped(line: str) -> list[str]:
@@ -100,7 +99,7 @@ def _with_line_ends(text: str) -> list[str]:
     plain = _LINE_END.sub("\n", cleaned(text))
     if len(_LINE_START.findall(plain)) < _JOINED_STARTS:
         return [text]
-    plain = _LINE_START.sub(lambda start: f"\n{start[0]}", _TAG.sub("\n\\g<0>", plain))
+    plain = _LINE_START.sub(lambda start: f"\n{start[0]}", RANK_TAG.sub("\n\\g<0>", plain))
     plain = _BEFORE_SOURCE.sub("\\1\n    ", _AFTER_TAG.sub("\\1", plain))
     return plain.split("\n")
 

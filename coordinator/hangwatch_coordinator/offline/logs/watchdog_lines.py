@@ -11,11 +11,11 @@ from hangwatch_coordinator.model.stacks import Stack
 from hangwatch_coordinator.offline.logs.attempts import Timeline, put_bounded
 from hangwatch_coordinator.offline.logs.events import (
     DEFAULT_GROUP,
-    TEXT_CHARS,
     NcclTimeout,
     Raised,
     Where,
     Writer,
+    error_text,
 )
 from hangwatch_coordinator.offline.source_code import SourceCode
 from hangwatch_coordinator.offline.text import writer_of
@@ -100,7 +100,7 @@ class WatchdogReader:
         found = _TIMEOUT.search(text.replace(" ", ""))
         if found and rank is None and not self._has_tags:
             error = f"NCCL: Watchdog caught collective operation timeout in {found[2][:64]}"
-            self._timeline.pending.raised.setdefault(Writer(), Raised(error, None, where))
+            self._add_error(None, error, where)
             return True
         if rank is None or not self._timeline.admits(rank):
             return False
@@ -121,8 +121,7 @@ class WatchdogReader:
         elif any(each in text for each in _STUCK):
             pending.stuck_watchdogs[rank] = where
         elif (found := _ERROR.search(text)) and not UNFINISHED.search(text):
-            error = self._source.mask_prose(found[1][:TEXT_CHARS])
-            pending.raised.setdefault(Writer(rank), Raised(error, None, where))
+            self._add_error(rank, found[1], where)
         else:
             if "Watchdog caught" in text and not timeout:
                 pending.cut_timeouts.setdefault(rank, where)
@@ -137,13 +136,16 @@ class WatchdogReader:
         if rank is None and group == DEFAULT_GROUP and self._timeline.admits(in_group):
             rank = in_group
         if found["error"]:
-            error = self._source.mask_prose(found["error"][:TEXT_CHARS])
-            pending.raised.setdefault(Writer(rank), Raised(f"NCCL: {error}", None, where))
+            self._add_error(rank, f"NCCL: {found['error']}", where)
         elif rank is None:
-            pending.raised.setdefault(Writer(), Raised("NCCL operation timed out", None, where))
+            self._add_error(None, "NCCL operation timed out", where)
         else:
             pending.timeouts.setdefault(rank, NcclTimeout(None, "", None, where, in_group, group))
         pending.is_abridged |= bool(_REPEATED.search(found.string))
+
+    def _add_error(self, rank: int | None, text: str, where: Where) -> None:
+        raised = Raised(error_text(text, self._source), None, where)
+        self._timeline.pending.raised.setdefault(Writer(rank), raised)
 
     def _add(self, rank: int, timeout: NcclTimeout) -> None:
         self._latest[rank] = timeout

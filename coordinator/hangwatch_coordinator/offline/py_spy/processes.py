@@ -46,8 +46,13 @@ class SavedProcess:
     @property
     def script(self) -> str:
         """The name of its script, from the stack, because the command line may hold secrets."""
-        outer = reversed(self.stack.frames if self.stack else ())
-        return next((f.location.short for f in outer if not f.location.package), "")
+        return script_of(self.stack)
+
+
+def script_of(stack: Stack | None) -> str:
+    """Return the name of the outermost file of the user's code on a stack, if it has any."""
+    outer = reversed(stack.frames if stack else ())
+    return next((frame.location.short for frame in outer if not frame.location.package), "")
 
 
 def processes_of(dumps: Sequence[DumpedProcess]) -> list[SavedProcess]:

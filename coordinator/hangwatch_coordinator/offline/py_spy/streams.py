@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from hangwatch_coordinator.offline.text import TIME, Block, cleaned, writer_of
+from hangwatch_coordinator.offline.text import PROGRESS_BAR, TIME, Block, cleaned, writer_of
 
 OTHER_PREFIX = "~"
 """Begins the label for a prefix of a form that is not known."""
-_PROGRESS_BAR = re.compile(r"[^|]{0,80}\d%\|[^|]{0,400}\|[^\[]{0,40}\[[^\]]{0,200}\]")
+_PROGRESS_BAR = re.compile(r"[^|]{0,80}" + PROGRESS_BAR)
 # Indentation is bounded, because a local (`step: 7`) looks just like a prefix from pdsh.
 _PREFIX = re.compile(
     rf" ?\[?{TIME}\]?:? ?|> ?|\[?(?:DEBUG|INFO|WARNING)\b\]?:? ?"

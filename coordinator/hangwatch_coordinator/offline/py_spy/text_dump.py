@@ -17,9 +17,8 @@ _PROCESS = re.compile(r"(Parent )?Process (\d{1,10}):(?: (.*))?")
 _VERSION = re.compile(r"Python v\d")
 _THREAD_HEAD = r"Thread (\d{1,20}|0x[0-9A-Fa-f]{1,16})"
 _THREAD = re.compile(_THREAD_HEAD + r'(?: \((idle|active|gil|active\+gil)\))?(?:: ["“](.*)["”])?')
-_PYTHON_FRAME = re.compile(r"([\w.<>]+) \((.+\.py|<.+>|[^ ()]+):(\d{1,9})\)")
-_NAMELESS_FRAME = re.compile(r"\((\S+\.py):(\d{1,9})\)")
-"""A web page takes `<module>` for a tag, and swallows it."""
+_PYTHON_FRAME = re.compile(r"(?:([\w.<>]+) |(?=\(\S+\.py:))\((.+\.py|<.+>|[^ ()]+):(\d{1,9})\)")
+"""It has no name if a web page has taken `<module>` for a tag, and swallowed it."""
 _NATIVE_FRAME = re.compile(
     r"(\S.*) \(([^ ()]+\.(?:so[\d.]*|py|c|cc|cpp|h|hpp|pyx)|python[\d.]*)(?::(\d{1,9}))?\)"
 )
@@ -120,10 +119,8 @@ class _Reader:
 def _frame(text: str) -> Frame | None:
     if not text.endswith(")") or text.startswith(("Process ", "Parent Process ", "Python v")):
         return None
-    if match := _NAMELESS_FRAME.fullmatch(text):
-        return frame_of("<module>", match[1], int(match[2]))
-    if match := _PYTHON_FRAME.fullmatch(text.replace("&lt;", "<").replace("&gt;", ">")):
-        return frame_of(match[1], match[2], int(match[3]))
+    if match := _PYTHON_FRAME.fullmatch(text):
+        return frame_of(match[1] or "<module>", match[2], int(match[3]))
     match = _NATIVE_FRAME.fullmatch(text)
     # Only C++ names have spaces: anything else is a local or a line of a log.
     if match and not _LOCAL.match(text) and (" " not in match[1] or "::" in match[1]):
