@@ -223,7 +223,11 @@ _ROWS = (
         " exited on signal ",
         rf"rank {_RANK} with PID \S+ on node {_HOST} exited on signal (?P<signal>\d\d?)",
     ),
-    _Row("Process name: [[", r"\[\[\d+,\d+\],(?P<task>\d{1,6})\]", LauncherReader.summary_field),
+    _Row(
+        "Process name: [[",
+        r"Process name: \[\[\d+,\d+\],(?P<task>\d{1,6})\]",
+        LauncherReader.summary_field,
+    ),
     _Row("Exit code:    ", rf"Exit code:    {_CODE}\b", LauncherReader.summary_exit),
     # Slurm and the kernel
     _Row(" WTERMSIG ", r"_job_complete: .* WTERMSIG (?P<signal>[1-9]\d?)\b"),
