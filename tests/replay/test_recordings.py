@@ -59,6 +59,8 @@ ANSWERS = {
     "stall_waits_for_input": ("code", "no"),
 }
 """`fault_of` and `retry` of some scenarios, in whose headers they would move the recorded lines."""
+SUSPECTED = ("healthy_dummy_call_for_a_dropped_batch", "healthy_local_sgd_averages_late")
+"""Healthy scenarios that look like a desync until their records are read."""
 
 
 def policy_of(flags):
@@ -120,12 +122,12 @@ def test_a_recording_gets_the_same_verdicts_at_the_same_times_without_source(pat
 
 
 @pytest.mark.parametrize("path", RECORDINGS, ids=lambda path: str(path.relative_to(HERE))[:-3])
-def test_only_a_job_with_a_desync_is_asked_for_records_while_it_runs(path, tmp_path):
+def test_only_a_job_that_looks_like_a_desync_is_asked_for_records_while_it_runs(path, tmp_path):
     recorded, commands = load(path), []
     expected = recorded.expectation or Scenario.read(SCENARIOS / f"{path.stem}.py")
     replay(recorded, policy_of(()), tmp_path, commands.append)
     asked = [n for c in commands for each in c.records if each.while_running for n in each.ranks]
-    assert len(asked) in ((2, 3) if expected.kind == "desync" else (0,))
+    assert len(asked) in ((2, 3) if expected.kind == "desync" or path.stem in SUSPECTED else (0,))
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Words a desync: what is wrong, and from when the results are not to be trusted."""
 
+from hangwatch_coordinator.diagnosis.desync.stand_ins import may_be_dummy
 from hangwatch_coordinator.explain.calls import call_at, group_name
 from hangwatch_coordinator.explain.explanation import Explanation
 from hangwatch_coordinator.explain.loops import SKIP_TOGETHER, name_ways_past
@@ -13,6 +14,15 @@ _FIND_THE_CALL = "Look for a collective that an `if`, `continue` or `except` let
 _ORIGIN_IS_LOST = (
     "No rank is blamed, because the last 2,000 calls, which Flight Recorder holds, do not show "
     "where this began. Some ranks made a call too many, or the others left one out."
+)
+_MAY_BE_DUMMY = (
+    "This is not certain: a dummy call for a batch that was dropped and not counted leaves the "
+    "same record. If it is one, the results are sound, but a loop that ends by its step makes one "
+    "call too many there. Count that step too."
+)
+_MAY_BE_LOCAL_SGD = (
+    "This is not certain: local SGD looks the same between two averagings. If the ranks average "
+    "their weights now and then, the results are sound."
 )
 
 
@@ -48,7 +58,8 @@ def explain_mispairing(finding: Mispairing, job: Job) -> Explanation:
         observed,
         [
             "The paired calls have the same size, so nothing hangs yet, but they mix unrelated "
-            "values."
+            "values.",
+            *([_MAY_BE_DUMMY] if may_be_dummy(finding) else []),
         ],
         [_resume(finding), fix]
         if finding.is_dated
@@ -117,7 +128,10 @@ def explain_bypass(finding: Bypass, job: Job) -> Explanation:
             ),
             "None of their recent collectives is large enough to carry gradients or weights.",
         ],
-        ["Each rank trains a model of its own on its share of the data, and they drift apart."],
+        [
+            "Each rank trains a model of its own on its share of the data, and they drift apart.",
+            _MAY_BE_LOCAL_SGD,
+        ],
         [
             "Call the wrapper itself, and not its `.module` or the model from before wrapping.",
             "If the ranks are meant to train apart and average later, run the wrapper under "

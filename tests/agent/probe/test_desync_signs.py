@@ -26,6 +26,7 @@ print("ready", flush=True)
 while True:
     {model}(batch).sum().backward()
 """
+AVERAGERS = "from torch.distributed.algorithms.model_averaging import averagers"
 
 
 def follow(child):
@@ -52,6 +53,8 @@ def test_two_processes_at_one_step_and_line_leave_one_key(start):
         ("", "wrapper.module", True),
         ("", "other", False),
         ("with wrapper.no_sync(): wrapper(batch)", "wrapper.module", False),
+        (AVERAGERS, "wrapper.module", True),
+        (f"{AVERAGERS}; averager = averagers.PeriodicModelAverager(9)", "wrapper.module", False),
     ],
 )
 def test_a_record_names_the_line_that_bypasses_a_wrapper(start, before, model, is_bypassed):

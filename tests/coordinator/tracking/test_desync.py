@@ -1,10 +1,14 @@
 """Simulated programs leave marks and records, from which a desync is found and nothing else."""
 
+import ast
 import random
+import re
 from dataclasses import replace
 
 import pytest
 
+from hangwatch_agent.stacks.parsing import Tree
+from hangwatch_agent.stacks.source_facts import read_line
 from hangwatch_coordinator.explain.findings import explain
 from hangwatch_coordinator.incidents.life_cycle import JobIncidents
 from hangwatch_coordinator.incidents.state import Owner
@@ -76,7 +80,7 @@ class Run:
     @property
     def words(self):
         words = explain(self.finding, self.running(0))
-        return " ".join([words.summary, *words.observed, *words.next])
+        return " ".join([words.summary, *words.observed, *words.likely, *words.next])
 
     def _marks(self, taken):
         steps, issued, moments = zip(*taken[-32:], strict=True)
@@ -227,6 +231,97 @@ def test_a_skipped_batch_that_leaves_the_ranks_even_raises_nothing(program):
     assert run.requests and run.finding is None
 
 
+def calls_of(source):
+    """The calls of some source, by the names of their arguments, with the facts that it shows."""
+    lines, inner = (
+        source.splitlines(),
+        library("torch/distributed/distributed_c10d.py", "all_reduce"),
+    )
+    tree, calls = Tree(ast.parse(source), lines, is_whole=True), {}
+    for number, text in enumerate(lines, 1):
+        if found := re.search(r"all_reduce\((\w+)\)", text):
+            frame = own(number, text)._replace(facts=read_line(tree, number, text).facts)
+            calls[found[1]] = replace(LOSS, site=stack(inner, frame))
+    return calls
+
+
+DROPS = """
+for batch in loader:
+    if is_bad(batch):
+        dist.all_reduce(dummy)
+        continue
+    dist.all_reduce(loss)
+    step += 1
+"""
+CATCHES = """
+for batch in loader:
+    try:
+        dist.all_reduce(loss)
+        step += 1
+    except ValueError:
+        dist.all_reduce(dummy)
+"""
+DROPS_BY_A_FLAG = """
+for batch in loader:
+    if is_bad:
+        dist.all_reduce(dummy)
+    if not is_bad:
+        dist.all_reduce(loss)
+        step += 1
+"""
+ADDS_IN_AN_ELSE = """
+for batch in loader:
+    if is_bad(batch):
+        continue
+    else:
+        dist.all_reduce(dummy)
+    dist.all_reduce(loss)
+    step += 1
+"""
+
+
+def with_a_dummy(source, size=3, number=1):
+    """A run in which one rank makes the dummy call, and then the usual one in the same step."""
+    calls = calls_of(source)
+    return Run(once([calls["loss"]], [calls["dummy"], calls["loss"]], number), size)
+
+
+@pytest.mark.parametrize("source", [DROPS, CATCHES], ids=["continue", "except"])
+@pytest.mark.parametrize(("size", "number"), [(2, 0), (2, 1), (8, 5)])
+def test_a_dummy_call_in_a_branch_that_skips_the_usual_one_raises_nothing(source, size, number):
+    run = with_a_dummy(source, size, number)
+    assert run.requests and run.finding is None
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        DROPS_BY_A_FLAG,
+        ADDS_IN_AN_ELSE,
+        DROPS.replace("for batch in loader", "while step < steps"),
+        DROPS + "    if step == steps:\n        break\n",
+    ],
+    ids=["by a flag", "in an else", "ends by its step", "breaks by its step"],
+)
+def test_a_call_that_may_be_a_dummy_is_not_certain_and_the_report_says_so(source):
+    run = with_a_dummy(source)
+    assert (run.finding.blamed, run.finding.confidence) == ([1], "likely")
+    assert "not certain: a dummy call" in run.words
+
+
+def test_a_call_is_no_dummy_where_every_round_of_the_loop_is_a_step():
+    run = with_a_dummy(CATCHES.replace("for batch in loader", "for step in range(steps)"))
+    assert (run.finding.confidence, "dummy call" in run.words) == ("certain", False)
+
+
+def test_one_dummy_call_for_a_step_of_two_calls_is_a_desync():
+    calls = calls_of(DROPS + "    dist.all_reduce(tokens)\n")
+    usual = [calls["loss"], calls["tokens"]]
+    run = Run(once(usual, [calls["dummy"], *usual], 1))
+    assert run.finding.blamed == [1] and "dummy call" not in run.words
+    assert run.finding.origin.frame.line == 4
+
+
 def test_ranks_that_count_their_own_micro_batches_raise_nothing():
     run = Run(lambda number, step: [GRADIENTS] * (step % 5 == (0 if number else 3)), seconds=600)
     assert len(run.requests) <= 2 and run.finding is None
@@ -242,6 +337,7 @@ def test_a_bypassed_wrapper_is_found_at_the_line_that_calls_the_model():
     run = Run(lambda number, step: [LOSS], unwrapped=True, bypass=FORWARD)
     assert (run.finding.cause, run.finding.blamed) == ("no_reduction", [0, 1, 2])
     assert run.finding.origin.frame.line == 12 and "first step" in run.words
+    assert run.finding.confidence == "likely" and "not certain: local SGD" in run.words
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 Neither sign is enough alone. Ranks that count their steps differently have an offset, and a rank
 that stands in for a call with a dummy pairs two lines. A desync has both, from the same moment.
+So has a dummy call for a batch that was not counted, which `stand_ins.py` tells apart.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,6 +11,7 @@ from typing import NamedTuple
 from hangwatch_coordinator.diagnosis.calls.call_pattern import pattern_of
 from hangwatch_coordinator.diagnosis.calls.limits import HABIT
 from hangwatch_coordinator.diagnosis.desync.limits import CALLS_WHILE_READ, SHIFTED_SHARE
+from hangwatch_coordinator.diagnosis.desync.stand_ins import is_stand_in
 from hangwatch_coordinator.diagnosis.ranks.stack_groups import are_alternatives
 from hangwatch_coordinator.model.desync import Offset
 from hangwatch_coordinator.model.records import Call, Group, Record
@@ -89,7 +91,8 @@ def _on_group(group: Group, own: GroupCalls, theirs: GroupCalls, offset: Offset)
     slack = abs(offset.calls) + CALLS_WHILE_READ
     in_step_until = offset.agreed.issued - slack if offset.agreed else 0
     crossed = _newly_crossed(own, theirs, shared, in_step_until)
-    if not crossed:
+    sites = {(own.calls[each].site, theirs.calls[each].site) for each in crossed}
+    if all(is_stand_in(a, b, offset) or is_stand_in(b, a, offset) for a, b in sites):
         return None
     first, issued = crossed[0], own.issued_before(crossed[0])
     reaches_back = own.issued_before(shared[0]) <= max(0, in_step_until) or len(crossed) == 1

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from hangwatch_coordinator.diagnosis.desync.limits import CALLS_WHILE_READ
 from hangwatch_coordinator.diagnosis.desync.pairing import JOIN_FILE, shared_groups
+from hangwatch_coordinator.diagnosis.desync.stand_ins import has_step
 from hangwatch_coordinator.model.desync import Offset
 from hangwatch_coordinator.model.records import Call, Record
 from hangwatch_coordinator.model.stacks import loops_of
-from hangwatch_proto.frames.facts import object_id
 
 
 class Shift(NamedTuple):
@@ -49,5 +49,4 @@ def _group_keys(record: Record) -> set[object]:
 def _ends_by_steps(call: Call, offset: Offset) -> bool:
     """Return whether the loop around a call ends by one of the counters that were compared."""
     loops = loops_of(call.site) if call.site else []
-    bounds = loops[0][0].facts.loop_bounds if loops else ()
-    return any(object_id(name) in bounds for name in offset.step_names)
+    return bool(loops) and has_step(loops[0][0].facts.loop_bounds, offset)

@@ -1,12 +1,14 @@
 """Judges the records that were read from a running job on suspicion."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from itertools import pairwise
 
 from hangwatch_coordinator.diagnosis.desync.limits import LOGGED_ELEMENTS, SHARED_STREAM_SHARE
 from hangwatch_coordinator.diagnosis.desync.pairing import Crossing, find_crossing
 from hangwatch_coordinator.diagnosis.desync.shifted_steps import Shift, find_shift
+from hangwatch_coordinator.diagnosis.desync.stand_ins import may_be_dummy
 from hangwatch_coordinator.model.collectives import Origin
 from hangwatch_coordinator.model.desync import Moment, Offset, Suspicion
 from hangwatch_coordinator.model.evidence import Job
@@ -47,11 +49,10 @@ def _mispairing(job: Job, suspicion: Suspicion, offset: Offset) -> Mispairing | 
         start = _moment_of(offset.agreed.issued, suspicion.timeline) or offset.agreed
     is_recorded = set(blamed) <= {each.rank for each in suspicion.records}
     is_sure = is_recorded and first.is_origin and len(crossings) > 1
-    confidence = Confidence.CERTAIN if is_sure else Confidence.LIKELY
-    return Mispairing(
+    found = Mispairing(
         kind=Kind.DESYNC,
         cause=Cause.DIVERGENT_CALL,
-        confidence=confidence if blamed else Confidence.UNDECIDED,
+        confidence=Confidence.LIKELY if blamed else Confidence.UNDECIDED,
         culprits=_culprits(job, set(blamed), origin.frame if origin else None),
         since=start.at if start else job.known_since,
         step=start.step if start else None,
@@ -64,6 +65,8 @@ def _mispairing(job: Job, suspicion: Suspicion, offset: Offset) -> Mispairing | 
         count=first.total,
         is_extra=is_extra,
     )
+    is_certain = blamed and is_sure and not may_be_dummy(found)
+    return replace(found, confidence=Confidence.CERTAIN) if is_certain else found
 
 
 @lru_cache(maxsize=16)

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 _WRAPPERS = ("/torch/nn/parallel/", "/torch/distributed/fsdp/", "/deepspeed/runtime/")
 _MODULE_FILE, _AUTOGRAD_FOLDER = "/torch/nn/modules/module.py", "/torch/autograd/"
+_WRAPPER = ("torch.nn.parallel.distributed", "DistributedDataParallel")
+_AVERAGER = ("torch.distributed.algorithms.model_averaging.averagers", "ModelAverager")
 _LEAST_BACKWARD_SAMPLES = 2
 _MAX_STACKS = 32
 
@@ -42,13 +44,12 @@ class ModelUse:
     def bypassing_stack(self) -> list[Place] | None:
         """Return the frames that run a model whose wrapper has never been called, or None.
 
-        This searches the heap for the wrappers, so it is only for a record.
+        A job that has made an averager of weights trains apart on purpose, as in local SGD. This
+        searches the heap for those and for the wrappers, so it is only for a record.
         """
-        module = fields(sys.modules.get("torch.nn.parallel.distributed"))
-        base = module.get("DistributedDataParallel")
-        if not (base and self.trains_unwrapped):
+        if not self.trains_unwrapped or _objects_of(*_AVERAGER):
             return None
-        wrappers = list(map(fields, instances([base, *subclasses(base)])))
+        wrappers = list(map(fields, _objects_of(*_WRAPPER)))
         if any(wrapper.get("_lazy_init_ran") is not False for wrapper in wrappers):
             return None  # DDP sets it in its first forward pass, under `no_sync` too.
         methods = {
@@ -60,6 +61,12 @@ class ModelUse:
         }
         callers = (_callers(places, methods) for places in self._forward_stacks[::-1])
         return next(filter(None, callers), None)
+
+
+def _objects_of(module: str, class_name: str) -> list[object]:
+    """Return the instances of a class and its subclasses, or none if it was never imported."""
+    base = fields(sys.modules.get(module)).get(class_name)
+    return instances([base, *subclasses(base)]) if base else []
 
 
 def _callers(places: list[Place], methods: set[tuple[str, str]]) -> list[Place]:
