@@ -93,7 +93,7 @@ def _explain_signal(finding: Crash, error: KnownError, named: str, number: int) 
         )
         if memory:
             used, limit = size(memory.used_bytes), size(memory.limit_bytes)
-            observed.append(f"{used} of {limit} ({memory.scope}) was in use.")
+            observed.append(f"{used} of {limit} ({memory.scope}) was in use at the last reading.")
     if number == signal.SIGBUS and memory and memory.shm_size_bytes:
         used, limit = size(memory.shm_used_bytes), size(memory.shm_size_bytes)
         observed.append(f"/dev/shm held {used} of {limit} at the last reading.")

@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 
 from hangwatch_coordinator.catalog.frames import library_path
 from hangwatch_coordinator.diagnosis.pace.steps import StepReading, own_step, present_steps
 from hangwatch_coordinator.explain import phrases
+from hangwatch_coordinator.explain.readings import is_current
 from hangwatch_coordinator.export.pace import age_s
 from hangwatch_coordinator.model.assessment import Assessment, Role
 from hangwatch_coordinator.model.documents import (
@@ -71,7 +73,7 @@ def group_documents(
         group = _group(members, lowest, stacks[key], steps, now)
         group["ranks"], group["is_culprit"] = ranks, not key[0]
         if len(groups) < _DETAILED_GROUPS:
-            group["waits_for"], group["others"] = _other_threads(lowest, blamed.get(ranks[0]))
+            group["waits_for"], group["others"] = _other_threads(lowest, blamed.get(ranks[0]), now)
         groups.append(group)
     if missing := job.missing_ranks():
         groups.append(_EMPTY | {"ranks": missing, "stack_error": "no agent reports them"})
@@ -98,10 +100,7 @@ def _slow_groups(finding: Slowdown, job: Job) -> list[GroupDocument]:
     """Return where slow ranks spend their extra time, and where their peers wait meanwhile."""
     worker, waits = finding.worker_stack, [s for p in finding.peers for s in p.stacks if s.is_wait]
     pid, sampled = finding.own[-1].worker_pid, sorted({peer.rank for peer in finding.peers})
-    waits_for: list[ThreadDocument] = [
-        {"role": phrases.DATA_WORKER, "pid": pid, "frames": _frames(stack.own_frames)}
-        for stack in filter(None, [worker])
-    ]
+    waits_for = [_thread_document(phrases.DATA_WORKER, pid, worker, None)] if worker else []
     stack = finding.stack or next((each.stack for each in finding.own[-1].stacks), None)
     culprits = _EMPTY | {
         "ranks": finding.blamed,
@@ -129,16 +128,22 @@ def _group(
 ) -> GroupDocument:
     """Describe a group's readings. `shown` is the member that stands for all.
 
-    Without `steps`, each rank shows its own step counter.
+    Without `steps`, each rank shows its own step counter. An age is that of the oldest reading.
     """
     first, thread = shown.rank, shown.thread
+    counting = [member for member in members if member.step]
     if steps:
-        values = {steps[member.rank.rank].value for member in members if member.step}
+        readings = [steps[member.rank.rank] for member in counting]
+        values = {reading.value for reading in readings}
     else:
-        values = {member.step.value for member in members if member.step}
-    first_step = steps.get(first.rank) or own_step(shown)
-    ended_at = first.exit.at if first.exit else now
-    seen_at = first.exit.stack_at if first.exit else thread.confirmed_at
+        # A group may have a hundred thousand ranks, so only the one that was read first is dated.
+        values = {member.step.value for member in counting if member.step}
+        oldest = min(counting, key=attrgetter("step.read_at"), default=shown)
+        readings = list(filter(None, [own_step(oldest)]))
+    if first.exit:
+        ended_at, seen_at = first.exit.at, first.exit.stack_at
+    else:
+        ended_at, seen_at = now, min(member.thread.confirmed_at for member in members)
     if first.failure and stack is first.failure.stack:
         seen_at = first.failure.at
     return _EMPTY | {
@@ -146,20 +151,21 @@ def _group(
         "frames": _frames(stack.frames if stack else ()),
         "activity": shown.activity,
         "steps": (min(values), max(values)) if values else None,
-        "step_age_s": age_s(first_step.at, ended_at) if first_step else None,
-        "gpu": _gpus(members),
+        "step_age_s": age_s(min((reading.at for reading in readings), default=None), ended_at),
+        "gpu": _gpus(members, now),
         "stack_age_s": age_s(seen_at, ended_at) if stack else None,
         "stack_error": first.process.stack_error or None,
     }
 
 
-def _gpus(members: Sequence[Assessment]) -> GpuRangeDocument | None:
-    readings = {
-        (gpu.activity, gpu.utilization_percent, gpu.power_watts)
-        for member in members
-        if not member.rank.exit
-        for gpu in member.rank.gpus
-    }
+def _gpus(members: Sequence[Assessment], now: float) -> GpuRangeDocument | None:
+    """Return the range of a group's current GPU readings. A range has no one age to show."""
+    readings = set()
+    for member in members:
+        for gpu in member.rank.gpus:
+            reading = gpu.activity, gpu.utilization_percent, gpu.power_watts
+            if reading not in readings and is_current(gpu, member, now):
+                readings.add(reading)
     if not readings:
         return None
     percents = [percent for _, percent, _ in readings if percent is not None]
@@ -172,27 +178,28 @@ def _gpus(members: Sequence[Assessment]) -> GpuRangeDocument | None:
 
 
 def _other_threads(
-    assessment: Assessment, blamed_pid: int | None
+    assessment: Assessment, blamed_pid: int | None, now: float
 ) -> tuple[list[ThreadDocument], list[ThreadDocument]]:
     """Return the threads and children that a rank's wait leads through, and all its others."""
     rank = assessment.rank
+    ended_at = rank.exit.at if rank.exit else now
     chain = assessment.link.chain[1:] if assessment.link else []
-    waits_for = [_thread(link.role, link.process, link.thread) for link in chain]
+    waits_for = [_thread(link.role, link.process, link.thread, ended_at) for link in chain]
     shown = {link.thread.id for link in chain}
     if (caller := _calling_thread(assessment)) and caller.id not in shown:
-        waits_for.append(_thread(Role.THREAD, rank.process, caller))
+        waits_for.append(_thread(Role.THREAD, rank.process, caller, ended_at))
         shown.add(caller.id)
     others = [
-        _thread(Role.THREAD, rank.process, thread)
+        _thread(Role.THREAD, rank.process, thread, ended_at)
         for thread in rank.process.threads
         if thread.id not in shown and thread is not assessment.thread
     ] + [
-        _thread(Role.CHILD, child, child.main_thread)
+        _thread(Role.CHILD, child, child.main_thread, ended_at)
         for child in rank.children
         if child.pid not in shown
     ]
     if blamed_pid not in (None, rank.process.pid) and not chain:
-        waits_for = _blamed_child(rank, blamed_pid)
+        waits_for = _blamed_child(rank, blamed_pid, ended_at)
     return waits_for, others[:_OTHER_THREADS]
 
 
@@ -204,26 +211,37 @@ def _calling_thread(assessment: Assessment) -> Thread | None:
     return next((thread for thread in others if thread.name and thread.name in names), None)
 
 
-def _blamed_child(rank: Rank, pid: int | None) -> list[ThreadDocument]:
+def _blamed_child(rank: Rank, pid: int | None, now: float) -> list[ThreadDocument]:
     """Return the living or dead child with this pid, in a list that is empty if it is unknown."""
-    known = [(dead.name, dead.stack) for dead in rank.child_exits if dead.pid == pid]
-    known += [(child.name, child.main_thread.stack) for child in rank.children if child.pid == pid]
+    known = [
+        (dead.name, dead.stack, age_s(dead.stack_at, dead.at))
+        for dead in rank.child_exits
+        if dead.pid == pid
+    ]
+    known += [
+        (child.name, child.main_thread.stack, age_s(child.main_thread.confirmed_at, now))
+        for child in rank.children
+        if child.pid == pid
+    ]
     return [
-        {
-            "role": phrases.child_named(name),
-            "pid": pid,
-            "frames": _frames(stack.own_frames if stack else ()),
-        }
-        for name, stack in known[:1]
+        _thread_document(phrases.child_named(name), pid, stack, age)
+        for name, stack, age in known[:1]
     ]
 
 
-def _thread(role: Role, process: Process, thread: Thread) -> ThreadDocument:
-    frames = thread.stack.own_frames if thread.stack else ()
+def _thread(role: Role, process: Process, thread: Thread, now: float) -> ThreadDocument:
+    named = phrases.role_of(role, process, thread)
+    return _thread_document(named, process.pid, thread.stack, age_s(thread.confirmed_at, now))
+
+
+def _thread_document(
+    role: str, pid: int | None, stack: Stack | None, stack_age_s: float | None
+) -> ThreadDocument:
     return {
-        "role": phrases.role_of(role, process, thread),
-        "pid": process.pid,
-        "frames": _frames(frames),
+        "role": role,
+        "pid": pid,
+        "frames": _frames(stack.own_frames if stack else ()),
+        "stack_age_s": stack_age_s if stack else None,
     }
 
 

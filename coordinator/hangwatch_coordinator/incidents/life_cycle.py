@@ -11,6 +11,7 @@ from hangwatch_coordinator.diagnosis.deaths.timeouts import (
 )
 from hangwatch_coordinator.diagnosis.ranks.progress import worked_at
 from hangwatch_coordinator.explain.findings import explain, explain_abort
+from hangwatch_coordinator.explain.readings import has_current_gpu
 from hangwatch_coordinator.export.incident import incident_document, timestamp
 from hangwatch_coordinator.incidents.evidence_file import SavedEvidence
 from hangwatch_coordinator.incidents.publisher import Change
@@ -244,8 +245,19 @@ def _change(incident: OpenIncident, diagnosis: Diagnosis, finding: Finding) -> C
         return "refreshed" if finding.measured_at > incident.written_at else None
     if isinstance(finding, MutualWait) and finding.origin and not report.document["origin"]:
         return "refreshed"
+    if isinstance(finding, MutualWait) and _has_first_gpu_reading(diagnosis, told):
+        return "refreshed"
     has_more = len(explain(finding, diagnosis.job).observed) > len(report.document["observed"])
     return "refreshed" if has_more or finding.confidence != report.document["confidence"] else None
+
+
+def _has_first_gpu_reading(diagnosis: Diagnosis, told: IncidentDocument) -> bool:
+    """Return whether a group was reported before its GPUs had been read, and now they have been."""
+    unread = {group["ranks"][0] for group in told["groups"] if group["gpu"] is None}
+    return bool(unread) and any(
+        each.rank.rank in unread and has_current_gpu(each, diagnosis.now)
+        for each in diagnosis.assessments
+    )
 
 
 def _has_moved(diagnosis: Diagnosis, incident: OpenIncident) -> bool:

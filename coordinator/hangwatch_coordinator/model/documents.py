@@ -34,10 +34,11 @@ class ThreadDocument(TypedDict):
     role: str
     pid: int | None
     frames: list[FrameDocument]
+    stack_age_s: float | None
 
 
 class GpuRangeDocument(TypedDict):
-    """The lowest and highest readings among the GPUs of a stack group."""
+    """The lowest and highest current readings among the GPUs of a stack group."""
 
     pictures: list[str]
     utilization_percent: tuple[int, int] | None

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from hangwatch_coordinator.explain.readings import gpu_read_at, is_before_standstill
 from hangwatch_coordinator.model.assessment import Assessment
 from hangwatch_coordinator.model.evidence import Gpu, GpuActivity
 from hangwatch_coordinator.render.html_map import CULPRIT, NUMBERED_NODES, NUMBERED_RANKS
@@ -43,9 +44,18 @@ def _by_share(share: float | None) -> Shade:
 
 
 def _by_gpu(assessment: Assessment, _: float | None) -> Shade:
-    return min(
-        map(_gpu_shade, () if assessment.rank.exit else assessment.rank.gpus), default=_UNREAD
-    )
+    return min(map(_gpu_shade, _shown_gpus(assessment)), default=_UNREAD)
+
+
+def _shown_gpus(assessment: Assessment) -> list[Gpu]:
+    gpus = () if assessment.rank.exit else assessment.rank.gpus
+    return [gpu for gpu in gpus if not is_before_standstill(gpu, assessment)]
+
+
+def _gpu_age_s(assessments: Sequence[Assessment], now: float) -> float | None:
+    """Return the age of the oldest GPU reading that the map is coloured by."""
+    moments = (gpu_read_at(gpu, each.rank) for each in assessments for gpu in _shown_gpus(each))
+    return max((now - at for at in moments), default=None)
 
 
 def _gpu_shade(gpu: Gpu) -> Shade:
@@ -98,6 +108,8 @@ class LiveMap(NamedTuple):
     nodes_per_tile: int
     legend: list[tuple[Shade, int]]
     """With the number of ranks."""
+    age_s: float | None
+    """Of the oldest GPU reading, on a map of those."""
     scales: dict[str, Scale] = SCALES
 
 
@@ -106,6 +118,7 @@ def live_map(
     waiting: Mapping[int, float],
     blamed: Collection[int],
     scale: str,
+    now: float,
 ) -> LiveMap:
     """Lay out the ranks, which are in order. `waiting` has each one's share of time in waits.
 
@@ -128,8 +141,9 @@ def live_map(
         if may_number:
             cells[node].append(Cell(shade, number, is_blamed))
     legend = sorted(counts.items())
+    age_s = _gpu_age_s(assessments, now) if scale == "gpu" else None
     if may_number and len(cells) <= NUMBERED_NODES:
-        return LiveMap(scale, cells, [], 1, legend)
+        return LiveMap(scale, cells, [], 1, legend, age_s)
     by_node = [(urgency, node) for node, urgency in worst.items()]
     per_tile = math.ceil(len(by_node) / _MOST_TILES)
     shown = (min(by_node[at : at + per_tile]) for at in range(0, len(by_node), per_tile))
@@ -137,4 +151,4 @@ def live_map(
         Tile(shade.colour, number, f"{node}: rank {number}, {shade.label}", not is_innocent)
         for (is_innocent, _, _, number, shade), node in shown
     ]
-    return LiveMap(scale, {}, tiles, per_tile, legend)
+    return LiveMap(scale, {}, tiles, per_tile, legend, age_s)

@@ -78,7 +78,8 @@ def _warnings(job: JobDigest) -> dict[str, str]:
         found["low memory"] = job.memory_warning
     elif node and node.memory and free < _LOW_MEMORY_SHARE * node.memory.limit_bytes:
         limit = f"{size(node.memory.limit_bytes)} ({node.memory.scope})"
-        found["low memory"] = f"Only {size(free)} of {limit} is free on {node.name}."
+        tense = "was last seen" if node.silent else "is"
+        found["low memory"] = f"Only {size(free)} of {limit} {tense} free on {node.name}."
     for document in job.open_incidents:
         if document["kind"] == Kind.SLOW:
             found["slow"] = document["summary"]

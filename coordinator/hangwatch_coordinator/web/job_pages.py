@@ -73,7 +73,7 @@ def job_page(
     return request.page(
         "job.html",
         condition=condition_of(job, own),
-        map=live_map(ranks, waiting, blamed, scale) if ranks else None,
+        map=live_map(ranks, waiting, blamed, scale, view.diagnosis.now) if view and ranks else None,
         ranks=_rank_rows(view, _listed_ranks(ranks, waiting, blamed)) if view else [],
         rank_count=len(ranks),
         missing=view.diagnosis.job.missing_ranks() if view else [],

@@ -161,3 +161,16 @@ def test_a_near_timeout_is_one_warning_that_closes_when_the_job_goes_on():
     assert 'badge warning">timeout' in incident_page(warning)
     story.then(*long_evaluation(4))  # Its next wait is another matter.
     assert [(c, d["resolution"]) for c, d in story.events[1:]] == [("closed", "recovered")]
+
+
+def test_a_deadlock_that_was_reported_before_its_gpus_were_read_gains_their_readings(story):
+    def hung(**fields):
+        return [rank(where, 60, **fields) for where in (BARRIER, BARRIER, GUARDED)]
+
+    story.then(*hung())
+    story.then(*hung(on="spinning"))
+    story.then(*hung(on="spinning"))
+    assert [(change, bool(told["groups"][0]["gpu"])) for change, told in story.events] == [
+        ("opened", False),
+        ("refreshed", True),
+    ]

@@ -15,6 +15,8 @@ def migrate_document(document: dict[str, Any]) -> None:
         document.setdefault(name, [])
     for group in _objects(document.get("groups")):
         group.setdefault("step_age_s", None)
+        for thread in (*_objects(group.get("waits_for")), *_objects(group.get("others"))):
+            thread.setdefault("stack_age_s", None)
     for history in _objects(document.get("history")):
         if isinstance(seconds := history.get("seconds"), list):
             history.setdefault("steps", [None] * len(seconds))
