@@ -1,5 +1,7 @@
 """How often the ranks of a node without the probe are sampled."""
 
+from itertools import pairwise
+
 import pytest
 
 from hangwatch_agent.tracking.jobs.series_plan import SeriesTurns
@@ -10,8 +12,9 @@ def series(ranks, waiting_at, seconds):
     turns, begun = SeriesTurns(), []
     for now in range(seconds):
         if turns.is_due(now):
-            begun.append((now, turns.begin(ranks, now)))
-            turns.take(waiting_at(now), now)
+            for rank in turns.begin(ranks, now):
+                begun.append((now, rank))
+                turns.take(waiting_at(now), now)
     return begun
 
 
@@ -23,9 +26,19 @@ def test_each_rank_has_a_turn_before_the_series_become_rare(ranks):
     assert 17 < begun[-1][0] - begun[-2][0] < 300 / ranks
 
 
-def test_more_waiting_brings_all_ranks_a_turn_at_once():
-    begun = series(4, lambda now: 0.2 if now < 600 else 0.35, 660)
+@pytest.mark.parametrize(("ranks", "at_once"), [(4, 4), (8, 8), (16, 8)])
+def test_far_more_waiting_brings_the_ranks_one_turn_at_once(ranks, at_once):
+    begun = series(ranks, lambda now: 0.2 if now < 600 else 0.35, 700)
+    first = min(at for at, _ in begun if at >= 600)
+    assert len({rank for at, rank in begun if at == first + 1}) == at_once
+    assert len(begun) - len({at for at, _ in begun}) == at_once - 1
+
+
+@pytest.mark.parametrize("waiting", [0.05, 0.27])
+def test_another_surprise_brings_each_rank_a_turn_soon(waiting):
+    begun = series(4, lambda now: 0.2 if now < 600 else waiting, 660)
     assert {rank for at, rank in begun if at >= 600} == {0, 1, 2, 3}
+    assert len({at for at, _ in begun}) == len(begun)
 
 
 def test_ranks_that_hardly_wait_need_no_first_turn_each():
@@ -35,4 +48,5 @@ def test_ranks_that_hardly_wait_need_no_first_turn_each():
 
 def test_shares_that_vary_keep_the_series_frequent():
     begun = series(2, lambda now: 0.2 + now % 3 / 8, 1000)
-    assert len(begun) == 1000 / 4
+    assert max(later - at for (at, _), (later, _) in pairwise(begun)) == 4
+    assert len(begun) < 1000 / 4 + 5

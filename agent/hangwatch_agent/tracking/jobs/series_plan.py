@@ -24,6 +24,8 @@ _WORKER_NAME = "pt_data_worker"
 _REMEMBERED_SHARES = 16
 _SURPRISE = 2.0
 """A waiting share is a surprise if it is this many standard deviations from those so far."""
+_JUMP, _MOST_AT_ONCE = 3.0, 8
+"""After a share that is higher by this many, up to so many ranks take their turns at once."""
 _LEAST_DEVIATION, _MOST_DEVIATION = 0.03, 0.08
 """Where the shares vary by more, a single series would not show that a rank has turned slow."""
 _HARDLY_WAITING = 0.05
@@ -34,32 +36,37 @@ class SeriesTurns:
     """Tells when py-spy is to sample the next of the ranks that have no probe.
 
     A rank that turns slow makes all of its peers wait more, so a series of any rank shows it. The
-    series are therefore far apart while each finds the waiting share that the others found.
+    series are therefore far apart while each finds the waiting share that the others found. Which
+    rank it is shows only once most have had a turn, so after a jump they all have one at once.
     """
 
     def __init__(self) -> None:
         self._turn = self._ranks = 0
-        self._began_at = self._close_until = -math.inf
+        self._began_at = self._close_until = self._jumped_at = -math.inf
+        self.has_jumped = False
         self._shares: deque[float] = deque(maxlen=_REMEMBERED_SHARES)
 
     def is_due(self, now: float) -> bool:
         interval_s = schedule.series_interval_s(self._ranks or 1, is_close=now < self._close_until)
-        return now >= self._began_at + interval_s
+        return self.has_jumped or now >= self._began_at + interval_s
 
-    def begin(self, ranks: int, now: float) -> int:
-        """Return the position, among so many ranks, of the one whose turn it is."""
+    def begin(self, ranks: int, now: float) -> list[int]:
+        """Return the positions, among so many ranks, of those whose turn it is."""
         self._ranks = ranks
         if not self._turn:
             self.watch_closely(now, schedule.FIRST_CLOSE_WATCH_S)
-        self._began_at, self._turn = now, self._turn + 1
-        return self._turn % ranks
+        first, count = self._turn + 1, min(ranks, _MOST_AT_ONCE) if self.has_jumped else 1
+        self._began_at, self._turn, self.has_jumped = now, self._turn + count, False
+        return [turn % ranks for turn in range(first, first + count)]
 
     def take(self, waiting: float, now: float) -> None:
         """Take in the waiting share that a series found."""
         if self._shares:
             deviation = max(pstdev(self._shares), _LEAST_DEVIATION)
-            is_surprise = abs(waiting - fmean(self._shares)) > _SURPRISE * deviation
-            if is_surprise or deviation > _MOST_DEVIATION:
+            deviations = (waiting - fmean(self._shares)) / deviation
+            if deviations > _JUMP and now - self._jumped_at > schedule.CLOSE_WATCH_S:
+                self.has_jumped, self._jumped_at = True, now
+            if abs(deviations) > _SURPRISE or deviation > _MOST_DEVIATION:
                 self.watch_closely(now)
             elif max(waiting, *self._shares) < _HARDLY_WAITING:
                 self._close_until = now
@@ -96,9 +103,12 @@ class JobSeries:
         self._probed: set[RankTracker] = set()
         """The ranks whose probes have given samples."""
         self._collected_at = 0.0
+        self._ranks: Sequence[RankTracker] = ()
+        """The living ranks, as of the last round."""
 
     def observe(self, ranks: Sequence[RankTracker], now: float) -> None:
         """Do what is due at a round."""
+        self._ranks = ranks
         if now - self._collected_at >= schedule.PROBE_SERIES_S - schedule.SLACK_S:
             self._collected_at = now
             self._collect_from_probes(ranks, now)
@@ -123,6 +133,8 @@ class JobSeries:
             waiting = self._take(each.rank, series)
             if waiting is not None and not each.is_requested:
                 self._turns.take(waiting, now)
+        if finished and not self._running and self._turns.has_jumped:
+            self._start_in_turn(self._ranks, now)
         return any(each.is_requested for each in finished) and not self._is_serving_request
 
     def request(
@@ -169,10 +181,10 @@ class JobSeries:
             and rank.progress.idle_s(now) < schedule.SERIES_S
         ]
         if unprobed and self._collectors.budget.allows(Priority.ROUTINE):
-            rank = unprobed[self._turns.begin(len(unprobed), now)]
-            rate = schedule.series_rate(schedule.SERIES_RATE, len(rank.process.python_threads))
-            thread = self._expected_thread(rank, from_probe=False)
-            self._start(rank, SeriesPlan(rank.pid, *thread, schedule.SERIES_S, rate))
+            for rank in (unprobed[each] for each in self._turns.begin(len(unprobed), now)):
+                rate = schedule.series_rate(schedule.SERIES_RATE, len(rank.process.python_threads))
+                thread = self._expected_thread(rank, from_probe=False)
+                self._start(rank, SeriesPlan(rank.pid, *thread, schedule.SERIES_S, rate))
 
     def _expected_thread(self, rank: RankTracker, *, from_probe: bool) -> tuple[int, str]:
         """Return the id and the name of the thread that a series will show, as a plan has them."""
