@@ -39,7 +39,7 @@ class TimedJob:
     """`work(rank, seconds since the start, random)` gives a rank's work in one step.
 
     `loop(seconds since the start)` gives the Loop. Its step counter rises by `steps_per_s`, and
-    without `counters` it is not seen.
+    without `counters` it is not seen. The `unmeasured` ranks are sampled only on request.
     """
 
     def __init__(
@@ -53,7 +53,9 @@ class TimedJob:
         steps_per_s=2,
         seed=0,
         loading=(),
+        unmeasured=(),
     ):
+        self._unmeasured = unmeasured
         self._loading, self.sampled_workers = loading, set()
         self._steps_per_s, self.kernel_requests = steps_per_s, []
         self._loop, self._counters, self._stack_ids = loop, counters, {}
@@ -122,7 +124,7 @@ class TimedJob:
             count = int(_PROBE_RATE * _REPORT_S)
             samples = self._sample(number, self.now - _REPORT_S, self.now, count)
             self._timings[number].add_from_probe(samples, 1.0, 0.0, self.now)
-            if use := self._timings[number].time_use(self.now):
+            if number not in self._unmeasured and (use := self._timings[number].time_use(self.now)):
                 timing.times.add(rank=number, **use._asdict())
         for number, since, until in self._asked:
             if number in numbers and until <= self.now:

@@ -37,6 +37,21 @@ def test_a_worker_is_sampled_only_for_a_suspect_that_waits_for_its_data(tmp_path
     assert job.sampled_workers == loading
 
 
+def test_a_rank_that_has_not_been_measured_is_compared_too(tmp_path):
+    def work(rank, at, random):
+        """Rank 1 only seems slow, since rank 2 waits longer still."""
+        return (0.12, 0.08, 0.02)[rank]
+
+    job = TimedJob(tmp_path, 3, work, steps_per_s=8, unmeasured={0}, loading={0})
+    assert job.run(30)[0] == ("opened", "slow", [0])
+    assert job.sampled_workers == {0}
+
+
+def test_the_second_comparison_is_as_long_as_it_takes_to_be_sure(tmp_path):
+    job = TimedJob(tmp_path, 2, slower({1}, 2, since=20, step_s=0.25))
+    assert (job.run(38), job.requests) == ([("opened", "slow", [1])], 2)
+
+
 def test_the_kernel_is_asked_only_about_a_rank_that_was_behind_and_one_peer(tmp_path):
     job = TimedJob(tmp_path, 8, slower({2}, 2))
     assert job.run(60) == [("opened", "slow", [2])]
@@ -70,8 +85,9 @@ def test_long_steps_are_sampled_for_longer(tmp_path):
     assert job.run(200) == [("opened", "slow", [1])]
 
 
-def test_a_rank_near_the_threshold_does_not_flap(tmp_path):
-    job = TimedJob(tmp_path, 4, slower({2}, 1.13))
+@pytest.mark.parametrize("seed", [0, 8])
+def test_a_rank_near_the_threshold_does_not_flap_or_take_a_neighbour_along(tmp_path, seed):
+    job = TimedJob(tmp_path, 4, slower({2}, 1.13), seed=seed)
     assert job.run(1200) == [("opened", "slow", [2])]
 
 

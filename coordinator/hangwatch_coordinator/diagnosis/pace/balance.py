@@ -1,11 +1,13 @@
 """Finds the ranks that a job waits for, from the shares of time that agents always report."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
+from itertools import islice
 
 from hangwatch_coordinator.diagnosis.pace import limits
 from hangwatch_coordinator.diagnosis.pace.gaps import loss_to_clock, stands_out
-from hangwatch_coordinator.model.evidence import Job
+from hangwatch_coordinator.diagnosis.ranks.progress import called_at
+from hangwatch_coordinator.model.evidence import NEVER, Job
 from hangwatch_coordinator.model.timing import Balance, RankTime
 
 
@@ -45,17 +47,21 @@ def are_few(laggards: Collection[int], job: Job) -> bool:
     return len(nodes) == 1 or (is_small and len(nodes) <= limits.MOST_SLOW_NODES)
 
 
-def peers_of(laggards: Collection[int], times: Sequence[RankTime], count: int) -> list[int]:
+def peers_of(laggards: Collection[int], job: Job, count: int) -> list[int]:
     """Return the most ordinary ranks, to compare the laggards with.
 
-    They are from the middle up, since laggards that have not stood out yet lie below it.
+    They are from the middle up, since laggards that have not stood out yet lie below it. Where too
+    few have been measured, others that make calls fill up, since the slow rank may be among those.
     """
     shares = {
         time.rank: time.use.waiting if time.use else 0.0
-        for time in times
+        for time in job.timing.times
         if time.rank not in laggards
     }
-    return sorted(shares, key=shares.__getitem__)[: len(shares) // 2 + count][-count:]
+    ordinary = sorted(shares, key=shares.__getitem__)[: len(shares) // 2 + count][-count:]
+    others = (rank for rank in job.ranks if rank.rank not in shares and rank.rank not in laggards)
+    unmeasured = (r.rank for r in others if called_at(r) > NEVER and not r.process.stack_error)
+    return [*ordinary, *islice(unmeasured, count - len(ordinary))]
 
 
 def _find_throttled(times: Collection[RankTime]) -> Balance:

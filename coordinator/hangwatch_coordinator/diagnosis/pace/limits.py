@@ -36,9 +36,12 @@ COMPARISONS = 2
 """How many comparisons in a row open an incident. One alone may have met a checkpoint."""
 COMPARISON_LENGTHS_S = (3, 4, 4, 8, 16, 40, 80, 160)
 """The lengths of comparisons in a row. Long steps need long ones, and the last ends the attempt."""
-COMPARED_STEPS, FULL_COMPARISON_S = 12, 10
+COMPARED_STEPS, FULL_COMPARISON_S = 6, 10
 """A comparison is lengthened to cover so many steps, up to these seconds. While an incident is open
 it has at least these seconds, since a shorter one could close it by chance."""
+AIMED_ERRORS, LONGEST_DECIDING_S = 4.3, 16
+"""A comparison is also lengthened to reach so many standard errors, if these seconds are enough.
+That is over INCIDENT_ERRORS, since a near miss would take a whole further comparison."""
 LASTING_GAP = 2 / 3
 """A rank whose last gap is below this share of the one before may just have recovered."""
 SAME_LOSS = 0.3

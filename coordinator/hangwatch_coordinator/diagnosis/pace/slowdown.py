@@ -4,7 +4,7 @@ These are fresh samples, so a rank that was only the unluckiest of thousands is 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from enum import Enum, auto
 from statistics import fmean
 
@@ -17,7 +17,7 @@ from hangwatch_coordinator.diagnosis.pace.extra_time import ExtraTime, find_extr
 from hangwatch_coordinator.diagnosis.pace.gaps import Gap, gap_in_waiting, loss_to_clock, pooled
 from hangwatch_coordinator.diagnosis.pace.pauses import waits_in_pauses
 from hangwatch_coordinator.diagnosis.ranks.stack_groups import is_transfer
-from hangwatch_coordinator.model.evidence import Job
+from hangwatch_coordinator.model.evidence import Job, Rank
 from hangwatch_coordinator.model.findings import Culprit, Slowdown
 from hangwatch_coordinator.model.terms import Cause, Confidence, Kind, Wait
 from hangwatch_coordinator.model.thresholds import Thresholds
@@ -44,6 +44,21 @@ def judge(comparisons: Sequence[Comparison], thresholds: Thresholds) -> Outcome:
     if all(_gap(each, latest).share < least / 2 for each in latest.ranks):
         return Outcome.EVEN
     return Outcome.UNCLEAR if always_behind(comparisons, least) else Outcome.CHANGING
+
+
+def deciding_length_s(comparisons: Sequence[Comparison], thresholds: Thresholds) -> float:
+    """Return how long one more comparison must last to show a rank slow that stays as far behind.
+
+    An error shrinks with the root of the time. It is 0 if no single comparison would do.
+    """
+    least = thresholds.slow_above_percent / 100
+    gaps = (pooled(each) for each in always_behind(comparisons, least).values())
+    missing = (
+        gap.span_s * ((limits.AIMED_ERRORS * gap.error / gap.share) ** 2 - 1)
+        for gap in gaps
+        if gap.share >= least
+    )
+    return min((each for each in missing if each <= limits.LONGEST_DECIDING_S), default=0.0)
 
 
 def are_all_short_of_data(comparison: Comparison) -> bool:
@@ -80,16 +95,13 @@ def find_slowdown(job: Job, thresholds: Thresholds) -> Slowdown | None:
         return None
     if extra.cause is Cause.COMPUTE and ranks[slowest].gpus and not own[-1].gpu:
         return None  # Without a reading, a wait for the GPU looks like computing.
-    sampled = {each.rank for each in comparisons[-1].ranks}
-    nodes = {ranks[number].node for number in gaps}
-    neighbours = (n for n in suspects - sampled if n in ranks and ranks[n].node in nodes)
     return Slowdown(
         kind=Kind.SLOW,
         cause=extra.cause,
         confidence=Confidence.LIKELY,
         culprits=tuple(
             Culprit(ranks[n], ranks[n].process.pid, extra.frame)
-            for n in sorted({*gaps, *neighbours})
+            for n in sorted({*gaps, *_neighbours(gaps.keys(), comparisons[-1], ranks)})
         ),
         since=comparisons[0].at - own[0].use.span_s,
         lost=gap.share,
@@ -103,6 +115,17 @@ def find_slowdown(job: Job, thresholds: Thresholds) -> Slowdown | None:
         peers_line_share=extra.peers_share,
         target=extra.target,
     )
+
+
+def _neighbours(slow: Set[int], latest: Comparison, ranks: Mapping[int, Rank]) -> list[int]:
+    """Return the suspects that were not sampled, but are on the node of a slow rank.
+
+    A single one beside a single slow rank may look slow by chance, and the next trial samples both.
+    """
+    unsampled = set(latest.suspects) - {each.rank for each in latest.ranks}
+    nodes = {ranks[number].node for number in slow}
+    found = [number for number in unsampled if number in ranks and ranks[number].node in nodes]
+    return [] if len(found) == len(slow) == 1 else found
 
 
 def _slow_ranks(comparisons: Sequence[Comparison], least: float) -> dict[int, Gap]:

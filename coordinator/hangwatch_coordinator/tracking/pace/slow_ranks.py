@@ -14,6 +14,7 @@ from hangwatch_coordinator.diagnosis.pace.slowdown import (
     Outcome,
     always_behind,
     are_all_short_of_data,
+    deciding_length_s,
     find_slowdown,
     judge,
 )
@@ -87,7 +88,7 @@ class SlowRankWatch:
         self._call_rate = call_rate
         self._trial: _Trial | None = None
         self._cleared: set[int] = set()
-        """The laggards at the end of the last trial. The rest that follows is for these."""
+        """The suspects of the last trial. The rest that follows is for these."""
         self._balanced_at = self._tried_at = self._closed_at = NEVER
         self._paused_at = self._halted_at = NEVER
         """When the job's calls last stood for seconds, and when it last hung or was suspended."""
@@ -130,31 +131,16 @@ class SlowRankWatch:
             self._trial = self._new_trial(diagnosis)
         if self._trial is None or diagnosis.state not in (State.RUNNING, State.WAITING):
             return None
-        duration_s = self._next_length_s(self._trial, steps_per_second)
+        duration_s = self._next_length_s(self._trial, diagnosis, steps_per_second)
         self._trial.due_at = now + duration_s + heartbeat_interval_s + _LATE_S
-        return SampleRequest(
-            self._trial.sampled,
-            duration_s,
-            self._loading_suspects(self._trial),
-            _in_need_of_a_cause(self._trial, diagnosis),
-        )
+        return _request_for(self._trial, duration_s, diagnosis)
 
-    def _loading_suspects(self, trial: _Trial) -> list[int]:
-        """Return the sampled suspects that wait for their data longer than most ranks do.
-
-        Only py-spy can sample a worker, which costs far more than all else in a comparison.
-        """
-        least = (self.loading or 0.0) + limits.SMALLEST_GAP
-        uses = {time.rank: time.use for time in self.timing.times}
-        suspects = (number for number in trial.sampled if number in trial.suspects)
-        return [n for n in suspects if (use := uses.get(n)) is None or use.loading >= least]
-
-    def _next_length_s(self, trial: _Trial, steps_per_second: float | None) -> float:
+    def _next_length_s(self, trial: _Trial, diagnosis: Diagnosis, rate: float | None) -> float:
         """Return how long the next comparison lasts. Without a rate, a usual pause is a step."""
-        step_s = 1 / steps_per_second if steps_per_second else self._usual_pause_s
-        steps_s = limits.COMPARED_STEPS * step_s
+        steps_s = limits.COMPARED_STEPS * (1 / rate if rate else self._usual_pause_s)
         least_s = min(limits.FULL_COMPARISON_S, math.inf if self.timing.comparisons else steps_s)
-        return max(least_s, limits.COMPARISON_LENGTHS_S[len(trial.comparisons)])
+        deciding_s = deciding_length_s(trial.comparisons, diagnosis.thresholds)
+        return max(least_s, deciding_s, limits.COMPARISON_LENGTHS_S[len(trial.comparisons)])
 
     def _note_habits(self, diagnosis: Diagnosis) -> None:
         """Learn what the job's training looks like, and note when it pauses or halts."""
@@ -204,7 +190,7 @@ class SlowRankWatch:
             if diagnosis.now - self._tried_at > self._rest_s + _LONGEST_REST_S:
                 self._rest_s = 0.0
             return None
-        peers = peers_of(set(suspects), self.timing.times, _SAMPLED_PEERS)
+        peers = peers_of(set(suspects), replace(diagnosis.job, timing=self.timing), _SAMPLED_PEERS)
         return _Trial(suspects, [*_two_of(suspects, diagnosis.job), *peers]) if peers else None
 
     def _still_behind(self, standing: Slowdown | None) -> tuple[int, ...]:
@@ -241,7 +227,7 @@ class SlowRankWatch:
         longest_s = _LONGEST_OPEN_REST_S if self.timing.comparisons else _LONGEST_REST_S
         growth = _OPEN_REST_GROWTH if self.timing.comparisons else _REST_GROWTH
         self._rest_s = min(longest_s, max(_FIRST_REST_S, growth * self._rest_s))
-        self._trial, self._tried_at, self._cleared = None, now, set(self.balance.laggards)
+        self._trial, self._tried_at, self._cleared = None, now, set(trial.suspects)
 
     def _add_comparison(
         self, trial: _Trial, diagnosis: Diagnosis, rate: float | None
@@ -283,14 +269,20 @@ class SlowRankWatch:
         self.timing = timing
 
 
-def _in_need_of_a_cause(trial: _Trial, diagnosis: Diagnosis) -> list[int]:
-    """Return the ranks that the next comparison may name, and one peer to hold them against.
+def _request_for(trial: _Trial, duration_s: float, diagnosis: Diagnosis) -> SampleRequest:
+    """Return a trial's next request, which looks for a cause in the ranks that it may name.
 
-    The kernel's view costs an agent ten times the rest, and a first comparison names nobody.
+    The kernel's view and a worker's samples cost an agent ten times the rest, and a first
+    comparison names nobody. One peer gets the kernel's view too, to hold those ranks against.
     """
     behind = always_behind(trial.comparisons, diagnosis.thresholds.slow_above_percent / 100)
+    if not behind:
+        return SampleRequest(trial.sampled, duration_s, [], [])
     peers = [n for n in trial.sampled if n not in behind and n not in trial.suspects]
-    return [*behind, *peers[:1]] if behind else []
+    loading = {each.rank: each.use.loading for each in trial.comparisons[-1].ranks}
+    least = min(loading.values()) + limits.SMALLEST_GAP
+    with_worker = [number for number in behind if loading[number] >= least]
+    return SampleRequest(trial.sampled, duration_s, with_worker, [*behind, *peers[:1]])
 
 
 def _two_of(suspects: Sequence[int], job: Job) -> list[int]:
