@@ -61,7 +61,7 @@ ROWS = (
         triggers=(*NCCL_WARNING, "got completion with error"),
     ),
     row(
-        r"async (?:fatal )?event ?: local catastrophic error",
+        r"async (?:fatal |error )?event ?: local catastrophic error",
         BAD_MACHINE,
         "The node's InfiniBand adapter failed.",
         "Retry without that node. `dmesg` there shows what the adapter's driver found.",

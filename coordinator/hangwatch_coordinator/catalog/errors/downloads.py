@@ -35,8 +35,7 @@ NO_CONNECTION = row(
 
 ROWS = (
     row(
-        _status("50[0234]|408")
-        + r"|\((?:InternalError|ServiceUnavailable|RequestTimeout)\)|Service ?Unavailable"
+        _status("50[0234]|408") + r"|\((?:InternalError|RequestTimeout)\)|Service ?Unavailable"
         r"|50[24]\W+(?:Bad Gateway|Gateway Time)",
         OUTAGE,
         "A server that the job depends on failed to answer a request. That usually passes.",

@@ -88,7 +88,7 @@ ROWS = (
         r"|can't open file '[^']*\.py'|MissingConfigException|ConfigCompositionException"
         r"|MissingMandatoryValue|validation errors? for \w*Config|Error locating target"
         r"|yaml\.\w+\.\w+Error|omegaconf\.errors\.Interpolation|api_key not configured"
-        r"|RTX 4000 series doesn't support faster"
+        r"|No API key configured|4000 series doesn't support faster"
         r"|No slot '\d+' specified on host|not enough slots available in the system"
         r"|Host key verification failed",
         BAD_SETUP,

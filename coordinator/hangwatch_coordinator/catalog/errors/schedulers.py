@@ -143,8 +143,8 @@ ROWS = (
     ),
     _ending(
         r"Preempted by .{1,200} on node|Preempted in order to admit|PreemptionByScheduler"
-        r"|imminent node shutdown|EvictionByEvictionAPI",
-        ("Preempt", "imminent node shutdown", "EvictionByEvictionAPI"),
+        r"|[Pp]reempt(?:ed|ing) to accommodate a|imminent node shutdown|EvictionByEvictionAPI",
+        ("Preempt", "preempting to", "imminent node shutdown", "EvictionByEvictionAPI"),
         ErrorKind.SCHEDULED_END,
         PREEMPTED,
         "Kubernetes took the pod's node away from it.",
