@@ -10,6 +10,8 @@ import pytest
 
 from support.cluster import marked, verdict, wait_for
 
+pytestmark = pytest.mark.mostly_waits
+
 DEADLOCK = ("deadlock", "divergent_call", [1])
 
 

@@ -11,6 +11,8 @@ import pytest
 from hangwatch_agent.linux.cgroup import Cgroup
 from support.cluster import verdict, wait_for
 
+pytestmark = pytest.mark.mostly_waits
+
 LIMIT_BYTES = 500 << 20
 
 

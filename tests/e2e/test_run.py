@@ -11,6 +11,8 @@ import pytest
 
 from support.cluster import marked, verdict, wait_for
 
+pytestmark = pytest.mark.mostly_waits
+
 RUN = ("hangwatch", "run", "--")
 
 

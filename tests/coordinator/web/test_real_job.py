@@ -8,7 +8,7 @@ from support.browser import Browser
 from support.cluster import free_port, marked, wait_for
 from support.site import check_layout
 
-pytestmark = pytest.mark.heavy
+pytestmark = [pytest.mark.heavy, pytest.mark.mostly_waits]
 
 
 def test_an_operator_follows_a_job_from_health_through_a_hang_to_its_end(cluster, tmp_path):
