@@ -121,6 +121,23 @@ def test_the_last_step_of_a_script_is_known_after_its_exit(python, start):
     assert values_of(link) == {("<module>", "step"): 500}
 
 
+def test_the_last_step_of_a_long_run_is_known_though_its_exit_file_is_seldom_written(start):
+    source = f"""
+        import sys
+        sys.modules["hangwatch_probe.progress"]._SETTLED_AFTER_S = -1e6
+        for step in range(3): {WAITS}
+    """
+    child = start(source, env=probed())
+    link, exit_file = follow(child), descriptors.open_exit_file(child.pid)
+    for step in range(3):
+        until(lambda step=step: values_of(link) == {("<module>", "step"): step})
+        written = os.pread(exit_file, 100, 0)
+        resume(child)
+    child.wait()
+    assert b'"step",2,' not in written and b'"step",2,' in os.pread(exit_file, 100, 0)
+    os.close(exit_file)
+
+
 def test_a_killed_rank_leaves_the_step_of_its_last_sample_though_no_message_has_told_it(start):
     child = start("pass\n" + textwrap.dedent(LOOPS["train", "step"]), env=probed())
     link = link_to(child.pid)

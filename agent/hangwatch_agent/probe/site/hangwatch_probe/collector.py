@@ -11,17 +11,20 @@ from __future__ import annotations
 import gc
 from _operator import itemgetter
 from gc import get_threshold, set_threshold
-from itertools import chain, starmap
+from itertools import chain, repeat, starmap
 
 from .support import named_like
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable, Iterator
+    from typing import Any, Callable
 
 _OUT_OF_REACH = ((1 << 31) - 2,) * 3
 _jobs_thresholds: list[tuple[int, ...]] = [get_threshold()]
-"""It has one item. An iterator over it gives the thresholds of the moment at which it is read."""
+"""It has one item. So an iterator can give the thresholds of the moment at which it is read."""
+_RESUMES = starmap(set_threshold, map(itemgetter(0), repeat(_jobs_thresholds)))
+_POSTPONES = starmap(set_threshold, repeat(_OUT_OF_REACH))
+"""Both are endless, and each of their items is one call."""
 
 
 def keep_thresholds_for_job() -> None:
@@ -66,9 +69,4 @@ def resume_during(wait: Callable[..., Any], *arguments: Any) -> Any:
 
     All that the three calls need is made beforehand, and no bytecode runs between them.
     """
-    calls: Iterator[Any] = chain(
-        starmap(set_threshold, _jobs_thresholds),
-        starmap(wait, [arguments]),
-        starmap(set_threshold, [_OUT_OF_REACH]),
-    )
-    return list(calls)[1]
+    return next(zip(_RESUMES, starmap(wait, [arguments]), _POSTPONES))[1]

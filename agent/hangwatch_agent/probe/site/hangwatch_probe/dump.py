@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from time import monotonic
 
-from .frames import OUR_FOLDER, outlines, shortened, thread_ids_and_names
+from .frames import OUR_FOLDER, address_of, outlines, shortened, thread_ids_and_names
 from .support import torch_folder
 
 TYPE_CHECKING = False
@@ -34,7 +34,7 @@ def dump(reader: LocalsReader, main_thread: int, sampled_thread: int) -> dict[st
     for thread in [main_thread, *others][:_MAX_THREADS]:
         calls = [call for call in zip(*found.get(thread, ())) if OUR_FOLDER not in call[0][0]]
         threads[thread] = [
-            (at, reader.addresses_in(frame, at[2])) for at, frame in shortened(calls)
+            (at, reader.addresses_in(address_of(text), at[2])) for at, text in shortened(calls)
         ]
         if monotonic() > deadline:
             return None

@@ -15,8 +15,9 @@ import os
 import sys
 from _codecs import unicode_escape_decode
 from _functools import partial  # type: ignore[import-not-found]
-from _operator import attrgetter, itemgetter, methodcaller
+from _operator import attrgetter, methodcaller
 from _thread import get_ident
+from itertools import repeat, starmap
 from sys import _current_frames
 
 from . import collector
@@ -29,17 +30,20 @@ if TYPE_CHECKING:
 
     Place = Tuple[str, int, str]
     """A file, a line and a function."""
-    Outline = Tuple[List[Place], List[int]]
-    """The places of a thread's frames and their addresses, innermost first."""
+    Outline = Tuple[List[Place], List[str]]
+    """The places of a thread's frames and the `repr` of each, innermost first."""
 
 OUR_FOLDER = os.path.dirname(__file__) + "/"
 _MAX_FRAMES, _OUTERMOST_FRAMES = 512, 32
 _CALL = methodcaller("__call__")
 _POSITION = attrgetter("f_code", "f_lineno", "f_lasti")
 _MAX_PLACES = 4096
-_SPLIT_REPR, _HEX = methodcaller("partition", ", file "), partial(int, base=16)
-_ADDRESS_TEXT = itemgetter(slice(len("<frame at "), None))
+_BEFORE_ADDRESS, _BEFORE_PLACE = "<frame at ", ", file "
 _BACK = attrgetter("f_back")
+_maps: Any = partial(map, map)
+"""Pairs functions with lists, and gives a `map` of each pair."""
+_filters: Any = partial(map, filter, repeat(None))
+"""Gives each of some iterators without its Nones."""
 _DEADLOCKS_IN_A_COLLECTION = (3, 11) <= sys.version_info < (3, 11, 8)
 """These releases deadlock if the garbage collector runs inside `sys._current_frames`."""
 _INTERPRETERS: Any = sys.version_info >= (3, 12) and quietly(
@@ -73,6 +77,32 @@ class _Places(dict):  # type: ignore[type-arg]
 _PLACES = _Places()
 
 
+class ThreadCopier:
+    """Copies what `copy`, a function in C, makes of each of one thread's frames.
+
+    The probe wakes with cold caches, where making a row of calls costs as much as running it. So
+    the row is made once, of endless iterators. Only one thread may use it.
+    """
+
+    def __init__(self, thread: int, copy: Callable[[Any], Any] = repr) -> None:
+        self.thread = thread
+        self._frames: list[Any] = []
+        frames = repeat(self._frames)
+        copies = map(list, _maps(repeat(copy), frames))
+        self._row = zip(_fetches(thread, self._frames), copies, map(list.clear, frames)).__next__
+
+    def copies(self) -> list[Any]:
+        try:
+            results = _run_uninterrupted(self._row)
+        finally:
+            self._frames.clear()  # An error may have ended the row early.
+        return results[0][1] if results else []
+
+    def outline(self) -> Outline:
+        """Return the thread's outline, with the probe's own frames. `copy` must be `repr`."""
+        return _outline_of(self.copies())
+
+
 class Frame:
     """A copy of where one frame stood, under the names that a real frame uses."""
 
@@ -96,7 +126,7 @@ class Frame:
             frames: list[Any] = []
             found: list[Any] = []
             _run_uninterrupted(
-                *_calls_to_fetch(self._thread, frames),
+                _fetches(self._thread, frames).__next__,
                 partial(frames.__delitem__, slice(None, -self._height)),
                 partial(frames.__delitem__, slice(1, None)),
                 partial(found.extend, map(attrgetter("f_code"), frames)),
@@ -117,9 +147,9 @@ def can_be_read() -> bool:
     return _is_gil_enabled() and len(_list_interpreters()) == 1
 
 
-def outline(thread: int) -> Outline:
-    """Return the places and the addresses of a thread's frames, with the probe's own."""
-    return _outline_of(_copy_thread(thread, repr))
+def address_of(text: str) -> int:
+    """Return the address of the frame with this `repr`."""
+    return int(text[len(_BEFORE_ADDRESS) : text.index(_BEFORE_PLACE)], 16)
 
 
 def outlines() -> dict[int, Outline]:
@@ -132,7 +162,7 @@ def stack(thread: int) -> list[Frame]:
 
     An audit hook may interrupt this, so it is only for rare readings.
     """
-    return _frames_of(thread, _copy_thread(thread, _POSITION))
+    return _frames_of(thread, ThreadCopier(thread, _POSITION).copies())
 
 
 def stacks() -> dict[int, list[Frame]]:
@@ -162,8 +192,7 @@ def thread_ids_and_names(main_thread: int) -> dict[int, tuple[int, str]]:
 
 
 def _outline_of(texts: list[str]) -> Outline:
-    heads, _, ends = zip(*map(_SPLIT_REPR, texts)) if texts else ((), (), ())
-    return list(map(_PLACES.__getitem__, ends)), list(map(_HEX, map(_ADDRESS_TEXT, heads)))
+    return [_PLACES[text.partition(_BEFORE_PLACE)[2]] for text in texts], texts
 
 
 def _frames_of(thread: int, positions: list[Any]) -> list[Frame]:
@@ -174,18 +203,8 @@ def _frames_of(thread: int, positions: list[Any]) -> list[Frame]:
     ]
 
 
-def _copy_thread(thread: int, copy: Callable[[Any], Any]) -> list[Any]:
-    """Return what `copy`, a function in C, makes of each of a thread's frames."""
-    frames: list[Any] = []
-    copies: list[Any] = []
-    _run_uninterrupted(
-        *_calls_to_fetch(thread, frames), partial(copies.extend, map(copy, frames)), frames.clear
-    )
-    return copies
-
-
 def _copy_threads(copy: Callable[[Any], Any]) -> dict[int, list[Any]]:
-    """Return the same for every other thread, all at one moment.
+    """Return what `copy` makes of the frames of every other thread, all at one moment.
 
     One list gets the innermost frames, then their callers, and so on. A frame's hash names it.
     """
@@ -195,7 +214,7 @@ def _copy_threads(copy: Callable[[Any], Any]) -> dict[int, list[Any]]:
     rows: list[Any] = []
     described = zip(map(hash, frames), zip(map(copy, frames), map(hash, map(_BACK, frames))))
     _run_uninterrupted(
-        partial(list, map(innermost.update, _lazy_current_frames())),
+        map(innermost.update, _current_frames_each_time()).__next__,
         partial(list, map(bool, map(innermost.pop, [get_ident()], [None]))),
         partial(threads.extend, innermost),
         partial(frames.extend, map(innermost.pop, threads)),
@@ -213,29 +232,33 @@ def _copy_threads(copy: Callable[[Any], Any]) -> dict[int, list[Any]]:
     return found
 
 
-def _lazy_current_frames() -> Iterator[Any]:
-    """Return an iterator that fetches the frames, unless a subinterpreter exists by then."""
-    interpreter_count = map(len, map(_CALL, [_list_interpreters]))
-    return map(_CALL, filter(None, map({1: _current_frames}.get, interpreter_count)))
+def _current_frames_each_time() -> Iterator[Any]:
+    """Return an endless iterator that fetches the frames, or none if a subinterpreter exists."""
+    if not _INTERPRETERS:
+        return starmap(_current_frames, repeat(()))
+    interpreter_counts = map(len, starmap(_list_interpreters, repeat(())))
+    return map(_CALL, map({1: _current_frames}.get, interpreter_counts, repeat(dict)))
 
 
-def _calls_to_fetch(thread: int, frames: list[Any]) -> list[Callable[[], Any]]:
-    """Return calls that fill `frames`. The second one walks the list while it lengthens it."""
-    innermost = map(methodcaller("get", thread), _lazy_current_frames())
-    return [
-        partial(frames.extend, filter(None, innermost)),
-        partial(frames.extend, filter(None, map(_BACK, frames))),
-    ]
+def _fetches(thread: int, frames: list[Any]) -> Iterator[Any]:
+    """Return an endless iterator, each step of which puts the thread's frames into the list.
+
+    It adds the innermost one, and then walks the list while it lengthens it with their callers.
+    """
+    lookups = map(attrgetter("get"), _current_frames_each_time())
+    innermost = _maps(lookups, repeat([thread]))
+    callers = _maps(repeat(_BACK), repeat(frames))
+    return zip(map(frames.extend, _filters(innermost)), map(frames.extend, _filters(callers)))
 
 
-def _run_uninterrupted(*calls: Callable[[], Any]) -> None:
+def _run_uninterrupted(*calls: Callable[[], Any]) -> list[Any]:
+    """Return the results of the calls, or make none if stacks cannot be read."""
     if not can_be_read():
-        return
+        return []
     if not _DEADLOCKS_IN_A_COLLECTION or collector.is_postponed() or not gc.isenabled():
-        list(map(_CALL, calls))
-        return
+        return list(map(_CALL, calls))
     try:
-        list(map(_CALL, (gc.disable, *calls, gc.enable)))
+        return list(map(_CALL, (gc.disable, *calls, gc.enable)))[1:-1]
     except BaseException:
         gc.enable()
         raise

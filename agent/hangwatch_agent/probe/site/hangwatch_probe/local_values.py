@@ -43,8 +43,9 @@ _UNTAGGED = ~(_WORD - 1)
 """From Python 3.14, the low bits of a frame's pointers hold flags."""
 _DIGIT_BITS = sys.int_info.bits_per_digit
 _DIGIT_MASK = (1 << _DIGIT_BITS) - 1
-_SMALL_INTEGERS = {id(number): number for number in range(-5, 257)}
-"""Python has one object for each of these, which need not be read."""
+SMALL_INTEGERS = range(-5, 257)
+"""Python has one object for each of these. It need not be read, so it cannot be torn."""
+_SMALL_AT = {id(number): number for number in SMALL_INTEGERS}
 _FRAME_POINTS_TO_ITS_DATA = sys.version_info >= (3, 11)
 _HAS_TAGGED_INTEGERS = sys.version_info >= (3, 12)
 _INT, _STR, _BYTES, _LIST, _TUPLE, _DICT = map(id, (int, str, bytes, list, tuple, dict))
@@ -120,7 +121,7 @@ class LocalsReader:
 
     def integer(self, address: int) -> int | None:
         """Return the integer of up to 60 bits at this address, or None if it is something else."""
-        small = _SMALL_INTEGERS.get(address)
+        small = _SMALL_AT.get(address)
         if small is not None:
             return small
         data = self._object_at(address)[1]

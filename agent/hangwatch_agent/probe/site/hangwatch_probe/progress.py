@@ -8,7 +8,7 @@ from . import failures, groups
 from .crashes import CrashStacks
 from .dump import dump
 from .files import ExitFile
-from .frames import NoSingleGil, can_be_read, outline
+from .frames import NoSingleGil, can_be_read
 from .local_values import LocalsReader
 from .marks import Marks
 from .record import RecordReader
@@ -63,7 +63,7 @@ class Progress:
         """The stack of a sample that has just been taken."""
         self._locals: LocalsReader | None = None
         self._reading_at = self._sample_at = self._message_at = 0.0
-        self._fast_until = self._reading_cost_s = self._first_call_at = 0.0
+        self._fast_until = self._reading_cost_s = self._first_call_at = self._written_at = 0.0
         self._is_settled = False
 
     @property
@@ -99,17 +99,18 @@ class Progress:
         now = monotonic()
         if now < self.due_at:
             return False
+        late_s, is_reading = now - self.due_at, now >= self._reading_at
         jitter = now * 1e6 % 1  # Nanoseconds are random enough.
-        late_s, began, is_reading = now - self.due_at, thread_time(), now >= self._reading_at
+        began = 0.0 if self._is_settled else thread_time()
         if self._is_settled and not is_reading:
             failures.noting("samples and steps", self._records.sampler.sample, late_s)
         elif not failures.noting("samples and steps", self._sample, late_s):
             quietly(self._crashes.check_file)
-        cost_s = thread_time() - began
+        cost_s = began and thread_time() - began  # Only close samples need to know it.
         is_news = is_reading and self._read_counts(jitter)
         sampled, self._sampled = self._sampled, []
         if is_reading:
-            self._marks.take(sampled, self._steps.present(), self._records.counter.numbered)
+            self._marks.take(sampled, self._steps.present, self._records.counter.numbered)
         gap_s = self._sample_gap_s(now, cost_s)
         if gap_s < READING_S:
             self._sample_at = now + gap_s * (0.5 + jitter)
@@ -121,12 +122,13 @@ class Progress:
 
     def read_for_question(self) -> None:
         """Read all but a sample, which would lean towards the moments at which agents ask."""
-        failures.noting("steps", self._read_steps, outline(self._records.sampler.thread))
+        failures.noting("steps", self._read_steps, self._records.sampler.copier.outline())
         self._read_counts(0.5)
 
     def read_last_steps(self) -> None:
         """Read the script's globals once more as the process exits. Its functions have returned."""
         failures.noting("steps", self._read_steps, ([], []))
+        failures.noting("steps", self._write_steps, monotonic())
 
     def message(self) -> dict[str, Any]:
         """Return all that has been read, but for the samples."""
@@ -169,10 +171,19 @@ class Progress:
         return is_written
 
     def _read_steps(self, sampled: Outline) -> bool:
-        """Return whether new steps went into the exit file, which shows that it is open."""
-        if not self._steps.read(self._locals, self._records.sampler.thread, sampled):
+        """Return whether the steps went into the exit file, which shows that it is open.
+
+        Those of a long run go there less often, since its last few hardly count.
+        """
+        if not self._steps.read(self._locals, self._records.sampler.copier, sampled):
             return False
-        message = {"steps": self._steps.message(), "now": int(1000 * monotonic())}
+        now = monotonic()
+        settled_s = now - (self._steps.first_rose_at or now) - _SETTLED_AFTER_S
+        return now - self._written_at >= _SAMPLE_GAP_SHARE * settled_s and self._write_steps(now)
+
+    def _write_steps(self, now: float) -> bool:
+        self._written_at = now
+        message = {"steps": self._steps.message(), "now": int(1000 * now)}
         return self._exit_file.replace_head(message)
 
     def _sample_gap_s(self, now: float, cost_s: float) -> float:

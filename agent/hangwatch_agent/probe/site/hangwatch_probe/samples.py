@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 from time import monotonic
 
-from .frames import OUR_FOLDER, outline, shortened
+from .frames import OUR_FOLDER, ThreadCopier, shortened
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,12 +29,16 @@ class StackSampler:
     """
 
     def __init__(self, main_thread: int) -> None:
-        self._main_thread = self.thread = main_thread
+        self._main_thread, self.copier = main_thread, ThreadCopier(main_thread)
         self._sampled_at = 0.0
         self._full_collections = _full_collections()
         self._samples: list[tuple[int, tuple[Place, ...], bool]] = []
         self._places: dict[Place, int] = {}
         self._stacks: dict[tuple[Place, ...], int] = {}
+
+    @property
+    def thread(self) -> int:
+        return self.copier.thread
 
     def sample(self, late_s: float) -> Outline:
         """Take a sample and return its outline. `late_s` is how long it had to wait for the GIL."""
@@ -44,19 +48,19 @@ class StackSampler:
             _full_collections(),
         )
         was_collecting = late_s > _HELD_UP_S and self._full_collections > earlier
-        places, addresses = outline(self.thread)
+        places, texts = self.copier.outline()
         if not places and self.thread != self._main_thread:  # It has ended.
-            self.thread = self._main_thread
+            self.copier = ThreadCopier(self._main_thread)
         if places:
             milliseconds = round(1000 * min(now - (self._sampled_at or now), _LONGEST_SAMPLE_S))
             self._samples.append((milliseconds, tuple(places), was_collecting))
         self._sampled_at = now
-        return places, addresses
+        return places, texts
 
     def turn_to(self, thread: int) -> None:
         """Sample this thread from now on, or for 0 the main one."""
         if (thread or self._main_thread) != self.thread:
-            self.thread, self._samples = thread or self._main_thread, []
+            self.copier, self._samples = ThreadCopier(thread or self._main_thread), []
 
     def restart_numbering(self) -> None:
         """Have the next message give all its stacks in full, for an agent that knows none yet."""

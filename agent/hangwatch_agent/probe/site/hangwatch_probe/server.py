@@ -88,7 +88,7 @@ class Server:
             self._listener.as_socket(lambda listener: listener.shutdown(_socket.SHUT_RDWR))
         if self._listener.is_ours or self._agents:
             self._thread.join(_PARTING_S)
-        if not self._thread.is_running and any(agent.follows for agent in self._agents):
+        if not self._thread.is_running and self._is_followed:
             self._progress.read_last_steps()
 
     def close(self) -> None:
@@ -114,7 +114,7 @@ class Server:
         Each system call lets go of the GIL, and getting it back holds up the job once more. So a
         wake-up with no question makes as few as it can.
         """
-        is_followed = any(agent.follows for agent in self._agents)
+        is_followed = self._is_followed
         if is_followed:
             ready = self._waiter.wait(max(0.0, self._progress.due_at - monotonic()))
         else:
@@ -122,10 +122,11 @@ class Server:
         if self._is_stopping or (ready and not self._listener.is_ours):
             return False
         failures.noting("exceptions", self._exceptions.report_uncaught)
-        for agent in [agent for agent in self._agents if agent.link.number in ready]:
-            self._answer(agent)
-        if self._listener.number in ready:
-            self._accept()
+        if ready:
+            for agent in [agent for agent in self._agents if agent.link.number in ready]:
+                self._answer(agent)
+            if self._listener.number in ready:
+                self._accept()
         if is_followed and self._progress.read_if_due():
             self._tell_followers()
         return bool(self._agents) or self._listener.is_ours
@@ -145,6 +146,7 @@ class Server:
 
     def _set_agents(self, agents: list[_Agent]) -> None:
         self._agents, self._exceptions.has_agent = agents, bool(agents)
+        self._is_followed = any(agent.follows for agent in agents)
         self._waiter.watch([self._listener.number, *(agent.link.number for agent in agents)])
 
     def _drop(self, agent: _Agent) -> None:
@@ -157,8 +159,8 @@ class Server:
             self._drop(agent)
             return
         if FOLLOW in questions:
-            self._progress.add_follower(is_first=not any(other.follows for other in self._agents))
-            agent.follows = True
+            self._progress.add_follower(is_first=not self._is_followed)
+            agent.follows = self._is_followed = True
         for thread in agent.named_threads(questions):
             self._records.sampler.turn_to(thread)
         if SAMPLE_FAST in questions:

@@ -8,7 +8,8 @@ from __future__ import annotations
 import sys
 from time import monotonic
 
-from .frames import OUR_FOLDER, outline
+from .frames import OUR_FOLDER, address_of
+from .local_values import SMALL_INTEGERS
 from .support import fields, torch_folder
 from .trainer_step import TrainerStep
 
@@ -16,7 +17,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Tuple
 
-    from .frames import Outline, Place
+    from .frames import Outline, Place, ThreadCopier
     from .local_values import LocalsReader, Slots
 
     Key = Tuple[str, str]
@@ -67,6 +68,8 @@ class _Function:
         file, _, self.name = place
         self.named = [slot for slot in slots if _is_named_like_a_step(slot[0])][:_MAX_NAMED]
         self.risen: Slots = []
+        self.followed = self.named
+        """Both of those, in the order of the frame."""
         self.seen_in_sample = -1
         self.search_at = now + _FIRST_SEARCH_S if slots and "-packages/" not in file else _NEVER
         self._code_address, self._slots = code_address, slots
@@ -75,19 +78,24 @@ class _Function:
         """Its other integers, as the last search found them."""
         self._search_gap_s = _FIRST_SEARCH_S
 
-    def search(self, reader: LocalsReader, frame_address: int, now: float) -> None:
+    def search(self, reader: LocalsReader, frame: str, now: float) -> None:
         """Follow the integers that have risen since the last search, whatever their names."""
         others = [slot for slot in self._slots if slot not in self.named][:_MAX_SEARCHED]
-        earlier, self._searched = self._searched, self.read(reader, frame_address, others) or {}
+        earlier, self._searched = self._searched, self.read(reader, frame, others) or {}
         risen = {name for name, value in self._searched.items() if value > earlier.get(name, value)}
         self.risen = [slot for slot in others if slot[0] in risen or slot in self.risen][
             :_MAX_RISEN
         ]
+        self.followed = sorted(self.named + self.risen, key=lambda slot: slot[1])
         self.search_at = now + self._search_gap_s
         self._search_gap_s = min(2 * self._search_gap_s, _LONGEST_SEARCH_S)
 
-    def read(self, reader: LocalsReader, frame_address: int, slots: Slots) -> dict[str, int] | None:
-        """Return those of these locals that are integers, or None if the frame runs other code."""
+    def read(self, reader: LocalsReader, frame: str, slots: Slots) -> dict[str, int] | None:
+        """Return those of these locals that are integers, or None if the frame runs other code.
+
+        `frame` is its `repr`.
+        """
+        frame_address = address_of(frame)
         if frame_address != self._frame_address:
             self._data_address = reader.locate(frame_address)[0]
         addresses = reader.addresses(self._data_address, self._code_address, slots)
@@ -107,16 +115,19 @@ class StepReader:
 
     def __init__(self) -> None:
         self.first_rose_at = 0.0
+        self.present: dict[str, int] = {}
+        """The steps that were last read and have been seen to change, by name."""
+        self.stride = 0
+        """The most by which any of those rose at its last change."""
         self._trainer_step = TrainerStep()
         self._steps: dict[Key, _Step] = {}
-        self._present: dict[str, _Step] = {}
         self._functions: dict[tuple[int, str], _Function] = {}
         self._functions_at: dict[Place, _Function | None] = {}
         self._sample_number = 1
         self._global_names: list[str] = []
         self._global_count = 0
 
-    def read(self, reader: LocalsReader | None, thread: int, sampled: Outline) -> bool:
+    def read(self, reader: LocalsReader | None, thread: ThreadCopier, sampled: Outline) -> bool:
         """Read the steps, and return whether any has changed. `sampled` is the thread's stack."""
         now, found, trainer_step = monotonic(), self._read_globals(), self._trainer_step.read()
         if reader:
@@ -124,6 +135,8 @@ class StepReader:
         if trainer_step is not None:
             found = {("<trainer>", "global_step"): trainer_step, **found}
         has_changed, steps = False, {}
+        named: dict[str, _Step] = {}
+        others: dict[str, _Step] = {}
         for key, value in found.items():
             step = steps[key] = self._steps.get(key) or _Step(key[1], value, now)
             step.read_at = now
@@ -131,13 +144,15 @@ class StepReader:
                 has_changed, step.stride = True, max(0, value - step.value)
                 step.value, step.changed_at = value, now
                 self.first_rose_at = self.first_rose_at or (now if step.stride else 0.0)
+            if step.changed_at:
+                (named if step.is_named else others)[key[1]] = step
         for key, step in self._steps.items():
             if step.changed_at and now - step.read_at < _KEPT_S:
                 steps.setdefault(key, step)
-        changed = [(key[1], steps[key]) for key in found if steps[key].changed_at]
         # Integers of other names often differ between ranks, so they count only as a last resort.
-        self._present = dict([pair for pair in changed if pair[1].is_named] or changed)
-        self._steps = steps
+        self._steps, self.present, self.stride = steps, {}, 0
+        for name, step in (named or others).items():
+            self.present[name], self.stride = step.value, max(self.stride, step.stride)
         return has_changed
 
     def message(self) -> list[Any]:
@@ -151,15 +166,6 @@ class StepReader:
             (*key, step.value, int(1000 * step.changed_at), int(1000 * step.read_at))
             for key, step in told[:_MAX_TOLD]
         ]
-
-    def present(self) -> dict[str, int]:
-        """Return the steps that were just read and have been seen to change, by name."""
-        return {name: step.value for name, step in self._present.items()}
-
-    @property
-    def stride(self) -> int:
-        """The most by which any of those rose at its last change."""
-        return max([step.stride for step in self._present.values()], default=0)
 
     def _read_globals(self) -> dict[Key, int]:
         """Return the globals that are named like a step. Any thread may be raising the others."""
@@ -179,7 +185,7 @@ class StepReader:
         return found
 
     def _read_locals(
-        self, reader: LocalsReader, thread: int, sampled: Outline, now: float
+        self, reader: LocalsReader, thread: ThreadCopier, sampled: Outline, now: float
     ) -> dict[Key, int]:
         """Return the followed locals.
 
@@ -188,10 +194,11 @@ class StepReader:
         self._sample_number += 1
         found, doubtful = self._read_functions(reader, sampled, now), []
         for key, value in found.items():
-            if key not in self._steps or not self._steps[key].could_become(value):
+            step = self._steps.get(key)
+            if not (value in SMALL_INTEGERS or (step and step.could_become(value))):
                 doubtful.append(key)
         if doubtful:
-            again = self._read_functions(reader, outline(thread), now)
+            again = self._read_functions(reader, thread.outline(), now)
             for key in doubtful:
                 if again.get(key) != found[key]:
                     del found[key]
@@ -199,26 +206,26 @@ class StepReader:
 
     def _read_functions(self, reader: LocalsReader, sampled: Outline, now: float) -> dict[Key, int]:
         """Return the followed locals of the functions that were in the last sample too."""
-        places, addresses = sampled
+        places, frames = sampled
         if not all(map(self._functions_at.__contains__, places)):
             self._learn_places(reader, sampled, now)
         found: dict[Key, int] = {}
         named = risen = 0
         # From the outside in, and of a recursion only the outermost call.
-        calls = dict(zip(map(self._functions_at.get, places), zip(places, addresses)))
-        for function, (place, address) in list(calls.items())[::-1]:
+        calls = dict(zip(map(self._functions_at.get, places), zip(places, frames)))
+        for function, (place, frame) in list(calls.items())[::-1]:
             if function is None:
                 continue
             last, function.seen_in_sample = function.seen_in_sample, self._sample_number
             if last < self._sample_number - 1:
                 continue
             if now >= function.search_at:
-                function.search(reader, address, now)
+                function.search(reader, frame, now)
             slots = function.named if named < _MAX_NAMED else []
             if function.risen and risen < _MAX_RISEN:
-                slots = sorted(slots + function.risen, key=lambda slot: slot[1])
+                slots = function.followed if slots else function.risen
             named, risen = named + len(function.named), risen + len(function.risen)
-            values = function.read(reader, address, slots) if slots else {}
+            values = function.read(reader, frame, slots) if slots else {}
             if values is None:  # It has returned, or has been defined anew.
                 del self._functions_at[place]
             for name, value in (values or {}).items():
@@ -230,14 +237,14 @@ class StepReader:
         if max(len(self._functions_at), len(self._functions)) > _MAX_PLACES:
             self._functions_at, self._functions = {}, {}
         ignored = (torch_folder(), OUR_FOLDER, "<frozen")
-        for place, address in zip(*sampled):
+        for place, frame in zip(*sampled):
             file, _, name = place
             if place in self._functions_at:
                 continue
             if file.startswith(ignored) or ("/lib/python3" in file and "-packages/" not in file):
                 self._functions_at[place] = None
                 continue
-            code_address = reader.locate(address)[1]
+            code_address = reader.locate(address_of(frame))[1]
             slots = reader.slots(code_address, name)
             if slots is not None:
                 new = _Function(place, code_address, slots, now)

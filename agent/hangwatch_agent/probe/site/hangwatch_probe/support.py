@@ -10,7 +10,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
-_GETTERS_IN_C = (type(type.__dict__["__dict__"]), type(vars(type(sys))["__dict__"]))
+_MODULE = type(sys)
+_GETTERS_IN_C = (type(type.__dict__["__dict__"]), type(vars(_MODULE)["__dict__"]))
 _make_encoder: Any = _json.make_encoder
 _encode = _make_encoder(
     None, lambda _: None, _json.encode_basestring_ascii, None, ":", ",", False, True, True
@@ -48,6 +49,8 @@ def stat_fields(process: int | str) -> list[bytes]:
 
 def fields(value: object) -> dict[str, Any]:
     """Return an object's own attributes, without running its properties or `__getattr__`."""
+    if type(value) is _MODULE:
+        return value.__dict__
     for base in type(value).__mro__:
         getter = base.__dict__.get("__dict__")
         if type(getter) in _GETTERS_IN_C:  # A proxy may put a property of its own before it.
