@@ -43,7 +43,8 @@ _MAX_SEARCHED = 64
 """One search reads at most this many locals."""
 _LOWEST_ADDRESS = 1 << 46
 """A local this large is no step. The job may free its integer while it is being read, and the next
-one in that memory is often an address that the probe has just read, the same in both reads."""
+one in that memory is often an address that the probe has just read, the same in both reads. The
+probe may still hold that one, so the reader's check for freed objects does not cover it."""
 _MAX_PLACES = 4096
 _NEVER = float("inf")
 
