@@ -65,8 +65,8 @@ def _combined(
     if not (dumps or log.failed):
         for number, record in records_from_watchdog(log.ranks, len(ranks)).items():
             ranks[number].record = record
-    for rank in ranks if log.failed else ():
-        log.add_end(rank)
+    if log.failed:
+        log.add_ends(ranks)
     as_early, alike = log.other_failures()
     return SavedJob(
         "dumps",

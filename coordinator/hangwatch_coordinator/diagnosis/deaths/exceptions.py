@@ -13,8 +13,9 @@ from hangwatch_coordinator.model.findings import Culprit, UncaughtException
 from hangwatch_coordinator.model.stacks import user_frame_of
 from hangwatch_coordinator.model.terms import Cause, Kind
 
-_LOST_CONNECTION = (ErrorKind.LOST_PEER, ErrorKind.OTHER_LOST_CONNECTION)
 _STOPPED = (ErrorKind.INTERRUPTED, ErrorKind.TOLD_TO_STOP)
+_OF_A_HANG = (ErrorKind.TIMED_OUT, ErrorKind.CALLS_DIFFER)
+"""These end a hang or prevent one. Like a rank's own errors, they count by when they came."""
 _LOOP_ENDS = ("StopIteration", "StopAsyncIteration", "GeneratorExit")
 
 
@@ -33,6 +34,17 @@ class Standing(IntEnum):
     """Its launcher stopped it after another rank had failed."""
 
 
+_STANDINGS = {
+    ErrorKind.OTHER_LOST_CONNECTION: Standing.LOST_CONNECTION,
+    ErrorKind.LOST_PEER: Standing.LOST_PEER,
+}
+
+
+def can_be_root_cause(kind: ErrorKind) -> bool:
+    """Return whether an error of this kind may tell more than what other processes did."""
+    return kind not in (*_OF_A_HANG, *_STOPPED, ErrorKind.LOST_PEER)
+
+
 def standing_of(failure: Failure) -> Standing:
     """Return how near an exception is to the root cause, by itself and by what led to it."""
     own = _standing_alone(failure)
@@ -41,10 +53,15 @@ def standing_of(failure: Failure) -> Standing:
     earlier = _standing_alone(failure.cause)
     if own is Standing.OWN:  # It may only wrap another rank's failure.
         return earlier if earlier in (Standing.PASSED_ON, Standing.LOST_PEER) else own
-    is_error = not (failure.cause.text.startswith(_LOOP_ENDS) or _is_stop(failure.cause))
+    is_error = not (is_loop_end(failure.cause) or _is_stop(failure.cause))
     if own is Standing.LOST_PEER and earlier <= Standing.PASSED_ON and is_error:
         return Standing.PASSED_ON if earlier else Standing.LOST_WHILE_HANDLING
     return own
+
+
+def is_loop_end(failure: Failure) -> bool:
+    """Return whether an exception only ends an iteration, so that handling it shows no fault."""
+    return failure.text.startswith(_LOOP_ENDS)
 
 
 def has_lost_connection(failure: Failure | None) -> bool:
@@ -107,12 +124,9 @@ def describe_exception(job: Job, failed: Sequence[Rank], since: float) -> Uncaug
 
 
 def _standing_alone(failure: Failure) -> Standing:
-    kind = kind_of_exception(failure.text)
     if failure.is_passed_on:
         return Standing.PASSED_ON
-    if kind in _LOST_CONNECTION:
-        return Standing.LOST_PEER if kind is ErrorKind.LOST_PEER else Standing.LOST_CONNECTION
-    return Standing.OWN
+    return _STANDINGS.get(kind_of_exception(failure.text), Standing.OWN)
 
 
 def _is_stop(failure: Failure) -> bool:

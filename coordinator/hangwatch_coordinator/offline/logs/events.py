@@ -4,7 +4,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from hangwatch_coordinator.catalog.errors import UNKNOWN_ERROR, error_in, error_of_chain, find_error
+from hangwatch_coordinator.diagnosis.deaths.exceptions import can_be_root_cause, is_loop_end
 from hangwatch_coordinator.model.errors import ErrorKind, KnownError, Source
+from hangwatch_coordinator.model.evidence import Failure
 from hangwatch_coordinator.model.stacks import Stack
 from hangwatch_coordinator.offline.logs.times import LogTime, seconds_between
 from hangwatch_coordinator.offline.source_code import SourceCode
@@ -12,13 +14,6 @@ from hangwatch_coordinator.offline.source_code import SourceCode
 DEFAULT_GROUP = "0"
 TEXT_CHARS = 600
 """How much of an error's text is kept."""
-_NOT_OWN = (
-    ErrorKind.TIMED_OUT,
-    ErrorKind.LOST_PEER,
-    ErrorKind.CALLS_DIFFER,
-    ErrorKind.INTERRUPTED,
-    ErrorKind.TOLD_TO_STOP,
-)
 
 
 def error_text(text: str, source: SourceCode) -> str:
@@ -76,6 +71,13 @@ class Raised:
     """It came after the whole job was told to stop, and is only a consequence of that."""
     raised_by: tuple[int, ...] = ()
     """If a library raises it on all ranks, those that had the error, numbered within its group."""
+    led_to: "Raised | None" = None
+    """The loss of a peer while this one was being handled."""
+
+    def failure(self, at: float = 0.0) -> Failure:
+        """Return it as the probe of a live rank would have told of it."""
+        own = Failure(self.text, at, self.stack)
+        return replace(self.led_to.failure(at), cause=own) if self.led_to else own
 
     @property
     def error(self) -> KnownError:
@@ -107,7 +109,7 @@ class Raised:
     @property
     def is_own(self) -> bool:
         """Whether the process failed by itself, and not because of what another one did."""
-        return self.kind not in _NOT_OWN
+        return can_be_root_cause(self.kind)
 
     @property
     def lost_worker(self) -> tuple[int, str] | None:
@@ -140,10 +142,12 @@ class Raised:
             return self
         if named := find_error(Source.EXCEPTION, self.text).details.get("raised_by"):
             return replace(self, text=later.text, raised_by=tuple(map(int, named.split(","))))
-        telling = later if self.is_own and later.is_own else self
+        telling = later if (self.is_own and later.is_own) or is_loop_end(self.failure()) else self
         is_root = self.error.cause and error_of_chain(later.error, self.error) is not later.error
         if later.kind is ErrorKind.CHILD_FAILED:
             telling = self
+        elif telling is self and self.is_own and later.has_lost_peer:
+            telling = replace(self, led_to=later)
         elif (self.lost_worker and later.lost_worker) or (is_root and telling is later):
             telling = replace(later, text=self.text)
         is_fatal, may_be_last = (

@@ -9,10 +9,11 @@ from dataclasses import replace
 from hangwatch_coordinator.catalog.errors import ERRORS
 from hangwatch_coordinator.catalog.errors.schedulers import OUT_OF_MEMORY
 from hangwatch_coordinator.catalog.kernel import DATA_WORKER_NAME
+from hangwatch_coordinator.diagnosis.deaths.exceptions import Standing, standing_of
 from hangwatch_coordinator.diagnosis.deaths.exit_codes import VICTIM_CODES
 from hangwatch_coordinator.diagnosis.deaths.ties import fault_signature
 from hangwatch_coordinator.explain.wording import ranks_phrase, size
-from hangwatch_coordinator.model.evidence import Exit, Failure, OomVerdict, Rank
+from hangwatch_coordinator.model.evidence import Exit, OomVerdict, Rank
 from hangwatch_coordinator.model.saved import SNAPSHOT_AT, ErrorLine, UnplacedFailure, Watchdog
 from hangwatch_coordinator.offline.limits import OTHER_DAY_S
 from hangwatch_coordinator.offline.logs.attempts import Attempt
@@ -54,7 +55,7 @@ class LoggedJob:
         self._kills, self._attempt = kills, attempt
         self._timed_out_at = _earliest(each.timed_out_at for each in self.ranks.values())
         self.failed = self._failed_in_order()
-        """The ranks with a failure of their own."""
+        """The ranks whose failures stand nearest to the root cause, the earliest first."""
         self.unplaced = self._first_unplaced(placed.unplaced)
         self.ending = next((each for each in ERRORS if each in attempt.endings), None)
         if self.unplaced and self.unplaced.code == -signal.SIGKILL and job_kills(kills):
@@ -90,16 +91,24 @@ class LoggedJob:
         return failure.host
 
     def _failed_in_order(self) -> list[int]:
-        """Return the ranks with a failure of their own before any timeout, the earliest first."""
+        """Return the ranks of the best standing among those that failed before any timeout.
+
+        An exit alone has no standing, since the log may lack the error that came before it.
+        """
         failed = [
             number
             for number, each in self.ranks.items()
             if not all(map(self._is_after_timeout, each.own_failure))
         ]
-        raised_by = {n: r.raised_by for n in failed if (r := self.ranks[n].raised) and r.raised_by}
+        raised = {n: each for n in failed if (each := self.ranks[n].raised)}
         # A rank that names itself shows that the numbers are the global ones.
-        if any(number in named for number, named in raised_by.items()):
-            failed = [n for n in failed if n not in raised_by or n in raised_by[n]]
+        are_global = any(number in each.raised_by for number, each in raised.items())
+        standings = {number: Standing.OWN for number in failed if self.ranks[number].crashed}
+        for number, each in raised.items():
+            is_passed_on = are_global and bool(each.raised_by) and number not in each.raised_by
+            standings[number] = standing_of(replace(each.failure(), is_passed_on=is_passed_on))
+        best = min(standings.values(), default=Standing.OWN)
+        failed = [number for number in failed if standings.get(number, best) is best]
         first = _earliest(self.ranks[number].own_failure[0] for number in failed)
         first = self._root_cause_like(first, failed) or first
         return sorted(failed, key=lambda number: self.ranks[number].own_failure[0] != first)
@@ -197,7 +206,17 @@ class LoggedJob:
                 as_early.append(number)
         return as_early, alike
 
-    def add_end(self, rank: Rank) -> None:
+    def add_ends(self, ranks: Sequence[Rank]) -> None:
+        """Give the ranks their exits, and those that may be the root cause their exceptions."""
+        for rank in ranks:
+            self._add_end(rank)
+        for number in self.failed:
+            if raised := self.ranks[number].raised:
+                ranks[number].failure = raised.failure(
+                    _FIRST if number == self.failed[0] else _LATER
+                )
+
+    def _add_end(self, rank: Rank) -> None:
         """Give a rank its exit. Of all but the first to fail, it only tells that they ended."""
         logged = self.ranks.get(rank.rank, LoggedRank())
         raised, crashed, ended = logged.raised, logged.crashed, logged.ended
@@ -209,7 +228,6 @@ class LoggedJob:
             return
         code = 1 if raised else -crashed.signal if crashed else ended.code if ended else None
         rank.exit = Exit(rank.process.pid, _FIRST, code, stack=stack, stack_is_exact=bool(stack))
-        rank.failure = Failure(raised.text, _FIRST, stack) if raised else None
         rank.exit = self._with_oom(rank.exit)
         if raised and raised.lost_worker:
             pid, signal_text = raised.lost_worker
