@@ -6,10 +6,10 @@ import time
 from collections import deque
 from typing import NamedTuple
 
+from hangwatch_proto.formats.xids import xid_in
+
 _KMSG_DEVICE = os.makedev(1, 11)
-# Matched at the start only: further on, the kernel quotes names that a job may have chosen.
 _KILL = re.compile(r"(?:[\w ()]{1,60}: )?Killed process (\d{1,9}) \(")
-_XID = re.compile(r"NVRM: Xid \((?:PCI:)?([0-9a-fA-F:]{7,16})[^)]*\): (\d{1,9})\b")
 
 
 class OomKill(NamedTuple):
@@ -63,10 +63,11 @@ class KernelLog:
             return
         # The log's clock drifts from ours by minutes over a long uptime.
         at = min(max(int(fields[2][:18]) / 1e6, self._drained_at), time.monotonic())
+        # At the start only: further on, the kernel quotes names that a job may have chosen.
         if kill := _KILL.match(text):
             self.kills.append(OomKill(at, int(kill[1]), text.partition(" total-vm")[0]))
-        elif xid := _XID.match(text):
-            self.xids.append(LoggedXid(at, xid[1].lower(), int(xid[2])))
+        elif xid := xid_in(text, at_start=True):
+            self.xids.append(LoggedXid(at, xid.bus, xid.code))
 
 
 def _open(path: str) -> int | None:

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from hangwatch_agent.base.frames import RawFrame
 from hangwatch_agent.probe import values
+from hangwatch_proto.formats.tracebacks import FRAME, HEADING
 
-_FRAME = re.compile(r'^  File "([^"\n]{1,500})", line (\d{1,9})(?:, in (\S+))?', re.M)
+_FRAME = re.compile(f"^  {FRAME}", re.M)
 _UNINDENTED = re.compile(r"^\S", re.M)
-_HEADING = "Traceback (most recent call last)"
 _COLOUR = re.compile(r"\x1b\[\d{1,3}m")
 _CARRIERS = {
     r"Caught \w+ in (DataLoader worker process \d+|replica \d+ on device \d+)\.\nOriginal ": "",
@@ -31,7 +31,7 @@ class CarriedError(NamedTuple):
 def carried_error(text: str) -> CarriedError | None:
     """Return the exception that a text's last traceback ends in, if it has a traceback."""
     text = _COLOUR.sub("", text)
-    start = text.rfind(_HEADING)
+    start = text.rfind(HEADING)
     frames = list(_FRAME.finditer(text, start)) if start >= 0 else []
     error_at = _UNINDENTED.search(text, frames[-1].end()) if frames else None
     if error_at is None:
@@ -41,4 +41,4 @@ def carried_error(text: str) -> CarriedError | None:
         if found := re.search(pattern, text):
             places = [(frame[1], int(frame[2]), frame[3] or "") for frame in reversed(frames)]
             return CarriedError(error, list(map(values.frame, places)), helper or found[1])
-    return CarriedError(f"{text.partition(_HEADING)[0].rstrip()} {error}", [], "")
+    return CarriedError(f"{text.partition(HEADING)[0].rstrip()} {error}", [], "")

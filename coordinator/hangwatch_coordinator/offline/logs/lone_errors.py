@@ -18,6 +18,7 @@ from hangwatch_coordinator.offline.logs.events import Raised, Where, Writer, err
 from hangwatch_coordinator.offline.logs.times import kernel_time_in, seconds_between
 from hangwatch_coordinator.offline.source_code import SourceCode
 from hangwatch_coordinator.offline.text import named_host, writer_of
+from hangwatch_proto.formats.xids import xid_in
 
 EXCEPTION_TRIGGERS = ("Error:", "Error(", "Exception:")
 TRIGGERS = (
@@ -54,7 +55,6 @@ which a port scanner causes too."""
 _HOST = re.compile(r"([A-Za-z][\w.-]{0,200})(?::\d+:\d+ \[\d+\] |(?<!\dZ) kernel: )")
 """As NCCL and the system's log put it before their lines."""
 _PEER = re.compile(r"(?:peer|[Cc]onnect to) ([\w.:%-]{1,100})<")
-_XID = re.compile(r"Xid \((?P<gpu>[^)]{1,30})\): (?P<code>\d{1,3})\b")
 _MESSAGE_START = re.compile(r"NCCL WARN|NVRM: |what\(\): ")
 
 
@@ -123,9 +123,9 @@ class LoneErrorReader:
 
     def _follows_own_xid(self, text: str, host: str, where: Where) -> bool:
         """Return whether an Xid is only a consequence of one that a program caused on that GPU."""
-        if not (xid := _XID.search(text)):
+        if not (xid := xid_in(text, at_start=False)):
             return False
-        gpu, code = host + xid["gpu"], int(xid["code"])
+        gpu, code = host + xid.bus, xid.code
         if code in PROGRAM_XIDS:
             put_bounded(self._own_xids, gpu, (code, where))
         if gpu not in self._own_xids:

@@ -17,6 +17,7 @@ from hangwatch_coordinator.offline.text import writer_of
 from hangwatch_proto import limits
 from hangwatch_proto.formats import faulthandler
 from hangwatch_proto.formats.assertions import with_its_check
+from hangwatch_proto.formats.tracebacks import FRAME, HEADING
 from hangwatch_proto.formats.values import Place
 from hangwatch_proto.frames.locations import STANDARD_LIBRARY
 
@@ -31,9 +32,9 @@ STACK_TRIGGERS = ("(most recent call ", '", line ')
 TRIGGERS = (*STACK_TRIGGERS, "Fatal Python error: ", *_ANNOUNCEMENTS)
 
 _ANNOUNCEMENT = re.compile("|".join(map(re.escape, _ANNOUNCEMENTS)))
-_HEADING = re.compile(r"(?:╭─+ |(?:Original |Exception Group )?)Traceback \(most recent call last")
+_HEADING = re.compile(f"(?:╭─+ |(?:Original |Exception Group )?){re.escape(HEADING)}")
 _CHAINED = re.compile(r"During handling of the above|The above exception was the direct cause")
-_FRAME = re.compile(r'File ["“]([^"”]{1,500})["”], line (\d{1,9})(?:, in ?(\S*).{0,40})?\s*$')
+_FRAME = re.compile(rf"{FRAME}\s*$")
 _BOXED_FRAME = re.compile(r"│ (\S+\.py):(\d{1,9}) in (\S+)")
 _ERROR = re.compile(
     r"(?:\w+\.)*(?:[A-Z]\w*)?(?:Error|Exception|Interrupt|Exit)(?:\([\w.]+\))?(?::|$)"
