@@ -14,6 +14,7 @@ from hangwatch_agent.linux import procfs
 from hangwatch_agent.linux.environment import current_environment
 from hangwatch_agent.probe.client import ProbeLink
 from hangwatch_agent.stacks import pyspy
+from hangwatch_proto.formats.process_names import DATA_WORKER_NAME
 
 _PROBE_ANSWER_S = 0.2
 """After this long py-spy is used, as a process that loads a library holds the GIL."""
@@ -86,7 +87,7 @@ def inspect(pid: int, stat: procfs.Stat, earlier: Inspection | None) -> Inspecti
 
 def _is_helper(program: str, stat: procfs.Stat) -> bool:
     is_kernel = bool(_NOTEBOOK_KERNEL.search(program)) and not stat.is_fork
-    return is_kernel or stat.name == "pt_data_worker" or bool(_HELPERS.search(program))
+    return is_kernel or stat.name == DATA_WORKER_NAME or bool(_HELPERS.search(program))
 
 
 def program_of(arguments: list[str]) -> str:

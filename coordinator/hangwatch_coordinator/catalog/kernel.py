@@ -5,8 +5,6 @@ import re
 from hangwatch_coordinator.model.evidence import Thread
 from hangwatch_coordinator.model.terms import Wait
 
-DATA_WORKER_NAME = "pt_data_worker"
-"""What torch calls the process of a DataLoader worker."""
 SENDING_CALLS = ("sendto", "sendmsg", "write", "writev")
 
 _BY_SYSTEM_CALL = {

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from hangwatch_coordinator.catalog.kernel import DATA_WORKER_NAME
 from hangwatch_coordinator.catalog.meaning import meaning_of, signal_handler_of
 from hangwatch_coordinator.catalog.phases import trainer_stage_of
 from hangwatch_coordinator.explain.wording import agree, listing, ranks_phrase
@@ -10,6 +9,7 @@ from hangwatch_coordinator.model.assessment import Assessment, Role, StackGroup
 from hangwatch_coordinator.model.evidence import Process, Rank, Thread
 from hangwatch_coordinator.model.stacks import Frame, Stack, parting_depth, user_frame_of
 from hangwatch_coordinator.model.terms import Wait
+from hangwatch_proto.formats.process_names import DATA_WORKER_NAME
 
 DATA_WORKER = "DataLoader worker"
 

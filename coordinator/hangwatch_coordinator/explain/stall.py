@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from hangwatch_coordinator.catalog.kernel import DATA_WORKER_NAME
 from hangwatch_coordinator.catalog.library import Mark
 from hangwatch_coordinator.catalog.meaning import has_mark, signal_handler_of
 from hangwatch_coordinator.catalog.stall_causes import NO_TASK, stall_cause_of
@@ -19,6 +18,7 @@ from hangwatch_coordinator.model.evidence import GpuActivity, Job, Process
 from hangwatch_coordinator.model.findings import Finding, NearTimeout, Stall
 from hangwatch_coordinator.model.stacks import user_frame_of
 from hangwatch_coordinator.model.terms import Activity, Cause, Wait
+from hangwatch_proto.formats.process_names import DATA_WORKER_NAME
 
 _STATES = {
     Wait.DATALOADER: "waiting for the DataLoader",

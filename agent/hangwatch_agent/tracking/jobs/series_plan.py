@@ -18,9 +18,9 @@ from hangwatch_agent.tracking.ranks.rank import RankTracker
 from hangwatch_agent.tracking.sampling.dump import has_answering_probe
 from hangwatch_agent.tracking.sampling.series import Series, SeriesPlan
 from hangwatch_agent.tracking.schedule import Priority
+from hangwatch_proto.formats.process_names import DATA_WORKER_NAME
 
 _LONGEST_REQUEST_S = 300
-_WORKER_NAME = "pt_data_worker"
 _REMEMBERED_SHARES = 16
 _SURPRISE = 2.0
 """A waiting share is a surprise if it is this many standard deviations from those so far."""
@@ -224,7 +224,7 @@ def _busiest_worker(rank: RankTracker) -> int:
     """Return the pid of the worker that worked last. Another loader's may wait for evaluation."""
     worker = max(
         rank.children.python(),
-        key=lambda child: (child.stat.name == _WORKER_NAME, child.busy_at, child.stat.cpu_s),
+        key=lambda child: (child.stat.name == DATA_WORKER_NAME, child.busy_at, child.stat.cpu_s),
         default=None,
     )
     return worker.pid if worker else 0

@@ -23,9 +23,9 @@ from hangwatch_agent.tracking.budget import (
 from hangwatch_agent.tracking.jobs.job import LocalJob
 from hangwatch_agent.tracking.on_request.profile_samples import NodeSamples, Target
 from hangwatch_agent.tracking.schedule import PROFILE_MOST_ROUNDS, PROFILE_ROUND_S
+from hangwatch_proto.formats.process_names import DATA_WORKER_NAME
 from hangwatch_proto.formats.values import clean
 
-_DATA_WORKER = "pt_data_worker"
 _IDLE_S = 0.1
 
 
@@ -77,7 +77,7 @@ class Profiler:
         pids = {rank.pid for rank in ranks}
         families = [
             [
-                (entry.stat.name != _DATA_WORKER, Target(rank.role.rank, entry.pid, True))
+                (entry.stat.name != DATA_WORKER_NAME, Target(rank.role.rank, entry.pid, True))
                 for entry in _python_descendants(rank.role.entry, pids)
             ]
             for rank in ranks
@@ -154,6 +154,6 @@ def _python_descendants(entry: ProcessEntry, ranks: set[int]) -> Iterator[Proces
     for child in entry.children.values():
         if child.pid not in ranks:
             facts = info(child)
-            if child.stat.name == _DATA_WORKER or (facts.is_python and not facts.is_helper):
+            if child.stat.name == DATA_WORKER_NAME or (facts.is_python and not facts.is_helper):
                 yield child
             yield from _python_descendants(child, ranks)

@@ -3,9 +3,7 @@
 import signal
 from collections.abc import Sequence
 
-from hangwatch_coordinator.catalog.kernel import DATA_WORKER_NAME
-from hangwatch_coordinator.catalog.library import Mark
-from hangwatch_coordinator.catalog.meaning import has_mark, meaning_of
+from hangwatch_coordinator.catalog.meaning import meaning_of
 from hangwatch_coordinator.diagnosis.deaths import limits
 from hangwatch_coordinator.diagnosis.deaths.blame import blame_first_failure
 from hangwatch_coordinator.diagnosis.deaths.exceptions import (
@@ -16,6 +14,7 @@ from hangwatch_coordinator.diagnosis.deaths.exceptions import (
 )
 from hangwatch_coordinator.diagnosis.deaths.exit_codes import STOPPED_CODES, VICTIM_CODES
 from hangwatch_coordinator.diagnosis.deaths.ties import exited_as_early
+from hangwatch_coordinator.diagnosis.ranks.dependencies import is_data_worker
 from hangwatch_coordinator.diagnosis.ranks.progress import called_at
 from hangwatch_coordinator.model.collectives import MadeCall
 from hangwatch_coordinator.model.evidence import Exit, Job, Node, OomVerdict, Rank
@@ -135,7 +134,7 @@ def worker_crashes(rank: Rank) -> list[Exit]:
         child
         for child in rank.child_exits
         if ending.at - limits.KNOCK_ON_S < child.at < ending.at
-        and (child.name == DATA_WORKER_NAME or has_mark(child.stack, Mark.DATA_WORKER))
+        and is_data_worker(child.stack, child.name)
     ]
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hangwatch_coordinator.catalog.kernel import DATA_WORKER_NAME, kernel_wait
+from hangwatch_coordinator.catalog.kernel import kernel_wait
 from hangwatch_coordinator.catalog.library import Mark
 from hangwatch_coordinator.catalog.meaning import has_mark, meaning_of
 from hangwatch_coordinator.diagnosis.ranks.limits import JUST_BEFORE_S
@@ -11,6 +11,7 @@ from hangwatch_coordinator.model.assessment import Role, WaitLink
 from hangwatch_coordinator.model.evidence import NEVER, Process, Rank, Thread
 from hangwatch_coordinator.model.stacks import Frame, Stack, user_frame_of
 from hangwatch_coordinator.model.terms import Wait
+from hangwatch_proto.formats.process_names import DATA_WORKER_NAME
 from hangwatch_proto.frames.facts import BlockKind
 from hangwatch_proto.frames.locations import STANDARD_LIBRARY
 
@@ -42,7 +43,7 @@ def dependencies_of(rank: Rank, link: WaitLink) -> list[Dependency]:
         return [_child(child, is_awaited=wait is Wait.CHILD) for child in children]
     if wait is Wait.DATALOADER:
         return _of_data_loader(link, others, children)
-    children = [child for child in children if not is_data_worker(child)]
+    children = [child for child in children if not loads_data(child)]
     if wait in (Wait.JOIN, Wait.EXITING):
         return _of_join(link, thread.stack, others, children)
     is_pipe = wait is Wait.IO and not thread.target.startswith(("socket to", "/"))
@@ -58,18 +59,23 @@ def engine_of(rank: Rank) -> Process | None:
     return next((each for each in rank.children if each.pid == rank.process.parent_pid), None)
 
 
-def is_data_worker(process: Process) -> bool:
-    marks = meaning_of(process.main_thread.stack).marks
-    return process.name == DATA_WORKER_NAME or not marks.isdisjoint(_DATA_WORKER_MARKS)
+def is_data_worker(stack: Stack | None, name: str = "") -> bool:
+    """Return whether a child with this stack and process name is a DataLoader's worker."""
+    return name == DATA_WORKER_NAME or not meaning_of(stack).marks.isdisjoint(_DATA_WORKER_MARKS)
+
+
+def loads_data(child: Process) -> bool:
+    """Return whether a living child is a DataLoader's worker."""
+    return is_data_worker(child.main_thread.stack, child.name)
 
 
 def _of_data_loader(
     link: WaitLink, others: list[Thread], children: list[Process]
 ) -> list[Dependency]:
     def is_awaited(child: Process) -> bool:
-        return not _is_idle_worker(child) if is_data_worker(child) else _never_started(link, child)
+        return not _is_idle_worker(child) if loads_data(child) else _never_started(link, child)
 
-    workers = [c for c in children if is_data_worker(c) or c.main_thread.stack is None]
+    workers = [c for c in children if loads_data(c) or c.main_thread.stack is None]
     pinners = [other for other in others if has_mark(other.stack, Mark.PIN_MEMORY)]
     return [Dependency(w, w.main_thread, Role.DATA_WORKER, is_awaited(w)) for w in workers] + [
         _thread(link.process, pinner, is_awaited=False) for pinner in pinners

@@ -4,7 +4,7 @@ from functools import lru_cache
 
 from hangwatch_coordinator.catalog.kernel import SENDING_CALLS, kernel_wait
 from hangwatch_coordinator.catalog.meaning import meaning_of
-from hangwatch_coordinator.diagnosis.ranks.dependencies import dependencies_of, is_data_worker
+from hangwatch_coordinator.diagnosis.ranks.dependencies import dependencies_of, loads_data
 from hangwatch_coordinator.diagnosis.ranks.limits import BURNING_S, MAX_WAIT_DEPTH, POOL_THREADS
 from hangwatch_coordinator.diagnosis.ranks.progress import advanced_at, native_work_at
 from hangwatch_coordinator.model.assessment import Role, WaitLink
@@ -87,7 +87,7 @@ def shares_barrier_with_children(rank: Rank) -> bool:
 
 def children_worked_at(rank: Rank) -> float:
     """Return when a rank's children last worked, apart from its DataLoader workers."""
-    children = (child for child in rank.children if not is_data_worker(child))
+    children = (child for child in rank.children if not loads_data(child))
     return max((max(c.busy_at, c.io_at, c.traffic_at) for c in children), default=NEVER)
 
 

@@ -8,7 +8,6 @@ from dataclasses import replace
 
 from hangwatch_coordinator.catalog.errors import ERRORS
 from hangwatch_coordinator.catalog.errors.schedulers import OUT_OF_MEMORY
-from hangwatch_coordinator.catalog.kernel import DATA_WORKER_NAME
 from hangwatch_coordinator.diagnosis.deaths.exceptions import Standing, standing_of
 from hangwatch_coordinator.diagnosis.deaths.exit_codes import VICTIM_CODES
 from hangwatch_coordinator.diagnosis.deaths.ties import fault_signature
@@ -30,6 +29,7 @@ from hangwatch_coordinator.offline.logs.launcher_lines import exit_code
 from hangwatch_coordinator.offline.logs.lone_errors import error_line
 from hangwatch_coordinator.offline.logs.ranks import LoggedRank, PlacedAttempt, place
 from hangwatch_coordinator.offline.logs.times import seconds_between
+from hangwatch_proto.formats.process_names import DATA_WORKER_NAME
 
 _BEFORE, _FIRST, _LATER = SNAPSHOT_AT - 2, SNAPSHOT_AT - 1, SNAPSHOT_AT
 """The times of exits. A log gives only their order, and the diagnosis compares times."""

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
-from hangwatch_coordinator.catalog.library import Mark
-from hangwatch_coordinator.catalog.meaning import ENTRY_FUNCTIONS, has_mark
+from hangwatch_coordinator.catalog.meaning import ENTRY_FUNCTIONS
 from hangwatch_coordinator.diagnosis.pace.profile.places import Places
+from hangwatch_coordinator.diagnosis.ranks.dependencies import is_data_worker
 from hangwatch_coordinator.diagnosis.ranks.training_thread import seen
 from hangwatch_coordinator.model.profile import RankSamples, Role, ThreadSamples, Track
 from hangwatch_coordinator.model.stacks import Stack
@@ -22,7 +22,7 @@ def tracks_of(rank: RankSamples, places: Places) -> dict[Role, Track]:
     for thread in rank.threads:
         if not thread.child_pid:
             by_name[thread.name or _entry(thread)].append(thread)
-        elif any(has_mark(stack, Mark.DATA_WORKER) for stack in thread.stacks):
+        elif any(map(is_data_worker, thread.stacks)):
             workers.append(thread)
         else:
             children.append(thread)
