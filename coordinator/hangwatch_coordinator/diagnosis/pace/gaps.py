@@ -33,6 +33,12 @@ def exceeds_chance(difference: float, error: float, *, among: int, margin: float
     return difference >= (math.sqrt(2 * math.log(among)) + margin) * error
 
 
+def sampling_error(shares: tuple[float, float], samples: tuple[float, float]) -> float:
+    """Return the standard error of the difference of two shares, each from so many samples."""
+    mean = fmean(shares)
+    return math.sqrt(max(0.0, mean * (1 - mean)) * sum(1 / count for count in samples))
+
+
 def gap_in_waiting(own: TimeUse, peers: Sequence[TimeUse]) -> Gap:
     """Return how much less a rank waited than its peers did on average."""
     error = max(

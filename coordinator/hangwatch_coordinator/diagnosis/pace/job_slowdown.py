@@ -3,12 +3,12 @@
 It has if its rate is well below an earlier level, and each step computes no longer than it did.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from hangwatch_coordinator.diagnosis.pace import limits
+from hangwatch_coordinator.diagnosis.pace.gaps import sampling_error
 from hangwatch_coordinator.diagnosis.pace.parts import StepUse, Use
 from hangwatch_coordinator.diagnosis.pace.rate_changes import find_levels
 from hangwatch_coordinator.model.evidence import Job
@@ -127,6 +127,5 @@ def place_of(stack: Stack) -> str:
 
 def _waits_more(usual: Window, present: Window) -> bool:
     """Return whether the share of waiting has surely grown."""
-    mean = (usual.waiting + present.waiting) / 2
-    error = math.sqrt(mean * (1 - mean) * (1 / usual.samples + 1 / present.samples))
+    error = sampling_error((usual.waiting, present.waiting), (usual.samples, present.samples))
     return present.waiting - usual.waiting > limits.INCIDENT_ERRORS * error

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Sequence, Set
 
 from hangwatch_coordinator.catalog.meaning import meaning_of
-from hangwatch_coordinator.catalog.phases import Phase, is_without_gradients, phase_of
+from hangwatch_coordinator.catalog.phases import Phase, phase_of
 from hangwatch_coordinator.diagnosis.pace import limits
+from hangwatch_coordinator.diagnosis.pace.parts import shown_pause
 from hangwatch_coordinator.diagnosis.pace.steps import present_steps
 from hangwatch_coordinator.model.evidence import SURVEYED_RANKS
 from hangwatch_coordinator.model.findings import Diagnosis
@@ -61,12 +62,8 @@ def _is_many_steps(seconds: float, steps_per_second: float | None) -> bool:
 
 def _is_paused_for(part: float, stacks: Sequence[SampledStack]) -> bool:
     """Return whether at least this part of the samples is in an evaluation or a checkpoint."""
-    paused = sum(each.share for each in stacks if _evaluates_or_saves(each.stack))
+    paused = sum(each.share for each in stacks if shown_pause(each.stack))
     return paused >= part * sum(each.share for each in stacks)
-
-
-def _evaluates_or_saves(stack: Stack) -> bool:
-    return phase_of(stack) in (Phase.EVALUATE, Phase.SAVE) or is_without_gradients(stack)
 
 
 def _is_between_steps(diagnosis: Diagnosis, steps_per_second: float | None) -> bool:

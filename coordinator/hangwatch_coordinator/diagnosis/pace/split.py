@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from hangwatch_coordinator.catalog.phases import Phase, phase_of
 from hangwatch_coordinator.diagnosis.pace import limits
-from hangwatch_coordinator.diagnosis.pace.gaps import exceeds_chance
+from hangwatch_coordinator.diagnosis.pace.gaps import exceeds_chance, sampling_error
 from hangwatch_coordinator.diagnosis.pace.parts import Meaning, Site, StepUse, TrainingLoop, Use
 from hangwatch_coordinator.model.stacks import Stack
 from hangwatch_coordinator.model.time_spent import Part
@@ -147,10 +147,7 @@ def find_lateness(shares: Mapping[int, StepShares], lost_to_others: float) -> La
 
     def is_late(rank: int) -> bool:
         own, its = waiting[rank], usual.waiting_s / usual.seconds
-        mean = (own + its) / 2
-        error = math.sqrt(
-            max(0.0, mean * (1 - mean)) * (1 / known[rank].samples + 1 / usual.samples)
-        )
+        error = sampling_error((own, its), (known[rank].samples, usual.samples))
         return its > own and exceeds_chance(
             its - own, error, among=len(known), margin=limits.LATE_MARGIN
         )
