@@ -56,7 +56,7 @@ class Block(NamedTuple):
 class TimeLedger:
     """Assigns each second of a job to a part. Its times count from the job's start."""
 
-    def __init__(self, started_at: float) -> None:
+    def __init__(self, started_at: float, standstills: Standstills) -> None:
         self.step_s = 1 / limits.ASSUMED_STEPS_PER_S
         """How long a step takes, without the pauses between steps."""
         self.is_short_of_data = False
@@ -69,7 +69,7 @@ class TimeLedger:
         """For each rank, up to when its start-up is settled. None once it has begun to train."""
         self._has_trained = self._is_resumed = self._has_gpus = False
         self._shares: dict[int, StepShares] = {}
-        self._standstills = Standstills(started_at)
+        self._standstills = standstills
         self._dumps: dict[int, tuple[float, Part | None]] = {}
         self._step_key: StepKey | None = None
         self._lost_to_others = 0.0
@@ -107,7 +107,6 @@ class TimeLedger:
             self.step_s = 1 / max(rate, self._mean_rate or rate)
         is_elsewhere = bool(laggards) and min(laggards) >= SPLIT_RANKS
         self._lost_to_others = (pace.balance.lost or 0.0) if is_elsewhere else 0.0
-        self._standstills.follow(diagnosis)
         self._note_dumps(diagnosis)
         self._note_memory(diagnosis)
         until = diagnosis.now - _HELD_S - 2 * heartbeat_interval_s

@@ -13,6 +13,7 @@ from hangwatch_coordinator.tracking.pace.ledger import TimeLedger
 from hangwatch_coordinator.tracking.pace.losses import LossLedger
 from hangwatch_coordinator.tracking.pace.slow_job import SlowJobWatch
 from hangwatch_coordinator.tracking.pace.slow_ranks import SampleRequest, SlowRankWatch
+from hangwatch_coordinator.tracking.pace.standstills import Standstills
 from hangwatch_coordinator.tracking.pace.steps import StepMeter
 
 _TRAINING = (State.RUNNING, State.WAITING)
@@ -24,10 +25,11 @@ class PaceMeter:
 
     def __init__(self, started_at: float = 0.0) -> None:
         self.figures = Pace()
-        self.ledger = TimeLedger(started_at)
+        self._standstills = Standstills(started_at)
+        self.ledger = TimeLedger(started_at, self._standstills)
         self._steps, self._losses = StepMeter(), LossLedger()
         self._call_rate, self._step_rate = CallRate(), CallRate()
-        self.slow_ranks = SlowRankWatch(self._call_rate)
+        self.slow_ranks = SlowRankWatch(self._call_rate, self._standstills)
         self._slow_job = SlowJobWatch(
             started_at, self._call_rate, self._step_rate, self.ledger.loop
         )
@@ -48,6 +50,7 @@ class PaceMeter:
     def follow(self, diagnosis: Diagnosis, heartbeat_interval_s: float) -> SampleRequest | None:
         """Bring the figures up to date, and return the samples to ask the agents for."""
         self._follow_counts(diagnosis)
+        self._standstills.follow(diagnosis)
         rate = self._steps.steps_per_second
         request = self.slow_ranks.follow(diagnosis, heartbeat_interval_s, rate)
         balance = self._present_balance(diagnosis)

@@ -30,6 +30,7 @@ from hangwatch_coordinator.model.timing import (
     Timing,
 )
 from hangwatch_coordinator.tracking.pace.call_rate import CallRate
+from hangwatch_coordinator.tracking.pace.standstills import Standstills
 
 _SAMPLED_PEERS = 2
 _LATE_S = 15.0
@@ -76,7 +77,7 @@ class SlowRankWatch:
     It takes samples to close an incident too, so a rank near the threshold does not flap.
     """
 
-    def __init__(self, call_rate: CallRate) -> None:
+    def __init__(self, call_rate: CallRate, standstills: Standstills) -> None:
         self.timing = Timing()
         self.balance = Balance()
         self.loading: float | None = None
@@ -85,13 +86,13 @@ class SlowRankWatch:
         self._times: dict[int, tuple[float, RankTime]] = {}
         self._early: dict[int, TimeUse] = {}
         self._signs: set[Sign] = set()
-        self._call_rate = call_rate
+        self._call_rate, self._standstills = call_rate, standstills
         self._trial: _Trial | None = None
         self._cleared: set[int] = set()
         """The suspects of the last trial. The rest that follows is for these."""
         self._balanced_at = self._tried_at = self._closed_at = NEVER
-        self._paused_at = self._halted_at = NEVER
-        """When the job's calls last stood for seconds, and when it last hung or was suspended."""
+        self._paused_at = NEVER
+        """When the job's calls last stood for seconds."""
         self._usual_pause_s = self._rest_s = 0.0
         self._even_since: float | None = None
         self._even_for_s = self._loaders_rate = 0.0
@@ -107,7 +108,7 @@ class SlowRankWatch:
     def take(self, times: Sequence[RankTime], samples: Sequence[RankSamples], now: float) -> None:
         """Take in the timing of one heartbeat."""
         for each in times:
-            if each.use and now - each.use.span_s < self._halted_at:
+            if each.use and now - each.use.span_s < self._standstills.halted_at:
                 continue  # The waiting in a hang is no loss to a slow rank.
             self._times[each.rank] = now, each
             if each.use and limits.EARLY_S <= each.use.span_s <= now - self._paused_at:
@@ -143,20 +144,18 @@ class SlowRankWatch:
         return max(least_s, deciding_s, limits.COMPARISON_LENGTHS_S[len(trial.comparisons)])
 
     def _note_habits(self, diagnosis: Diagnosis) -> None:
-        """Learn what the job's training looks like, and note when it pauses or halts."""
-        surveyed, fault = diagnosis.assessments[:_HABIT_RANKS], diagnosis.fault
+        """Learn what the job's training looks like, and note when it pauses."""
+        surveyed = diagnosis.assessments[:_HABIT_RANKS]
         self._signs |= signs_of_training(each.stack for each in surveyed)
         if counts := surveyed[0].rank.call_counts if surveyed else None:
             self._usual_pause_s = counts.usual_pause_s
             if NEVER < counts.changed_at < counts.read_at - limits.START_UP_PAUSE_S:
                 self._paused_at = diagnosis.now
-        is_hung = fault is not None and fault.is_due and diagnosis.state.is_paused
-        if is_hung or diagnosis.state is State.SUSPENDED:
-            self._halted_at, self._times = diagnosis.now, {}
 
     def _renew_balance(self, diagnosis: Diagnosis) -> None:
         now = self._balanced_at = diagnosis.now
-        times = [time for heard_at, time in self._times.values() if now - heard_at < _STALE_S]
+        after = max(now - _STALE_S, self._standstills.halted_at)
+        times = [time for heard_at, time in self._times.values() if heard_at > after]
         if times != self.timing.times:
             self.timing = replace(self.timing, times=times)
             loading = [time.use.loading for time in times if time.use]

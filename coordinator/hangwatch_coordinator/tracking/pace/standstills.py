@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from hangwatch_coordinator.model.evidence import SURVEYED_RANKS
+from hangwatch_coordinator.model.evidence import NEVER, SURVEYED_RANKS
 from hangwatch_coordinator.model.findings import Diagnosis
 from hangwatch_coordinator.model.terms import State
 from hangwatch_coordinator.model.time_spent import Part
@@ -15,6 +15,8 @@ class Standstills:
     """The start and the end of each standstill, by its part. Times count from the job's start."""
 
     def __init__(self, started_at: float) -> None:
+        self.halted_at = NEVER
+        """The moment at which the job was last hung or suspended."""
         self._started_at = started_at
         self._spans: dict[Part, list[tuple[float, float]]] = {p: [] for p in (*_HALTS, Part.PEERS)}
         self._suspended_at: float | None = None
@@ -53,6 +55,8 @@ class Standstills:
         while spans and spans[-1][1] >= start_s:
             start_s = min(start_s, spans.pop()[0])
         spans.append((start_s, now - self._started_at))
+        if part in _HALTS:
+            self.halted_at = now
 
 
 def _ends_in_hang(diagnosis: Diagnosis) -> bool:
