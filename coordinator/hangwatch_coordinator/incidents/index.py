@@ -38,11 +38,15 @@ _Version = tuple[int, int] | None
 """A document's size and time of change. None if it cannot be found."""
 
 
+def place_of(incident: IncidentDocument) -> str:
+    """Return the one line that an incident points at: its origin, or else a culprit's line."""
+    place = incident["origin"] or next((c for c in incident["culprits"] if c["file"]), None)
+    return short_place(place["file"], place["line"]) if place else ""
+
+
 def header_of(incident: IncidentDocument) -> HeaderDocument:
     """Return what a list shows of an incident."""
     culprits, summary = incident["culprits"], incident["summary"][:_SUMMARY_CHARS]
-    place = incident["origin"] or next(iter(culprits), None)
-    file, line = (place["file"], place["line"]) if place else (None, None)
     nodes = sorted({each["node"] for each in culprits if each["node"]})
     return {
         "id": incident["id"],
@@ -62,7 +66,7 @@ def header_of(incident: IncidentDocument) -> HeaderDocument:
         "closed_at": incident["closed_at"],
         "resolution": incident["resolution"],
         "culprit_ranks": ranges([each["rank"] for each in culprits], 2),
-        "culprit_place": short_place(file, line),
+        "culprit_place": place_of(incident),
         "culprit_nodes": nodes[:_MOST_NODES],
         "node_count": len(incident["nodes"]),
         "launch": incident["launch"],

@@ -4,8 +4,8 @@ import json
 from collections.abc import Callable, Iterable
 
 from hangwatch_coordinator.diagnosis.ranks.progress import trained_at
-from hangwatch_coordinator.explain.wording import short_place
 from hangwatch_coordinator.export.pace import as_percent
+from hangwatch_coordinator.incidents.index import place_of
 from hangwatch_coordinator.model.documents import (
     EndedRunDocument,
     IncidentDocument,
@@ -153,7 +153,6 @@ def _last_call(rank: Rank) -> tuple[float, float]:
 
 def _outline(incident: IncidentDocument) -> IncidentOutlineDocument:
     culprits = incident["culprits"]
-    frame = incident["origin"] or next((each for each in culprits if each["file"]), None)
     return {
         "id": incident["id"],
         "kind": incident["kind"],
@@ -162,7 +161,7 @@ def _outline(incident: IncidentDocument) -> IncidentOutlineDocument:
         "retry": incident["retry"],
         "suspect_nodes": incident["suspect_nodes"][:_NAMED_RANKS],
         "ranks": sorted({culprit["rank"] for culprit in culprits})[:_NAMED_RANKS],
-        "place": short_place(frame["file"], frame["line"]) if frame else None,
+        "place": place_of(incident) or None,
         "resolution": incident["resolution"],
         "save_error": None,
     }
