@@ -98,7 +98,8 @@ def _state(diagnosis: Diagnosis) -> State:
     if all(r.silent or r.exit for r in job.ranks) and any(r.silent for r in job.ranks):
         return State.UNKNOWN
     if diagnosis.is_over:
-        is_given_up = job.has_open_hang and any(rank.exit and rank.exit.code for rank in job.ranks)
+        # A hang is over if every rank goes on to exit with 0, even if no reading saw them move.
+        is_given_up = job.has_open_hang and any(r.exit and r.exit.code != 0 for r in job.ranks)
         is_killed = any(node.killed for node in job.nodes)
         return State.FAILED if is_given_up or is_killed else State.FINISHED
     if fault and fault.is_due:

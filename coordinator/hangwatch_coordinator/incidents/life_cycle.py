@@ -25,7 +25,7 @@ from hangwatch_coordinator.incidents.state import (
 )
 from hangwatch_coordinator.model.attribution import FailedAttempt
 from hangwatch_coordinator.model.documents import IncidentDocument
-from hangwatch_coordinator.model.evidence import NEVER, Job
+from hangwatch_coordinator.model.evidence import NEVER
 from hangwatch_coordinator.model.findings import (
     Death,
     Diagnosis,
@@ -94,7 +94,7 @@ class JobIncidents:
             self._follow_hang(diagnosis, fault)
             if Family.DEATH in self.open and diagnosis.state.is_healthy:
                 self._close(Family.DEATH, Resolution.RECOVERED)
-        elif (hang := self.open.get(Family.HANG)) and hang.moved_at is not None and _is_clean(job):
+        elif Family.HANG in self.open and diagnosis.state is State.FINISHED:
             self._close(Family.HANG, Resolution.RECOVERED)
         self._follow_warning(diagnosis, Family.MEMORY, diagnosis.growth)
         self._follow_warning(diagnosis, Family.SLOW, diagnosis.any_slowdown)
@@ -273,7 +273,3 @@ def _has_moved(diagnosis: Diagnosis, incident: OpenIncident) -> bool:
             if is_elsewhere or worked_at(each) > incident.opened_at:
                 return True
     return False
-
-
-def _is_clean(job: Job) -> bool:
-    return all(rank.exit and rank.exit.code == 0 for rank in job.ranks)

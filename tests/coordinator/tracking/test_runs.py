@@ -80,6 +80,21 @@ def test_a_run_is_stored_with_how_it_ended(cluster, code, outcome):
     assert len(run["incidents"]) == bool(code)
 
 
+@pytest.mark.parametrize(
+    ("code", "ending"),
+    [(0, ("finished", "recovered", "finished")), (-9, ("failed", "ended", "hung"))],
+)
+def test_a_hung_jobs_state_its_incident_and_its_run_agree_on_its_end(cluster, code, ending):
+    job = cluster.launch()
+    cluster.run(10)
+    job.deadlock(cluster.now, 1)
+    cluster.run(15)
+    cluster.end(job, code=code)
+    (run,), (incident,) = cluster.records(), cluster.coordinator.incidents()
+    (state,) = (each.diagnosis.state for each in cluster.coordinator.engine.monitors.values())
+    assert (state, incident["resolution"], run["outcome"]) == ending
+
+
 def test_a_run_is_on_disk_while_it_runs_so_that_a_kill_loses_little(cluster):
     cluster.launch()
     cluster.run(1)
