@@ -1,6 +1,6 @@
 """The whole diagnosis, for live jobs and saved ones alike. It is a pure function."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 from hangwatch_coordinator.diagnosis.calls.collectives import records_of
@@ -17,7 +17,7 @@ from hangwatch_coordinator.diagnosis.pace.slowdown import find_slowdown
 from hangwatch_coordinator.diagnosis.ranks.assess import assess_ranks, view_ranks
 from hangwatch_coordinator.diagnosis.ranks.progress import choose_step, was_seen_training
 from hangwatch_coordinator.diagnosis.saved.verdict import verdict_on_saved
-from hangwatch_coordinator.model.assessment import Assessment, Detail, RankView
+from hangwatch_coordinator.model.assessment import Assessment, Detail, RankViews
 from hangwatch_coordinator.model.evidence import NEVER, Job
 from hangwatch_coordinator.model.findings import Diagnosis, Finding, MemoryGrowth
 from hangwatch_coordinator.model.records import Record
@@ -74,13 +74,12 @@ def diagnose(job: Job, thresholds: Thresholds, now: float) -> Diagnosis:
     return diagnosis if state is State.SUSPENDED else replace(diagnosis, state=_state(diagnosis))
 
 
-def _assess(
-    views: Sequence[RankView], records: Mapping[int, Record]
-) -> tuple[list[Assessment], WaitGraph]:
+def _assess(views: RankViews, records: Mapping[int, Record]) -> tuple[list[Assessment], WaitGraph]:
     """Return the assessments and the wait graph, which tells which counts the records bear out."""
-    graph = build_wait_graph(views, records)
-    assessments = assess_ranks(views, prove_waits(graph, views))
-    return assessments, graph.without({a.rank.rank for a in assessments if a.unproven_wait})
+    graph = build_wait_graph(views.if_counts_hold(), records)
+    proof = prove_waits(graph, views)
+    unproven = {number for number in views.by_counts if number not in proof.waiting}
+    return assess_ranks(views, proof), graph.without(unproven)
 
 
 def _soonest_growth(job: Job) -> MemoryGrowth | None:

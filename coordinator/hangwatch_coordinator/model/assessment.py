@@ -1,11 +1,7 @@
-"""What diagnosis concludes about single ranks and their threads.
-
-Every review builds an `Indication` and a `RankView` for each rank. They are not named tuples,
-which are slower to build and to read. The `Assessment` is one, so that no later stage changes it.
-"""
+"""What diagnosis concludes about single ranks and their threads."""
 
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
@@ -74,42 +70,6 @@ class Span(NamedTuple):
     until: float
 
 
-@dataclass(slots=True)
-class Indication:
-    """What one source of evidence says about a rank. `Assessment` describes the fields."""
-
-    activity: Activity
-    since: float
-    until: float
-    blocked_by: StallCause | None = None
-    detail: Detail | None = None
-    link: WaitLink | None = None
-
-
-@dataclass(slots=True)
-class RankView:
-    """One rank before it is assessed: where it is, and an `Indication` from each source.
-
-    Its `Assessment` is the most trusted of those indications.
-    """
-
-    rank: Rank
-    thread: Thread
-    stack: Stack | None
-    step: LoopCounter | None
-    by_readings: Indication
-    """Its exit, or else its own stack, kernel state and GPU."""
-    in_context: Indication | None = None
-    """What those readings mean beside the other ranks', if that is something else."""
-    by_counts: Indication | None = None
-    """The wait that its counts of calls show, if its readings miss it."""
-
-    @property
-    def activity(self) -> Activity:
-        """The activity that it has if the records bear out its counts."""
-        return (self.by_counts or self.in_context or self.by_readings).activity
-
-
 class Assessment(NamedTuple):
     """Whether one rank can still move, and if not, since when and why."""
 
@@ -135,9 +95,32 @@ class Assessment(NamedTuple):
     def cause(self) -> Cause | None:
         return self.blocked_by.cause if self.blocked_by else None
 
+    def instead(
+        self,
+        activity: Activity,
+        since: float,
+        until: float,
+        blocked_by: StallCause | None = None,
+        detail: Detail | None = None,
+        link: WaitLink | None = None,
+    ) -> "Assessment":
+        """Return another assessment of the same rank, thread, stack and step."""
+        located = self.rank, self.thread, self.stack, self.step
+        return Assessment(*located, activity, since, until, blocked_by, detail, link)
 
-LocatedRank = RankView | Assessment
-"""A rank with its training thread and stack, before or after it is assessed."""
+
+class RankViews(NamedTuple):
+    """What the evidence indicates for the ranks of a job, before their records are matched."""
+
+    seen: list[Assessment]
+    """For each rank, by its exit, or else its readings and what they mean beside the others'."""
+    by_counts: Mapping[int, Assessment]
+    """By rank number, the waits that counts of calls show and the readings miss."""
+
+    def if_counts_hold(self) -> list[Assessment]:
+        """Return the assessments that the ranks have if the records bear out all counts."""
+        counted = self.by_counts
+        return [counted.get(each.rank.rank, each) for each in self.seen] if counted else self.seen
 
 
 class RecordProof(NamedTuple):

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from hangwatch_coordinator.catalog.meaning import meaning_of
-from hangwatch_coordinator.model.assessment import LocatedRank
+from hangwatch_coordinator.model.assessment import Assessment
 from hangwatch_coordinator.model.records import Call, Record
 from hangwatch_coordinator.model.stacks import Frame, Stack, user_frame_of
 
@@ -31,7 +31,7 @@ class PresentCalls(NamedTuple):
 class RankCalls(NamedTuple):
     """A rank, its record if it has one, and where it stands among the calls in that."""
 
-    located: LocatedRank
+    located: Assessment
     record: Record | None
     present: PresentCalls
 
@@ -51,7 +51,7 @@ class CallsOfRanks:
     """
 
     def __init__(
-        self, ranks: Sequence[LocatedRank], records: Mapping[int, Record], *, posted_hold: bool
+        self, ranks: Sequence[Assessment], records: Mapping[int, Record], *, posted_hold: bool
     ) -> None:
         self._ranks, self._records, self._posted_hold = ranks, records, posted_hold
         self._awaited: dict[tuple[object, ...], AwaitedCollective | None] = {}
@@ -67,7 +67,7 @@ class CallsOfRanks:
     def get(self, number: int) -> RankCalls | None:
         return self[number] if number in self._by_number else None
 
-    def awaited_collective(self, located: LocatedRank, record: Record) -> AwaitedCollective | None:
+    def awaited_collective(self, located: Assessment, record: Record) -> AwaitedCollective | None:
         """Return None unless it waits in a collective. Ranks that are alike share one answer."""
         history, unfinished = record.history, record.unfinished
         if not unfinished:
@@ -84,10 +84,10 @@ class CallsOfRanks:
         return self._awaited[key]
 
     @cached_property
-    def _by_number(self) -> dict[int, LocatedRank]:
+    def _by_number(self) -> dict[int, Assessment]:
         return {each.rank.rank: each for each in self._ranks}
 
-    def _present(self, located: LocatedRank, record: Record) -> PresentCalls:
+    def _present(self, located: Assessment, record: Record) -> PresentCalls:
         return _present_calls(located.stack, record, posted_hold=self._posted_hold)
 
 

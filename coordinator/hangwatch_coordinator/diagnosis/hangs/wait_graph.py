@@ -8,7 +8,7 @@ from hangwatch_coordinator.diagnosis.calls.group_setup import ranks_awaited_by_c
 from hangwatch_coordinator.diagnosis.calls.present_calls import CallsOfRanks
 from hangwatch_coordinator.diagnosis.calls.transfers import needs_of_transfers, transfer_in
 from hangwatch_coordinator.diagnosis.ranks.stack_groups import are_alternatives
-from hangwatch_coordinator.model.assessment import LocatedRank, RankView, RecordProof
+from hangwatch_coordinator.model.assessment import Assessment, RankViews, RecordProof
 from hangwatch_coordinator.model.collectives import Edge, MatchedCollective
 from hangwatch_coordinator.model.records import Call, Group, GroupKey, Record
 from hangwatch_coordinator.model.stacks import Stack
@@ -19,7 +19,7 @@ _WAITING = Activity.WAITING  # Before Python 3.12, looking a member up is slow.
 
 
 def build_wait_graph(
-    ranks: Sequence[LocatedRank], records: Mapping[int, Record], *, posted_hold: bool = False
+    ranks: Sequence[Assessment], records: Mapping[int, Record], *, posted_hold: bool = False
 ) -> WaitGraph:
     """Return who waits for whom.
 
@@ -64,18 +64,18 @@ def build_wait_graph(
     return WaitGraph(nodes, [each for each in matched.values() if each.has_unequal_sizes], calls)
 
 
-def prove_waits(graph: WaitGraph, views: Sequence[RankView]) -> RecordProof:
+def prove_waits(graph: WaitGraph, views: RankViews) -> RecordProof:
     """Return the ranks that only counts show to wait, and whose wait the records confirm.
 
     A mismatch or a cycle confirms all such waits. Unequal sizes and calls queued in another order
     do not, since both may run well once a kernel ends.
     """
-    counted = {view.rank.rank for view in views if view.by_counts}
+    counted = views.by_counts
     if not counted:
         return RecordProof()
     if any(each.is_mismatched for each in graph.mismatches) or graph.cycle(Edge.RECORDED):
         return RecordProof(counted)
-    stuck = {view.rank.rank for view in views if _will_not_come(view)}
+    stuck = {each.rank.rank for each in views.seen if _will_not_come(each)}
     held_up: set[int] = set()
     while stuck:
         lacking = (node for node in graph.nodes if node.needs and not stuck.isdisjoint(node.needs))
@@ -84,12 +84,11 @@ def prove_waits(graph: WaitGraph, views: Sequence[RankView]) -> RecordProof:
     return RecordProof(held_up, graph.may_complete() and not graph.mismatches)
 
 
-def _will_not_come(view: RankView) -> bool:
+def _will_not_come(seen: Assessment) -> bool:
     """Return whether a rank has exited or is blocked, so that its peers wait for it in vain.
 
     A rank that polls does not count, since it may be waiting for what its peers compute.
     """
-    seen = view.in_context or view.by_readings
     is_blocked = seen.blocked_by is not None and not seen.blocked_by.may_await_a_rank
     return seen.activity is Activity.GONE or (seen.activity is Activity.BLOCKED and is_blocked)
 
@@ -97,7 +96,7 @@ def _will_not_come(view: RankView) -> bool:
 def _missing_members(
     collective: MatchedCollective,
     place: Stack | None,
-    waiting: Mapping[int, LocatedRank],
+    waiting: Mapping[int, Assessment],
     *,
     is_sure: bool,
 ) -> dict[int, Edge] | None:
@@ -106,7 +105,7 @@ def _missing_members(
     A member without a record is taken to have arrived if it waits at the same place.
     """
 
-    def has_arrived(other: LocatedRank | None) -> bool:
+    def has_arrived(other: Assessment | None) -> bool:
         if other is None:
             return False
         is_same = other.stack and place and other.stack.place == place.place

@@ -12,12 +12,9 @@ Each source of evidence gives an indication, and the most trusted one that has a
 Evidence that is too old shows neither work nor a wait, so such a rank is unknown.
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
-
 from hangwatch_coordinator.catalog.library import Mark
 from hangwatch_coordinator.catalog.meaning import has_mark
-from hangwatch_coordinator.diagnosis.ranks.counts import wait_by_counts
+from hangwatch_coordinator.diagnosis.ranks.counts import waits_by_counts
 from hangwatch_coordinator.diagnosis.ranks.idleness import read_as_workers
 from hangwatch_coordinator.diagnosis.ranks.peers import read_beside_peers
 from hangwatch_coordinator.diagnosis.ranks.readings import RankReader
@@ -26,7 +23,7 @@ from hangwatch_coordinator.diagnosis.ranks.training_thread import training_threa
 from hangwatch_coordinator.model.assessment import (
     Assessment,
     Detail,
-    RankView,
+    RankViews,
     RecordProof,
     Span,
     StepKey,
@@ -35,51 +32,34 @@ from hangwatch_coordinator.model.evidence import Job
 from hangwatch_coordinator.model.thresholds import Thresholds
 
 
-def view_ranks(job: Job, step_key: StepKey | None, thresholds: Thresholds) -> list[RankView]:
-    """Return what each source of evidence indicates for each rank, apart from the records."""
+def view_ranks(job: Job, step_key: StepKey | None, thresholds: Thresholds) -> RankViews:
+    """Return what the evidence indicates for each rank, apart from the records."""
     read = RankReader(job, step_key).read
     mains = [rank.process.threads[0] for rank in job.ranks]
     main_stacks = {thread.stack for thread in mains}
-    views = list(map(read, job.ranks, training_threads(job.ranks, mains, main_stacks)))
-    context = read_beside_peers(views)
+    seen = list(map(read, job.ranks, training_threads(job.ranks, mains, main_stacks)))
+    context = read_beside_peers(seen)
     if job.is_snapshot:
-        context |= read_as_snapshot(views)
+        context |= read_as_snapshot(seen)
     if any(has_mark(stack, Mark.WORKER) for stack in main_stacks):
-        context |= read_as_workers(views, thresholds)
-    for view in views:
-        if context:
-            view.in_context = context.get(view.rank.rank)
-        # Where two processes claim one rank number, no record could bear out a count.
-        if view.rank.call_counts and not job.has_duplicates:
-            view.by_counts = wait_by_counts(view, job.resumed_at)
-    return views
+        context |= read_as_workers(seen, thresholds)
+    if context:
+        seen = [context.get(each.rank.rank, each) for each in seen]
+    # Where two processes claim one rank number, no record could bear out a count.
+    return RankViews(seen, {} if job.has_duplicates else waits_by_counts(seen, job.resumed_at))
 
 
-def assess_ranks(views: Sequence[RankView], proof: RecordProof) -> list[Assessment]:
-    """Return the assessment of each rank, from the most trusted of its indications."""
-    assessments = []
-    for view in views:
-        decisive, by_counts = view.in_context or view.by_readings, view.by_counts
-        unproven_wait = None
-        if by_counts and view.rank.rank in proof.waiting:
-            decisive = by_counts
-        elif by_counts:
-            unproven_wait = Span(by_counts.since, by_counts.until)
-            if decisive.detail is Detail.GPU_UNREAD and proof.may_complete:
-                decisive = replace(decisive, detail=Detail.MAY_RUN_LONG_KERNEL)
-        assessments.append(
-            Assessment(
-                view.rank,
-                view.thread,
-                view.stack,
-                view.step,
-                decisive.activity,
-                decisive.since,
-                decisive.until,
-                decisive.blocked_by,
-                decisive.detail,
-                decisive.link,
-                unproven_wait,
-            )
-        )
-    return assessments
+def assess_ranks(views: RankViews, proof: RecordProof) -> list[Assessment]:
+    """Return the assessment of each rank: its counted wait if that is proven, or what was seen."""
+
+    def decide(seen: Assessment) -> Assessment:
+        counted = views.by_counts.get(seen.rank.rank)
+        if counted is None:
+            return seen
+        if seen.rank.rank in proof.waiting:
+            return counted
+        may_be_long = seen.detail is Detail.GPU_UNREAD and proof.may_complete
+        detail = Detail.MAY_RUN_LONG_KERNEL if may_be_long else seen.detail
+        return seen._replace(detail=detail, unproven_wait=Span(counted.since, counted.until))
+
+    return list(map(decide, views.seen)) if views.by_counts else views.seen

@@ -12,7 +12,7 @@ from hangwatch_coordinator.diagnosis.ranks.local_waits import follow, is_burning
 from hangwatch_coordinator.diagnosis.ranks.progress import called_at
 from hangwatch_coordinator.diagnosis.ranks.readings import is_fresh
 from hangwatch_coordinator.diagnosis.ranks.training_thread import unseen_thread_called_at
-from hangwatch_coordinator.model.assessment import Detail, Indication, RankView, Role, WaitLink
+from hangwatch_coordinator.model.assessment import Assessment, Detail, Role, WaitLink
 from hangwatch_coordinator.model.evidence import NEVER, Process
 from hangwatch_coordinator.model.terms import Activity, Wait
 from hangwatch_coordinator.model.thresholds import Thresholds
@@ -21,7 +21,7 @@ _CANNOT_TAKE_TASKS = (stall_causes.STOPPED, stall_causes.GPU)
 _RECEIVING_CALL = re.compile("broadcast|recv|point_to_point")
 
 
-def read_as_workers(views: Sequence[RankView], thresholds: Thresholds) -> dict[int, Indication]:
+def read_as_workers(views: Sequence[Assessment], thresholds: Thresholds) -> dict[int, Assessment]:
     """Return, by rank number, the indications for the ranks that wait for a task or a request."""
     living = [view for view in views if not view.rank.exit]
     found = {
@@ -44,23 +44,23 @@ def read_as_workers(views: Sequence[RankView], thresholds: Thresholds) -> dict[i
     return found
 
 
-def _is_between_tasks(view: RankView, thresholds: Thresholds) -> bool:
+def _is_between_tasks(view: Assessment, thresholds: Thresholds) -> bool:
     """Return whether it waits for work. A polling loop must be seen to turn, as it can hang too."""
-    rank, thread, own = view.rank, view.thread, view.by_readings
+    rank, thread = view.rank, view.thread
     # An old stack will do here, since the kernel shows that no task has run since.
-    is_unknown = own.activity is Activity.UNKNOWN and own.detail is not Detail.OLD_STACK
-    if is_unknown or own.blocked_by in _CANNOT_TAKE_TASKS or thread.is_stopped:
+    is_unknown = view.activity is Activity.UNKNOWN and view.detail is not Detail.OLD_STACK
+    if is_unknown or view.blocked_by in _CANNOT_TAKE_TASKS or thread.is_stopped:
         return False
     if has_mark(view.stack, Mark.IDLE):
         return True
     just_now = rank.observed_at - STILL_S
-    works = own.activity is Activity.WORKING or unseen_thread_called_at(rank, thread) > just_now
+    works = view.activity is Activity.WORKING or unseen_thread_called_at(rank, thread) > just_now
     turned_at = max(thread.frozen_since, called_at(rank))
     turns = thread.ran_at > just_now and thread.confirmed_at - turned_at < thresholds.stall_after_s
     return works and turns and has_mark(view.stack, Mark.POLLS_FOR_WORK)
 
 
-def _has_just_worked(view: RankView) -> bool:
+def _has_just_worked(view: Assessment) -> bool:
     """Return whether it shows signs of a task that came and went between two dumps."""
     rank = view.rank
     moments = [gpu.active_at for gpu in rank.gpus]
@@ -69,24 +69,24 @@ def _has_just_worked(view: RankView) -> bool:
     return max(moments, default=NEVER) > rank.observed_at - STILL_S
 
 
-def _awaits_requests_from_a_peer(view: RankView) -> bool:
+def _awaits_requests_from_a_peer(view: Assessment) -> bool:
     """Return whether it waits for the first rank to pass a request on, as SGLang's ranks do."""
     is_in_call = wait_of(view.thread) is Wait.COLLECTIVE and not view.rank.silent
     receives = view.rank.rank > 0 and bool(_RECEIVING_CALL.search(meaning_of(view.stack).call))
     return is_in_call and receives and has_mark(view.stack, Mark.POLLS_FOR_WORK)
 
 
-def _since_last_task(view: RankView, activity: Activity) -> Indication:
+def _since_last_task(view: Assessment, activity: Activity) -> Assessment:
     """Return that activity over the time since the rank's last sign of a task."""
     rank, thread = view.rank, view.thread
     busy_at = NEVER if is_burning(rank, thread) else thread.busy_at
     gpus_at = (gpu.active_at for gpu in rank.gpus)
     since = max(thread.frozen_since, busy_at, called_at(rank), *gpus_at)
     cause = stall_causes.NO_TASK if activity is Activity.IDLE else None
-    return Indication(activity, since, thread.confirmed_at, cause)
+    return view.instead(activity, since, thread.confirmed_at, cause)
 
 
-def _by_engine(view: RankView, engine: Process, idle_since: float) -> Indication | None:
+def _by_engine(view: Assessment, engine: Process, idle_since: float) -> Assessment | None:
     """Return what the engine of idle workers indicates, unless it is idle too.
 
     It may start up, work on a request or be stuck. With no stack of the present, only its use of
@@ -108,4 +108,4 @@ def _by_engine(view: RankView, engine: Process, idle_since: float) -> Indication
     if until - since < STILL_S:
         return working
     link = WaitLink(rank.process, view.thread, wait_of(view.thread), since, next=end)
-    return Indication(Activity.BLOCKED, since, until, stall_causes.ENGINE, link=link)
+    return view.instead(Activity.BLOCKED, since, until, stall_causes.ENGINE, link=link)

@@ -1,5 +1,6 @@
 """What one rank's own readings indicate: its exit, its stack, the kernel's view and its GPU."""
 
+from dataclasses import dataclass
 from functools import lru_cache
 
 from hangwatch_coordinator.catalog import stall_causes
@@ -29,7 +30,7 @@ from hangwatch_coordinator.diagnosis.ranks.progress import (
 )
 from hangwatch_coordinator.diagnosis.ranks.training_thread import autograd_thread_of
 from hangwatch_coordinator.model.advice import StallCause
-from hangwatch_coordinator.model.assessment import Detail, Indication, RankView, StepKey, WaitLink
+from hangwatch_coordinator.model.assessment import Assessment, Detail, StepKey, WaitLink
 from hangwatch_coordinator.model.evidence import NEVER, Gpu, GpuActivity, Job, Rank, Thread
 from hangwatch_coordinator.model.stacks import Stack
 from hangwatch_coordinator.model.terms import WAITS_ON_PEERS, Activity, Wait
@@ -42,6 +43,18 @@ _BARRIER, _BACKWARD, _STOPPED = Wait.BARRIER, Wait.BACKWARD, Wait.STOPPED
 _IDLE_GPU, _SPINNING_GPU, _LOST_GPU = GpuActivity.IDLE, GpuActivity.SPINNING, GpuActivity.LOST
 
 
+@dataclass(slots=True)
+class Indication:
+    """What a rank's readings say about it. `Assessment` describes the fields."""
+
+    activity: Activity
+    since: float
+    until: float
+    blocked_by: StallCause | None = None
+    detail: Detail | None = None
+    link: WaitLink | None = None
+
+
 class RankReader:
     """Reads the ranks of one job, each by itself."""
 
@@ -52,8 +65,8 @@ class RankReader:
         self._is_suspended = job.is_suspended
         self._has_open_hang = job.has_open_hang
 
-    def read(self, rank: Rank, thread: Thread) -> RankView:
-        """Return a view with only `by_readings`. `thread` is the one that trains."""
+    def read(self, rank: Rank, thread: Thread) -> Assessment:
+        """Return a rank's assessment by its readings alone. `thread` is the one that trains."""
         seen_at, stack, step = rank.observed_at, thread.stack, step_of(rank, self._step_key)
         since = progressed_at(rank, thread, step)
         if since < self._resumed_at:
@@ -72,7 +85,18 @@ class RankReader:
         else:
             stack, shown = self._by_fresh_stack(rank, thread, stack, since)
             shown = _working_unless_lasting(shown, still_s)
-        return RankView(rank, thread, stack, step, shown)
+        return Assessment(
+            rank,
+            thread,
+            stack,
+            step,
+            shown.activity,
+            shown.since,
+            shown.until,
+            shown.blocked_by,
+            shown.detail,
+            shown.link,
+        )
 
     def _by_fresh_stack(
         self, rank: Rank, thread: Thread, stack: Stack, since: float

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from hangwatch_coordinator.catalog.library import Mark
 from hangwatch_coordinator.catalog.meaning import has_mark, meaning_of, waits_natively
-from hangwatch_coordinator.model.assessment import Detail, Indication, LocatedRank, RankView
+from hangwatch_coordinator.model.assessment import Assessment, Detail
 from hangwatch_coordinator.model.evidence import Snapshot
 from hangwatch_coordinator.model.terms import Activity, Wait
 
@@ -12,15 +12,15 @@ _WAITS_FOR_DEVICE = (Wait.DEVICE, Wait.NONE)
 """With no Python frame of a wait, only native frames can have shown one."""
 
 
-def read_as_snapshot(views: Sequence[RankView]) -> dict[int, Indication]:
+def read_as_snapshot(views: Sequence[Assessment]) -> dict[int, Assessment]:
     """Return, by rank number, the indications for ranks that are known from saved files.
 
     A rank that runs on a plain line either computes, or spins until NCCL is done. Only the places
     of the other ranks can tell which.
     """
-    shown: dict[int, Indication] = {}
-    running: list[RankView] = []
-    in_calls: list[RankView] = []
+    shown: dict[int, Assessment] = {}
+    running: list[Assessment] = []
+    in_calls: list[Assessment] = []
     for view in views:
         if view.rank.exit or (snapshot := view.rank.snapshot) is None:
             continue
@@ -45,32 +45,32 @@ def read_as_snapshot(views: Sequence[RankView]) -> dict[int, Indication]:
     return shown | {view.rank.rank: _as(view, activity, detail) for view in running}
 
 
-def is_on_plain_line(located: LocatedRank) -> bool:
+def is_on_plain_line(located: Assessment) -> bool:
     """Return whether neither its frames nor its native frames show a wait."""
     is_unknown = located.stack is not None and meaning_of(located.stack).wait is Wait.NONE
     return is_unknown and not waits_natively(located.rank.native_stack)
 
 
-def _by_itself(view: RankView, snapshot: Snapshot) -> Indication | None:
+def _by_itself(view: Assessment, snapshot: Snapshot) -> Assessment | None:
     """Return what the rank's own files indicate, or None if it runs on a plain line."""
-    own, is_plain = view.by_readings, is_on_plain_line(view)
+    is_plain = is_on_plain_line(view)
     awaits_device = view.stack is not None and meaning_of(view.stack).wait in _WAITS_FOR_DEVICE
     if not snapshot.has_stack_dump:
         return _as(view, Activity.WAITING if snapshot.is_in_call else Activity.UNKNOWN)
     if snapshot.has_moved:
         return _as(view, Activity.WORKING)
     # Under NCCL, a rank with an unfinished call may have gone on to block on something else.
-    is_blocked = own.activity is Activity.BLOCKED and view.stack and not awaits_device
+    is_blocked = view.activity is Activity.BLOCKED and view.stack and not awaits_device
     if (snapshot.is_in_call and not is_blocked) or (awaits_device and not is_plain):
         return _as(view, Activity.WAITING)
-    return None if is_plain and snapshot.is_on_processor else own
+    return None if is_plain and snapshot.is_on_processor else view
 
 
-def _sleeps_in_collective(view: RankView) -> bool:
+def _sleeps_in_collective(view: Assessment) -> bool:
     snapshot = view.rank.snapshot
     sleeps = snapshot is not None and not snapshot.is_on_processor
     return sleeps and meaning_of(view.stack).wait is Wait.COLLECTIVE
 
 
-def _as(view: RankView, activity: Activity, detail: Detail | None = None) -> Indication:
-    return Indication(activity, view.by_readings.since, view.by_readings.until, detail=detail)
+def _as(view: Assessment, activity: Activity, detail: Detail | None = None) -> Assessment:
+    return view.instead(activity, view.since, view.until, detail=detail)
