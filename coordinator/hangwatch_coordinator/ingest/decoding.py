@@ -8,12 +8,12 @@ without keywords, which would cost a dictionary each time.
 import errno
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
 from typing import Any
 
 from hangwatch_coordinator.ingest.agent_clock import Times
-from hangwatch_coordinator.ingest.records import least_world_size
+from hangwatch_coordinator.ingest.records import fits_job
 from hangwatch_coordinator.model import evidence as ev
+from hangwatch_coordinator.model.memo import Memo
 from hangwatch_coordinator.model.network import NetworkView, Route
 from hangwatch_coordinator.model.records import CallCounts, Marks, Record
 from hangwatch_coordinator.model.stacks import Stack
@@ -21,8 +21,10 @@ from hangwatch_proto import limits
 from hangwatch_proto import watch_pb2 as pb
 
 _GPU_ACTIVITIES = {number: ev.GpuActivity[name] for name, number in pb.Gpu.Picture.items()}
+_NO_READING = ev.GpuActivity.NO_READING  # Before Python 3.12, looking a member up is slow.
 _OOM_VERDICTS = {number: ev.OomVerdict[name] for name, number in pb.Exit.OomVerdict.items()}
 _TEXT = slice(limits.TEXT_CHARS)
+_MOST_NAMES, _BLOCK = 1024, 1024
 
 
 class HeartbeatRefused(Exception):
@@ -34,18 +36,46 @@ def at_most(count: int, limit: int, what: str) -> None:
         raise HeartbeatRefused(f"{count} {what} is over the limit of {limit}")
 
 
+def _items_in(processes: list[pb.Process]) -> int:
+    """Return how many processes and threads these are, or refuse one with too few or too many."""
+    items = 0
+    for process in processes:
+        threads = len(process.threads)
+        if not 0 < threads <= limits.THREADS_PER_PROCESS:
+            at_most(threads, limits.THREADS_PER_PROCESS, "threads in a process")
+            raise HeartbeatRefused(f"process {process.pid} has no threads")
+        items += 1 + threads
+    return items
+
+
 def _finite(value: float) -> float | None:
     return value if 0 <= value < 1e6 else None
 
 
-@cache
-def _rank_numbers(bits: int) -> tuple[int, ...]:
-    """Return every number of that many bits, for all heartbeats to share.
+@Memo
+def _rank_numbers(block: int) -> tuple[int, ...]:
+    """Return one block of rank numbers, for all heartbeats to share.
 
     Diagnosis and reports go over the numbers of all ranks many times. Made together, these lie side
     by side in memory. Decoded one by one, nearly each would miss the processor's cache.
     """
-    return tuple(range(1 << bits))
+    return tuple(range(block * _BLOCK, (block + 1) * _BLOCK))
+
+
+class _Names(dict[str, str]):
+    """Maps a name to one copy of it, cut to length, which all heartbeats share.
+
+    Ranks run one program, so they name the same threads, variables and system calls. A copy for
+    each would be much of their evidence's memory, and diagnosis would wait for that to be fetched.
+    """
+
+    def __missing__(self, name: str) -> str:
+        if len(self) >= _MOST_NAMES:
+            self.clear()
+        return self.setdefault(name[_TEXT], name[_TEXT])
+
+
+_names = _Names()
 
 
 class Children(Sequence[ev.Process]):
@@ -113,7 +143,10 @@ class Decoder:
         numbers = [each.rank for each in messages]
         if not numbers or max(numbers) >= world_size or len(set(numbers)) < len(numbers):
             raise HeartbeatRefused(f"{numbers[:16]} are not ranks of a job of {world_size}")
-        ranks = [self._rank(each, name, fabric_at, world_size) for each in messages]
+        ranks = [
+            self._rank(each, number, name, fabric_at, world_size)
+            for each, number in zip(messages, numbers, strict=True)
+        ]
         launcher = message.launcher
         node = ev.Node(
             name,
@@ -131,27 +164,29 @@ class Decoder:
         )
         return node, ranks
 
-    def _rank(self, message: pb.Rank, node: str, fabric_at: float, world_size: int) -> ev.Rank:
-        times, process = self._times, message.process
-        self._admit([process])
-        self.count(len(process.counters))
+    def _rank(
+        self, message: pb.Rank, number: int, node: str, fabric_at: float, world_size: int
+    ) -> ev.Rank:
+        times, process, children = self._times, message.process, message.children
+        at_most(len(children), limits.CHILDREN_PER_RANK, "children of a rank")
+        items = _items_in([process, *children[:]])
         rank = ev.Rank(
-            _rank_numbers((world_size - 1).bit_length())[message.rank],
+            _rank_numbers[number // _BLOCK][number % _BLOCK],
             node,
             self.process(process),
             times[message.observed_at],
             message.uid[:64],
+            Children(message, self) if children else (),
+            tuple([self._gpu(gpu) for gpu in message.gpus[:64]]),
+            times[message.collective_at],
+            fabric_at,
+            message.workers,
+            message.workers_bytes,
+            message.healthy_samples,
+            message.visits,
         )
-        rank.gpus = tuple(map(self._gpu, message.gpus[:64]))
         rank.gpu_error = message.gpu_error[_TEXT]
-        rank.collective_at, rank.fabric_at = times[message.collective_at], fabric_at
-        rank.workers, rank.workers_bytes = message.workers, message.workers_bytes
-        rank.healthy_samples, rank.visits = message.healthy_samples, message.visits
         rank.native_stack = self._stacks.get(message.native_stack)
-        if children := message.children:
-            at_most(len(children), limits.CHILDREN_PER_RANK, "children of a rank")
-            self._admit(children[:])
-            rank.children = Children(message, self)
         if message.HasField("exit"):
             rank.exit = self._exit(message.exit)
         if child_exits := message.child_exits:
@@ -162,7 +197,7 @@ class Decoder:
                 rank.failure.cause = self._failure(message.failure.cause)
         if message.has_probe or message.record:
             self._add_probe_facts(rank, message, world_size)
-        self.count(1 + len(rank.gpus) + len(rank.child_exits))
+        self.count(1 + items + len(rank.process.counters) + len(rank.gpus) + len(rank.child_exits))
         return rank
 
     def _failure(self, message: pb.Failure) -> ev.Failure:
@@ -200,7 +235,7 @@ class Decoder:
         record = self._probe_records.get(message.record)
         if isinstance(record, Record):
             self.count(len(record.groups))
-            if least_world_size(record) > world_size:
+            if not fits_job(record, world_size):
                 record = "its groups have ranks that the job lacks"
         if isinstance(record, str):
             rank.record_error = record
@@ -217,19 +252,12 @@ class Decoder:
         at, total = self._times[message.at], message.total
         return Marks(message.keys[:], message.issued[:], message.ages_ms[:], at, named, total)
 
-    def _admit(self, messages: list[pb.Process]) -> None:
-        threads = [len(message.threads) for message in messages]
-        if 0 in threads:
-            raise HeartbeatRefused(f"process {messages[threads.index(0)].pid} has no threads")
-        at_most(max(threads), limits.THREADS_PER_PROCESS, "threads in a process")
-        self.count(len(threads) + sum(threads))
-
     def process(self, message: pb.Process) -> ev.Process:
         times = self._times
         counters = [
             ev.LoopCounter(
-                c.function[_TEXT],
-                c.name[_TEXT],
+                _names[c.function],
+                _names[c.name],
                 c.value,
                 times[c.changed_at],
                 c.rose,
@@ -240,10 +268,10 @@ class Decoder:
         ]
         return ev.Process(
             message.pid,
-            tuple(map(self._thread, message.threads[:])),
+            tuple([self._thread(thread) for thread in message.threads[:]]),
             tuple(counters),
             message.parent_pid,
-            message.name[_TEXT],
+            _names[message.name],
             times[message.started_at],
             message.rss_bytes,
             message.own_bytes,
@@ -255,14 +283,14 @@ class Decoder:
         )
 
     def _thread(self, message: pb.Thread) -> ev.Thread:
-        times = self._times
+        times, awaits = self._times, message.awaits
         return ev.Thread(
             message.id,
-            message.name[_TEXT],
+            _names[message.name],
             self._stacks.get(message.stack),
             message.state[:1],
-            message.wait_channel[_TEXT],
-            message.system_call[_TEXT],
+            _names[message.wait_channel],
+            _names[message.system_call],
             message.target[_TEXT],
             times[message.ran_at],
             times[message.slept_at],
@@ -271,27 +299,32 @@ class Decoder:
             times[message.confirmed_at],
             times[message.frozen_since],
             times[message.place_since],
-            tuple(message.awaits[: limits.THREADS_PER_PROCESS]),
+            tuple(awaits[: limits.THREADS_PER_PROCESS]) if awaits else (),
             message.peer if message.HasField("peer") else None,
         )
 
     def _gpu(self, message: pb.Gpu) -> ev.Gpu:
-        has = message.HasField
+        # Asking whether a field is set costs more than reading it, and only a 0 leaves that open.
+        has, times = message.HasField, self._times
+        busy, memory_busy = message.utilization_percent, message.memory_utilization_percent
+        watts, limit_watts = message.power_watts, message.power_limit_watts
+        used, total = message.memory_used_bytes, message.memory_total_bytes
         gpu = ev.Gpu(
             message.uuid[_TEXT],
             message.index,
-            _GPU_ACTIVITIES.get(message.picture, ev.GpuActivity.NO_READING),
-            self._times[message.picture_since],
-            self._times[message.active_at],
-            message.utilization_percent if has("utilization_percent") else None,
-            message.memory_utilization_percent if has("memory_utilization_percent") else None,
-            _finite(message.power_watts) if has("power_watts") else None,
-            _finite(message.power_limit_watts) if has("power_limit_watts") else None,
-            message.memory_used_bytes if has("memory_used_bytes") else None,
-            message.memory_total_bytes if has("memory_total_bytes") else None,
+            _GPU_ACTIVITIES.get(message.picture, _NO_READING),
+            times[message.picture_since],
+            times[message.active_at],
+            busy if busy or has("utilization_percent") else None,
+            memory_busy if memory_busy or has("memory_utilization_percent") else None,
+            _finite(watts) if watts or has("power_watts") else None,
+            _finite(limit_watts) if limit_watts or has("power_limit_watts") else None,
+            used if used or has("memory_used_bytes") else None,
+            total if total or has("memory_total_bytes") else None,
             message.error[_TEXT],
+            (),
+            message.own_bytes,
         )
-        gpu.own_bytes = message.own_bytes
         if xids := message.xids:
             gpu.xids = tuple([ev.Xid(xid.code, self._times[xid.at]) for xid in xids[:32]])
             self.count(len(gpu.xids))

@@ -78,20 +78,27 @@ class HeartbeatReader:
         kept = self._probe_records
         by_content: dict[bytes, Record | str] = {}  # A node's ranks mostly have equal records.
         for record in heartbeat.records[:]:
+            calls, number, record.id = len(record.calls), record.id, 0
             entries = len(record.groups) + len(record.kinds) + len(record.synced)
-            decoder.count(1 + entries + len(record.calls) // _CALLS_PER_ENTRY)
-            number, record.id = record.id, 0
+            decoder.count(1 + entries + calls // _CALLS_PER_ENTRY)
+            if calls:  # An agent sends the same calls only once, so no later record equals this.
+                kept[number] = self._decode_record(record)
+                continue
             content = record.SerializeToString()
             if content not in by_content:
-                try:
-                    by_content[content] = decode_record(record, self._stacks, self._histories, kept)
-                except DamagedRecord as error:
-                    by_content[content] = str(error)
+                by_content[content] = self._decode_record(record)
             kept[number] = by_content[content]
         ranks = [rank for part in heartbeat.parts[:] for rank in part.ranks[:]]
         named = {number for rank in ranks for number in (rank.record, rank.running_record)} - {0}
         for number in kept.keys() - named:
             del kept[number]
+
+    def _decode_record(self, message: pb.Record) -> Record | str:
+        """Return the record, or why it is dropped."""
+        try:
+            return decode_record(message, self._stacks, self._histories, self._probe_records)
+        except DamagedRecord as error:
+            return str(error)
 
     def _intern(self, message: stacks_pb2.Stack) -> Stack:
         key = message.SerializeToString()

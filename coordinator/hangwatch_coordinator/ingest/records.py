@@ -63,12 +63,12 @@ def decode_record(
     return Record(groups, history, unfinished, synced, joining, *rest, has_started_call)
 
 
-def least_world_size(record: Record) -> int:
-    """Return the smallest world size that has room for all members of the record's groups.
+def fits_job(record: Record, world_size: int) -> bool:
+    """Return whether a job of that size has room for all members of the record's groups.
 
     A group that is still being created is left out, since its members may be the job's mistake.
     """
-    return max([_least_world_size(group.members) for group in record.groups] or [0])
+    return all(_least_world_size(group.members) <= world_size for group in record.groups)
 
 
 @lru_cache(maxsize=64)

@@ -81,6 +81,11 @@ class LoopCounter:
     loop_variable: bool = False
     read_at: float = NEVER
 
+    @property
+    def known_at(self) -> float:
+        """When it was last known to have its value."""
+        return self.read_at if self.read_at > self.changed_at else self.changed_at
+
 
 @dataclass(slots=True)
 class Process:

@@ -3,7 +3,6 @@
 from array import array
 from collections.abc import Sequence
 
-from hangwatch_coordinator.diagnosis.pace.steps import StepReading
 from hangwatch_coordinator.diagnosis.ranks.progress import is_training, step_of
 from hangwatch_coordinator.model.assessment import StepKey
 from hangwatch_coordinator.model.evidence import HistoryPoint, Node, Rank
@@ -32,24 +31,20 @@ class History:
         scope = node.memory.scope if node.memory else ""
         if (node.ranks, scope) != (self._ranks, self._scope):
             self.points, self._ranks, self._scope = (), node.ranks, scope
-        values, steps, training = array("f"), [], False
+        values: list[float] = []
         for rank in ranks:
             gpu = rank.gpus[0] if rank.gpus else None
             percent, watts = (gpu.utilization_percent, gpu.power_watts) if gpu else (None, None)
-            values.extend(
-                (
-                    rank.process.own_bytes,
-                    rank.workers_bytes,
-                    -1 if percent is None else percent,
-                    -1 if watts is None else watts,
-                )
+            values += (
+                rank.process.own_bytes,
+                rank.workers_bytes,
+                -1 if percent is None else percent,
+                -1 if watts is None else watts,
             )
-            training = training or is_training(rank, now)
-            if counter := step_of(rank, step_key):
-                steps.append(StepReading.of(counter))
         used = node.memory.used_bytes if node.memory else 0
-        step = max(steps, key=lambda each: (each.at, each.value)).value if steps else None
-        self.points += (HistoryPoint(now, used, training, step, values, pace.steps_per_second),)
+        training = any(is_training(rank, now) for rank in ranks)
+        step, rate = _latest_step(ranks, step_key), pace.steps_per_second
+        self.points += (HistoryPoint(now, used, training, step, array("f", values), rate),)
         self._added += 1
         if self._added % _THIN_EVERY == 0:
             self._thin(now)
@@ -64,3 +59,9 @@ class History:
             if age < _KEPT_S and (not kept or point.at - kept[-1].at >= age / _POINTS_PER_AGE):
                 kept.append(point)
         self.points = tuple(kept)
+
+
+def _latest_step(ranks: Sequence[Rank], step_key: StepKey | None) -> int | None:
+    """Return the step that was read last, or the highest of several that were read together."""
+    readings = [(step.known_at, step.value) for rank in ranks if (step := step_of(rank, step_key))]
+    return max(readings)[1] if readings else None

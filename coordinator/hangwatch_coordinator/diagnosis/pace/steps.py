@@ -20,7 +20,7 @@ class StepReading(NamedTuple):
 
     @classmethod
     def of(cls, counter: LoopCounter) -> "StepReading":
-        return cls(counter.value, max(counter.read_at, counter.changed_at))
+        return cls(counter.value, counter.known_at)
 
 
 def own_step(assessment: Assessment) -> StepReading | None:

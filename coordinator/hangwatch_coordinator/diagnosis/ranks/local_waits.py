@@ -1,7 +1,5 @@
 """What a thread waits for, and where that wait ends: in a worker, a child or another thread."""
 
-from functools import lru_cache
-
 from hangwatch_coordinator.catalog.kernel import SENDING_CALLS, kernel_wait
 from hangwatch_coordinator.catalog.meaning import meaning_of
 from hangwatch_coordinator.diagnosis.ranks.dependencies import dependencies_of, loads_data
@@ -9,6 +7,7 @@ from hangwatch_coordinator.diagnosis.ranks.limits import BURNING_S, MAX_WAIT_DEP
 from hangwatch_coordinator.diagnosis.ranks.progress import advanced_at, native_work_at
 from hangwatch_coordinator.model.assessment import Role, WaitLink
 from hangwatch_coordinator.model.evidence import NEVER, Process, Rank, Thread
+from hangwatch_coordinator.model.memo import Memo
 from hangwatch_coordinator.model.stacks import Stack
 from hangwatch_coordinator.model.terms import WAITS_ON_PEERS, Wait
 
@@ -29,12 +28,12 @@ _OVERRIDING_STATES = {"T", "t", "D"}
 
 def wait_of(thread: Thread) -> Wait:
     """Return what a thread waits for: by its known frames, else the kernel, else its line."""
-    if thread.state not in _OVERRIDING_STATES and (known := _wait_in_known_frames(thread.stack)):
+    if thread.state not in _OVERRIDING_STATES and (known := _wait_in_known_frames[thread.stack]):
         return known
     if thread.is_stopped:
         return Wait.STOPPED
     wait = meaning_of(thread.stack).wait
-    if _wait_in_known_frames(thread.stack):
+    if _wait_in_known_frames[thread.stack]:
         return wait if wait is Wait.EXITING else Wait.IO
     kernel = kernel_wait(thread)
     if kernel in (Wait.NONE, Wait.FUTEX) and wait is not Wait.NONE:
@@ -45,7 +44,7 @@ def wait_of(thread: Thread) -> Wait:
     )
 
 
-@lru_cache(maxsize=256)
+@Memo
 def _wait_in_known_frames(stack: Stack | None) -> Wait | None:
     meaning = meaning_of(stack)
     return None if meaning.wait is Wait.NONE or meaning.from_line else meaning.wait
@@ -58,9 +57,14 @@ def is_burning(rank: Rank, thread: Thread) -> bool:
 
 def waits_locally(rank: Rank, thread: Thread) -> bool:
     """Return whether its frames show a wait that nothing posted on its GPU has a part in."""
-    return meaning_of(thread.stack).wait in _LOCAL_WAITS and not any(
+    return _shows_local_wait[thread.stack] and not any(
         _may_await_gpu(rank, each) for each in rank.process.threads
     )
+
+
+@Memo
+def _shows_local_wait(stack: Stack | None) -> bool:
+    return meaning_of(stack).wait in _LOCAL_WAITS
 
 
 def _may_await_gpu(rank: Rank, thread: Thread) -> bool:

@@ -17,9 +17,16 @@ from hangwatch_coordinator.model.evidence import (
 from hangwatch_proto.counter_names import TRAINER, Merit, is_named_epoch, is_named_step, merit_of
 
 
-def trained_at(rank: Rank) -> float:
-    """Return when a rank last made a call or computed on a GPU."""
-    return max([called_at(rank), *(gpu.active_at for gpu in rank.gpus)])
+def trained_at(rank: Rank, *, by_counts: bool = True) -> float:
+    """Return when a rank last made a call or computed on a GPU.
+
+    Without `by_counts`, a call that only the probe has counted is left out.
+    """
+    at = called_at(rank) if by_counts else rank.collective_at
+    for gpu in rank.gpus:
+        if gpu.active_at > at:
+            at = gpu.active_at
+    return at
 
 
 def is_training(rank: Rank, now: float) -> bool:
@@ -27,9 +34,8 @@ def is_training(rank: Rank, now: float) -> bool:
 
     The probe's counts matter only if no GPU is read, since loading a model makes broadcasts too.
     """
-    is_gpu_read = any(gpu.activity is not GpuActivity.NO_READING for gpu in rank.gpus)
-    call_at = rank.collective_at if is_gpu_read else called_at(rank)
-    return max([call_at, *(gpu.active_at for gpu in rank.gpus)]) > now - TRAINING_S or any(
+    has_no_reading = all(gpu.activity is GpuActivity.NO_READING for gpu in rank.gpus)
+    return trained_at(rank, by_counts=has_no_reading) > now - TRAINING_S or any(
         counter.changed_at > now - STEP_SEEN_S and is_named_step(counter.name)
         for counter in rank.process.counters
     )
@@ -53,8 +59,8 @@ def progressed_at(rank: Rank, thread: Thread, step: LoopCounter | None) -> float
 
 def called_at(rank: Rank) -> float:
     """Return when a rank last issued or finished a collective, on any thread."""
-    counts = rank.call_counts
-    return max(rank.collective_at, counts.changed_at) if counts else rank.collective_at
+    counts, at = rank.call_counts, rank.collective_at
+    return counts.changed_at if counts and counts.changed_at > at else at
 
 
 def has_call_in_flight(rank: Rank) -> bool:

@@ -56,7 +56,10 @@ class Indication:
 
 
 class RankReader:
-    """Reads the ranks of one job, each by itself."""
+    """Reads the ranks of one job, each by itself.
+
+    The path of a rank whose GPU spins does without `max`, which is slower than comparing.
+    """
 
     def __init__(self, job: Job, step_key: StepKey | None) -> None:
         self._step_key, self._resumed_at = step_key, job.resumed_at
@@ -80,22 +83,29 @@ class RankReader:
             shown = Indication(Activity.BLOCKED, seen_at, seen_at, stall_causes.STOPPED)
         elif seen_at - since < still_s:
             shown = Indication(_WORKING, seen_at, seen_at)
-        elif stack is None or not is_fresh(thread, seen_at):
-            shown = _working_unless_lasting(_by_kernel_and_gpu(rank, thread, since), still_s)
         else:
-            stack, shown = self._by_fresh_stack(rank, thread, stack, since)
-            shown = _working_unless_lasting(shown, still_s)
-        return Assessment(
-            rank,
-            thread,
-            stack,
-            step,
-            shown.activity,
-            shown.since,
-            shown.until,
-            shown.blocked_by,
-            shown.detail,
-            shown.link,
+            if stack is None or not is_fresh(thread, seen_at):
+                shown = _by_kernel_and_gpu(rank, thread, since)
+            else:
+                stack, shown = self._by_fresh_stack(rank, thread, stack, since)
+            if shown.until - shown.since < (still_s if shown.activity is _WAITING else STILL_S):
+                shown = Indication(_WORKING, shown.since, shown.until, link=shown.link)
+        # Its constructor would take twice as long.
+        return tuple.__new__(
+            Assessment,
+            (
+                rank,
+                thread,
+                stack,
+                step,
+                shown.activity,
+                shown.since,
+                shown.until,
+                shown.blocked_by,
+                shown.detail,
+                shown.link,
+                None,
+            ),
         )
 
     def _by_fresh_stack(
@@ -116,7 +126,9 @@ class RankReader:
             # The ports are the node's. Their traffic is a rank's own only through its GPU.
             if rank.fabric_at > wire_at and gpu.activity is not _IDLE_GPU:
                 wire_at = rank.fabric_at
-            frozen_since = max(since, acting.frozen_since, acting.io_at)
+            frozen_since = acting.frozen_since if acting.frozen_since > since else since
+            if acting.io_at > frozen_since:
+                frozen_since = acting.io_at
             if by_gpu := self._by_gpu(rank, thread, gpu, frozen_since, wire_at):
                 return stack, by_gpu
         if wait in WAITS_ON_PEERS and self._has_peers:
@@ -137,7 +149,9 @@ class RankReader:
         if waits_locally(rank, thread):
             return None
         if activity is _SPINNING_GPU:
-            since = max(frozen_since, gpu.activity_since, wire_at)
+            since = gpu.activity_since if gpu.activity_since > frozen_since else frozen_since
+            if wire_at > since:
+                since = wire_at
             if self._has_peers:
                 return Indication(_WAITING, since, until, None, _GPU_SPINS)
             return Indication(Activity.BLOCKED, since, until, stall_causes.GPU)
@@ -216,13 +230,6 @@ def has_left_program(rank: Rank) -> bool:
     stack = rank.process.main_thread.stack
     calls = stack.frames if stack else ()
     return bool(calls) and not any(frame.function in ENTRY_FUNCTIONS for frame in reversed(calls))
-
-
-def _working_unless_lasting(shown: Indication, waiting_s: float) -> Indication:
-    """Return the indication if the rank has stood still for long enough, and else one of work."""
-    if shown.until - shown.since >= (waiting_s if shown.activity is _WAITING else STILL_S):
-        return shown
-    return Indication(_WORKING, shown.since, shown.until, link=shown.link)
 
 
 def _by_kernel_and_gpu(rank: Rank, thread: Thread, since: float) -> Indication:

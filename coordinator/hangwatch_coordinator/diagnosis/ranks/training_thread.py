@@ -1,13 +1,14 @@
 """Finds a live or saved rank's training thread, with what is known of it besides its stack."""
 
 from collections.abc import Collection, Sequence, Set
-from functools import lru_cache, partial
+from functools import partial
 
 from hangwatch_coordinator.catalog.library import Mark
 from hangwatch_coordinator.catalog.meaning import has_mark, meaning_of
 from hangwatch_coordinator.diagnosis.ranks.limits import LEFT_BEHIND_S
 from hangwatch_coordinator.diagnosis.ranks.progress import trained_at
 from hangwatch_coordinator.model.evidence import NEVER, Rank, Thread
+from hangwatch_coordinator.model.memo import Memo
 from hangwatch_coordinator.model.stacks import Stack, user_frame_of
 from hangwatch_coordinator.model.terms import Wait
 from hangwatch_proto.training_thread import SeenStack, ThreadSigns, pick_training_thread, signs_in
@@ -41,7 +42,7 @@ def seen(stack: Stack | None) -> SeenStack:
 def autograd_thread_of(rank: Rank) -> Thread | None:
     """Return the thread on which autograd runs a Python hook for a rank that is in `backward()`."""
     for thread in rank.process.threads[1:]:
-        if _may_be_hook(thread.stack):
+        if _may_be_hook[thread.stack]:
             return thread
     return None
 
@@ -99,7 +100,7 @@ def _training_entry(ranks: Sequence[Rank]) -> str:
     return next(filter(None, entries), "")
 
 
-@lru_cache(maxsize=256)
+@Memo
 def _may_be_hook(stack: Stack | None) -> bool:
     return seen(stack).is_called_from_native_code and not has_mark(stack, Mark.TASK)
 
