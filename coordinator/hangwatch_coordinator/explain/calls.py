@@ -63,13 +63,15 @@ def collective_lines(
 def _collective_line(collective: MatchedCollective, sides: Sequence[StackGroup]) -> str:
     did: dict[str, list[int]] = defaultdict(list)
     elsewhere = {n for side in sides if _waits_elsewhere(side, collective) for n in side.numbers}
+    queued = elsewhere.difference(collective.finished)
     for call, ranks in collective.calls:
         has_size = bool(signature(call)[2])
         called = f"called {describe_call(call, with_size=has_size) or 'it'}"
+        if call.is_connecting:
+            did[f"{called}, {_CONNECTING}"] += ranks
+            continue
         for number in ranks:
-            is_queued = number in elsewhere and number not in collective.finished
-            how = f", {_CONNECTING}" if call.is_connecting else _QUEUED if is_queued else ""
-            did[called + how].append(number)
+            did[called + _QUEUED if number in queued else called].append(number)
     if collective.absent:
         did["never called it"] = collective.absent
     fewest_first = sorted(did.items(), key=lambda item: (len(item[1]), item[0]))[:_SHOWN]

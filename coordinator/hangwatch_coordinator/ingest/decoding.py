@@ -85,10 +85,10 @@ class Children(Sequence[ev.Process]):
     looked at. They are kept as bytes, because a message would keep its whole heartbeat in memory.
     """
 
-    __slots__ = ("_decoded", "_decoder", "_rank")
+    __slots__ = ("_decoded", "_decoder", "_messages")
 
-    def __init__(self, rank: pb.Rank, decoder: "Decoder") -> None:
-        self._rank, self._decoder = rank.SerializeToString(), decoder
+    def __init__(self, messages: list[pb.Process], decoder: "Decoder") -> None:
+        self._messages, self._decoder = tuple(map(pb.Process.SerializeToString, messages)), decoder
         self._decoded: tuple[ev.Process, ...] | None = None
 
     @property
@@ -98,7 +98,7 @@ class Children(Sequence[ev.Process]):
     @property
     def _processes(self) -> tuple[ev.Process, ...]:
         if self._decoded is None:
-            messages = pb.Rank.FromString(self._rank).children[:]
+            messages = map(pb.Process.FromString, self._messages)
             self._decoded = tuple(map(self._decoder.process, messages))
         return self._decoded
 
@@ -167,16 +167,17 @@ class Decoder:
     def _rank(
         self, message: pb.Rank, number: int, node: str, fabric_at: float, world_size: int
     ) -> ev.Rank:
-        times, process, children = self._times, message.process, message.children
-        at_most(len(children), limits.CHILDREN_PER_RANK, "children of a rank")
-        items = _items_in([process, *children[:]])
+        times, process, family = self._times, message.process, message.children
+        at_most(len(family), limits.CHILDREN_PER_RANK, "children of a rank")
+        children = family[:]
+        items = _items_in([process, *children])
         rank = ev.Rank(
             _rank_numbers[number // _BLOCK][number % _BLOCK],
             node,
             self.process(process),
             times[message.observed_at],
             message.uid[:64],
-            Children(message, self) if children else (),
+            Children(children, self) if children else (),
             tuple([self._gpu(gpu) for gpu in message.gpus[:64]]),
             times[message.collective_at],
             fabric_at,

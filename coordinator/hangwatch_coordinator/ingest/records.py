@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
+from hangwatch_coordinator.model.memo import Memo
 from hangwatch_coordinator.model.records import Call, CallHistory, Group, Record, SyncedValue
 from hangwatch_coordinator.model.stacks import Stack
 from hangwatch_proto import limits
@@ -68,10 +69,10 @@ def fits_job(record: Record, world_size: int) -> bool:
 
     A group that is still being created is left out, since its members may be the job's mistake.
     """
-    return all(_least_world_size(group.members) <= world_size for group in record.groups)
+    return not [group for group in record.groups if _least_world_size[group.members] > world_size]
 
 
-@lru_cache(maxsize=64)
+@Memo
 def _least_world_size(members: tuple[int, ...]) -> int:
     runs = zip(members[0::3], members[1::3], members[2::3], strict=True)
     ends = [first + (count - 1) * (stride or 1) + 1 for first, count, stride in runs]

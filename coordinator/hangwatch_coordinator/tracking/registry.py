@@ -50,7 +50,7 @@ class LiveNode:
 
     @property
     def has_ended(self) -> bool:
-        return all(rank.exit for rank in self.ranks)
+        return self.ranks[0].exit is not None and all(rank.exit for rank in self.ranks)
 
     def fall_silent(self) -> None:
         self.node = replace(self.node, silent=True, unheard_s=self.stream.interval_s - 1)

@@ -35,7 +35,8 @@ def match_collectives(
     matched: dict[tuple[GroupKey, int], MatchedCollective] = {}
     listing: Mapping[str, Sequence[int]] = {}
     oldest_of = cache(_oldest_in_each_group)  # Thousands of ranks share one history.
-    for record in records.values():
+    # And the ranks of a node often share the whole record.
+    for record in {id(each): each for each in records.values()}.values():
         for index, sequence in oldest_of(record.history, *record.unfinished):
             group = record.groups[index]
             if (key := (group.key, sequence)) not in matched:

@@ -156,9 +156,8 @@ def _is_awaited(collective: MatchedCollective, waiting: Mapping[int, Assessment]
 
 def _calls_stand_since(assessment: Assessment) -> float:
     """Return when a rank's counts of calls stopped, or when it did itself if that was earlier."""
-    counts = assessment.rank.call_counts
-    is_counting = counts is not None and counts.changed_at > NEVER
-    return min(assessment.since, counts.changed_at) if counts and is_counting else assessment.since
+    counts, since = assessment.rank.call_counts, assessment.since
+    return counts.changed_at if counts and NEVER < counts.changed_at < since else since
 
 
 def _has_busy_thread(assessment: Assessment) -> bool:

@@ -1,6 +1,5 @@
 """What one rank's own readings indicate: its exit, its stack, the kernel's view and its GPU."""
 
-from dataclasses import dataclass
 from functools import lru_cache
 
 from hangwatch_coordinator.catalog import stall_causes
@@ -43,16 +42,19 @@ _BARRIER, _BACKWARD, _STOPPED = Wait.BARRIER, Wait.BACKWARD, Wait.STOPPED
 _IDLE_GPU, _SPINNING_GPU, _LOST_GPU = GpuActivity.IDLE, GpuActivity.SPINNING, GpuActivity.LOST
 
 
-@dataclass(slots=True)
-class Indication:
-    """What a rank's readings say about it. `Assessment` describes the fields."""
+_Indication = tuple[Activity, float, float, StallCause | None, Detail | None, WaitLink | None]
+"""What a rank's readings say, as fields of its `Assessment`. A class is slower to build."""
 
-    activity: Activity
-    since: float
-    until: float
-    blocked_by: StallCause | None = None
-    detail: Detail | None = None
-    link: WaitLink | None = None
+
+def _indicate(
+    activity: Activity,
+    since: float,
+    until: float,
+    blocked_by: StallCause | None = None,
+    detail: Detail | None = None,
+    link: WaitLink | None = None,
+) -> _Indication:
+    return activity, since, until, blocked_by, detail, link
 
 
 class RankReader:
@@ -76,41 +78,27 @@ class RankReader:
             since = self._resumed_at
         still_s = COUNTED_STILL_S if rank.call_counts else STILL_S
         if rank.exit is not None:
-            shown = Indication(Activity.GONE, rank.exit.at, seen_at)
+            shown = _indicate(Activity.GONE, rank.exit.at, seen_at)
         elif rank.silent:
-            shown = Indication(Activity.UNKNOWN, seen_at, seen_at, stall_causes.NODE_LOST)
+            shown = _indicate(Activity.UNKNOWN, seen_at, seen_at, stall_causes.NODE_LOST)
         elif self._is_suspended:  # Its pause does not count, and it does not work either.
-            shown = Indication(Activity.BLOCKED, seen_at, seen_at, stall_causes.STOPPED)
+            shown = _indicate(Activity.BLOCKED, seen_at, seen_at, stall_causes.STOPPED)
         elif seen_at - since < still_s:
-            shown = Indication(_WORKING, seen_at, seen_at)
+            shown = _indicate(_WORKING, seen_at, seen_at)
         else:
             if stack is None or not is_fresh(thread, seen_at):
                 shown = _by_kernel_and_gpu(rank, thread, since)
             else:
                 stack, shown = self._by_fresh_stack(rank, thread, stack, since)
-            if shown.until - shown.since < (still_s if shown.activity is _WAITING else STILL_S):
-                shown = Indication(_WORKING, shown.since, shown.until, link=shown.link)
+            activity, since, until, _, _, link = shown
+            if until - since < (still_s if activity is _WAITING else STILL_S):
+                shown = _indicate(_WORKING, since, until, link=link)
         # Its constructor would take twice as long.
-        return tuple.__new__(
-            Assessment,
-            (
-                rank,
-                thread,
-                stack,
-                step,
-                shown.activity,
-                shown.since,
-                shown.until,
-                shown.blocked_by,
-                shown.detail,
-                shown.link,
-                None,
-            ),
-        )
+        return tuple.__new__(Assessment, (rank, thread, stack, step, *shown, None))
 
     def _by_fresh_stack(
         self, rank: Rank, thread: Thread, stack: Stack, since: float
-    ) -> tuple[Stack, Indication]:
+    ) -> tuple[Stack, _Indication]:
         """Return the stack to show, and what it indicates along with the kernel and the GPU.
 
         `since` is when the rank last made progress.
@@ -133,19 +121,19 @@ class RankReader:
                 return stack, by_gpu
         if wait in WAITS_ON_PEERS and self._has_peers:
             detail, moved_at = self._wait_on_peers(rank, acting, wait, wire_at)
-            return stack, Indication(_WAITING, max(since, moved_at), until, None, detail)
+            return stack, _indicate(_WAITING, max(since, moved_at), until, None, detail)
         if wait is not _STOPPED and has_mark(acting.stack, Mark.AWAITS_REMOTE_WORK):
-            return stack, Indication(_WORKING, rank.observed_at, until)
+            return stack, _indicate(_WORKING, rank.observed_at, until)
         link = follow(rank, rank.process, acting)
         return stack, self._by_local_wait(rank, link, max(since, link.since), until, wire_at)
 
     def _by_gpu(
         self, rank: Rank, thread: Thread, gpu: Gpu, frozen_since: float, wire_at: float
-    ) -> Indication | None:
+    ) -> _Indication | None:
         """Return None unless the GPU has failed, or shows a wait that the stack leaves open."""
         activity, until = gpu.activity, thread.confirmed_at
         if activity is _LOST_GPU or (gpu.xids and has_failed(gpu, frozen_since)):
-            return Indication(Activity.BLOCKED, frozen_since, until, stall_causes.GPU)
+            return _indicate(Activity.BLOCKED, frozen_since, until, stall_causes.GPU)
         if waits_locally(rank, thread):
             return None
         if activity is _SPINNING_GPU:
@@ -153,11 +141,11 @@ class RankReader:
             if wire_at > since:
                 since = wire_at
             if self._has_peers:
-                return Indication(_WAITING, since, until, None, _GPU_SPINS)
-            return Indication(Activity.BLOCKED, since, until, stall_causes.GPU)
+                return _indicate(_WAITING, since, until, None, _GPU_SPINS)
+            return _indicate(Activity.BLOCKED, since, until, stall_causes.GPU)
         if _burns_on_unread_gpu(rank, gpu):
             since = max(frozen_since, wire_at)
-            return Indication(Activity.UNKNOWN, since, until, None, Detail.GPU_UNREAD)
+            return _indicate(Activity.UNKNOWN, since, until, None, Detail.GPU_UNREAD)
         return None
 
     def _wait_on_peers(
@@ -198,7 +186,7 @@ class RankReader:
 
     def _by_local_wait(
         self, rank: Rank, link: WaitLink, since: float, until: float, wire_at: float
-    ) -> Indication:
+    ) -> _Indication:
         end = link.chain[-1]
         leads_to_peers = link.next and end.wait in WAITS_ON_PEERS and self._has_peers
         if leads_to_peers and link.wait is not Wait.DATALOADER:
@@ -209,7 +197,7 @@ class RankReader:
             )
             since = max(since, end.thread.ran_at, wire_at)
             detail = None if is_sure else Detail.IN_SETUP
-            return Indication(_WAITING, since, until, None, detail, link)
+            return _indicate(_WAITING, since, until, None, detail, link)
         is_exiting = (
             link.wait is not _STOPPED
             and link.thread is rank.process.main_thread
@@ -217,7 +205,7 @@ class RankReader:
             and (rank.uncaught or has_left_program(rank))
         )
         cause = stall_causes.EXITING if is_exiting else _cause_of(link)
-        return Indication(Activity.BLOCKED, since, until, cause, None, link)
+        return _indicate(Activity.BLOCKED, since, until, cause, None, link)
 
 
 def is_fresh(thread: Thread, now: float) -> bool:
@@ -232,7 +220,7 @@ def has_left_program(rank: Rank) -> bool:
     return bool(calls) and not any(frame.function in ENTRY_FUNCTIONS for frame in reversed(calls))
 
 
-def _by_kernel_and_gpu(rank: Rank, thread: Thread, since: float) -> Indication:
+def _by_kernel_and_gpu(rank: Rank, thread: Thread, since: float) -> _Indication:
     """Return what the kernel and the GPU indicate, for a rank whose stack is missing or old."""
     process, gpu, until = rank.process, _worst_gpu(rank), rank.observed_at
     is_old = thread.stack is not None and not process.stack_error
@@ -241,20 +229,20 @@ def _by_kernel_and_gpu(rank: Rank, thread: Thread, since: float) -> Indication:
     if gpu and gpu.activity in (_LOST_GPU, _SPINNING_GPU):
         since = max(since, gpu.activity_since, process.traffic_at, rank.fabric_at)
         if gpu.activity is _LOST_GPU:
-            return Indication(Activity.BLOCKED, since, until, stall_causes.GPU)
-        return Indication(Activity.UNKNOWN, since, until, detail=_GPU_SPINS)
+            return _indicate(Activity.BLOCKED, since, until, stall_causes.GPU)
+        return _indicate(Activity.UNKNOWN, since, until, detail=_GPU_SPINS)
     if thread.is_stopped or thread.state == "D":
         cause = stall_causes.STOPPED if thread.is_stopped else stall_causes.DISK
-        return Indication(Activity.BLOCKED, max(since, thread.ran_at), until, cause)
+        return _indicate(Activity.BLOCKED, max(since, thread.ran_at), until, cause)
     if not (is_old or process.stack_error):  # Its first dump is still to come.
-        return Indication(_WORKING, until, until)
+        return _indicate(_WORKING, until, until)
     family = (process, *rank.children)
     worked_at = max(max(p.busy_at, p.io_at, p.traffic_at, p.started_at) for p in family)
     # A thread that sleeps on a futex and wakes has got what it waited for.
     woke_at = thread.ran_at if kernel_wait(thread) in (Wait.FUTEX, Wait.NONE) else NEVER
     since = max(since, worked_at, thread.busy_at, woke_at)
     detail = Detail.OLD_STACK if is_old else Detail.UNREADABLE
-    return Indication(Activity.UNKNOWN, since, until, detail=detail)
+    return _indicate(Activity.UNKNOWN, since, until, detail=detail)
 
 
 def _worst_gpu(rank: Rank) -> Gpu | None:
