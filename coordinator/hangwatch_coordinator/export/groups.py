@@ -1,8 +1,9 @@
 """Describes a job's stack groups: the ranks that are at the same place form one group."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from operator import attrgetter
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, field
+from math import inf
 
 from hangwatch_coordinator.catalog.frames import library_path
 from hangwatch_coordinator.diagnosis.pace.steps import StepReading, own_step, present_steps
@@ -16,7 +17,7 @@ from hangwatch_coordinator.model.documents import (
     GroupDocument,
     ThreadDocument,
 )
-from hangwatch_coordinator.model.evidence import Job, Process, Rank, Thread
+from hangwatch_coordinator.model.evidence import GpuActivity, Job, Process, Rank, Thread
 from hangwatch_coordinator.model.findings import (
     Death,
     Diagnosis,
@@ -32,6 +33,22 @@ _DETAILED_GROUPS = 16
 _OTHER_THREADS = 16
 
 
+@dataclass(slots=True)
+class _Members:
+    """The ranks of one group, and what their readings come to."""
+
+    stack: Stack | None = None
+    assessments: list[Assessment] = field(default_factory=list)
+    numbers: list[int] = field(default_factory=list)
+    steps: set[int] = field(default_factory=set)
+    gpus: set[tuple[GpuActivity, int | None, float | None]] = field(default_factory=set)
+    """The current readings: each an activity, a utilization and a power."""
+    confirmed_at: float = inf
+    """Of the stack that was confirmed longest ago."""
+    step_read_at: float = inf
+    with_oldest_step: Assessment | None = None
+
+
 def group_documents(
     diagnosis: Diagnosis, finding: Finding | None, *, native: bool = False
 ) -> list[GroupDocument]:
@@ -44,33 +61,15 @@ def group_documents(
         return [_EMPTY | {"ranks": ranks, "frames": frames, "activity": Activity.WORKING}]
     job, assessments, now = diagnosis.job, diagnosis.assessments, diagnosis.now
     blamed = {culprit.rank.rank: culprit.pid for culprit in finding.culprits} if finding else {}
-    is_death = isinstance(finding, Death)
-    alike: dict[tuple[bool, Stack | None, Activity], list[Assessment]] = defaultdict(list)
-    for assessment in assessments:
-        rank, stack = assessment.rank, assessment.stack
-        if native and rank.native_stack:
-            stack = rank.native_stack
-        if rank.exit:
-            stack = rank.exit.stack or stack
-        if is_death and rank.uncaught:
-            stack = rank.uncaught.stack or stack
-        alike[rank.rank not in blamed, stack, assessment.activity].append(assessment)
-    # Thousands of ranks share one stack, so only the distinct stacks are compared by their places.
-    found: dict[tuple[bool, str, Activity], list[Assessment]] = defaultdict(list)
-    stacks: dict[tuple[bool, str, Activity], Stack | None] = {}
-    for (is_other, stack, activity), members in alike.items():
-        key = is_other, stack.place if stack else "", activity
-        found[key] += members
-        stacks[key] = stack
+    found = _gather(assessments, blamed, now, is_death=isinstance(finding, Death), native=native)
     # The ranks of a hang stand still, and the steps in which they differ are part of its evidence.
     steps = {} if isinstance(finding, Hang) else present_steps(assessments)
     groups: list[GroupDocument] = []
-    for key in sorted(found, key=lambda key: (key[0], -len(found[key]), key)):
+    for key in sorted(found, key=lambda key: (key[0], -len(found[key].numbers), key)):
         members = found[key]
-        numbers = [member.rank.rank for member in members]
-        ranks = sorted(numbers)
-        lowest = members[numbers.index(ranks[0])]
-        group = _group(members, lowest, stacks[key], steps, now)
+        ranks = sorted(members.numbers)
+        lowest = members.assessments[members.numbers.index(ranks[0])]
+        group = _group(members, lowest, steps, now)
         group["ranks"], group["is_culprit"] = ranks, not key[0]
         if len(groups) < _DETAILED_GROUPS:
             group["waits_for"], group["others"] = _other_threads(lowest, blamed.get(ranks[0]), now)
@@ -78,6 +77,48 @@ def group_documents(
     if missing := job.missing_ranks():
         groups.append(_EMPTY | {"ranks": missing, "stack_error": "no agent reports them"})
     return groups
+
+
+def _gather(
+    assessments: Sequence[Assessment],
+    blamed: Container[int],
+    now: float,
+    *,
+    is_death: bool,
+    native: bool,
+) -> dict[tuple[bool, str, Activity], _Members]:
+    """Sort the ranks by whether they are innocent, by their place and by their activity.
+
+    It is all one pass, because the ranks of a large job do not fit in the processor's cache.
+    """
+    found: dict[tuple[bool, str, Activity], _Members] = defaultdict(_Members)
+    # Thousands of ranks share one stack, so only the distinct stacks are compared by their places.
+    alike: dict[tuple[bool, Stack | None, Activity], _Members] = {}
+    for each in assessments:
+        rank, stack, step = each.rank, each.stack, each.step
+        if native and rank.native_stack:
+            stack = rank.native_stack
+        if rank.exit:
+            stack = rank.exit.stack or stack
+        if is_death and rank.uncaught:
+            stack = rank.uncaught.stack or stack
+        key = rank.rank not in blamed, stack, each.activity
+        if (members := alike.get(key)) is None:
+            members = alike[key] = found[key[0], stack.place if stack else "", each.activity]
+            members.stack = stack
+        members.assessments.append(each)
+        members.numbers.append(rank.rank)
+        if (confirmed_at := each.thread.confirmed_at) < members.confirmed_at:
+            members.confirmed_at = confirmed_at
+        if step:
+            members.steps.add(step.value)
+            if step.read_at < members.step_read_at:
+                members.step_read_at, members.with_oldest_step = step.read_at, each
+        for gpu in rank.gpus:
+            reading = gpu.activity, gpu.utilization_percent, gpu.power_watts
+            if reading not in members.gpus and is_current(gpu, each, now):
+                members.gpus.add(reading)
+    return found
 
 
 _EMPTY: GroupDocument = {
@@ -120,30 +161,24 @@ def _slow_groups(finding: Slowdown, job: Job) -> list[GroupDocument]:
 
 
 def _group(
-    members: Sequence[Assessment],
-    shown: Assessment,
-    stack: Stack | None,
-    steps: Mapping[int, StepReading],
-    now: float,
+    members: _Members, shown: Assessment, steps: Mapping[int, StepReading], now: float
 ) -> GroupDocument:
     """Describe a group's readings. `shown` is the member that stands for all.
 
     Without `steps`, each rank shows its own step counter. An age is that of the oldest reading.
     """
-    first, thread = shown.rank, shown.thread
-    counting = [member for member in members if member.step]
+    first, thread, stack = shown.rank, shown.thread, members.stack
     if steps:
-        readings = [steps[member.rank.rank] for member in counting]
+        readings = [steps[each.rank.rank] for each in members.assessments if each.step]
         values = {reading.value for reading in readings}
     else:
         # A group may have a hundred thousand ranks, so only the one that was read first is dated.
-        values = {member.step.value for member in counting if member.step}
-        oldest = min(counting, key=attrgetter("step.read_at"), default=shown)
-        readings = list(filter(None, [own_step(oldest)]))
+        values = members.steps
+        readings = list(filter(None, [own_step(members.with_oldest_step or shown)]))
     if first.exit:
         ended_at, seen_at = first.exit.at, first.exit.stack_at
     else:
-        ended_at, seen_at = now, min(member.thread.confirmed_at for member in members)
+        ended_at, seen_at = now, members.confirmed_at
     if first.failure and stack is first.failure.stack:
         seen_at = first.failure.at
     return _EMPTY | {
@@ -152,20 +187,15 @@ def _group(
         "activity": shown.activity,
         "steps": (min(values), max(values)) if values else None,
         "step_age_s": age_s(min((reading.at for reading in readings), default=None), ended_at),
-        "gpu": _gpus(members, now),
+        "gpu": _gpus(members),
         "stack_age_s": age_s(seen_at, ended_at) if stack else None,
         "stack_error": first.process.stack_error or None,
     }
 
 
-def _gpus(members: Sequence[Assessment], now: float) -> GpuRangeDocument | None:
+def _gpus(members: _Members) -> GpuRangeDocument | None:
     """Return the range of a group's current GPU readings. A range has no one age to show."""
-    readings = set()
-    for member in members:
-        for gpu in member.rank.gpus:
-            reading = gpu.activity, gpu.utilization_percent, gpu.power_watts
-            if reading not in readings and is_current(gpu, member, now):
-                readings.add(reading)
+    readings = members.gpus
     if not readings:
         return None
     percents = [percent for _, percent, _ in readings if percent is not None]

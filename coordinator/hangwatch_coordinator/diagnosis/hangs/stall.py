@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
+from operator import attrgetter
 
 from hangwatch_coordinator.catalog import stall_causes
 from hangwatch_coordinator.catalog.library import Mark
@@ -21,6 +23,7 @@ from hangwatch_coordinator.model.waits import WaitGraph
 
 ByActivity = Mapping[Activity, Sequence[Assessment]]
 
+_SINCE, _UNTIL = attrgetter("since"), attrgetter("until")
 _WITHOUT_STACK = (Detail.UNREADABLE, Detail.OLD_STACK)
 
 
@@ -29,8 +32,8 @@ def overlap_of(still: Sequence[Assessment], gone: Sequence[Assessment]) -> Span:
 
     It ends at the oldest of their readings, so old readings cannot make a job look hung.
     """
-    since = max([each.since for each in (*still, *gone)])
-    return Span(since, min([each.until for each in still]))
+    since = max(map(_SINCE, chain(still, gone)))
+    return Span(since, min(map(_UNTIL, still)))
 
 
 def judge_blocked(

@@ -12,14 +12,16 @@ Each source of evidence gives an indication, and the most trusted one that has a
 Evidence that is too old shows neither work nor a wait, so such a rank is unknown.
 """
 
-from hangwatch_coordinator.catalog.library import Mark
-from hangwatch_coordinator.catalog.meaning import has_mark
 from hangwatch_coordinator.diagnosis.ranks.counts import waits_by_counts
 from hangwatch_coordinator.diagnosis.ranks.idleness import read_as_workers
 from hangwatch_coordinator.diagnosis.ranks.peers import read_beside_peers
 from hangwatch_coordinator.diagnosis.ranks.readings import RankReader
 from hangwatch_coordinator.diagnosis.ranks.snapshot import read_as_snapshot
-from hangwatch_coordinator.diagnosis.ranks.training_thread import training_threads
+from hangwatch_coordinator.diagnosis.ranks.training_thread import (
+    does_a_main_train,
+    is_worker,
+    training_threads,
+)
 from hangwatch_coordinator.model.assessment import (
     Assessment,
     Detail,
@@ -34,14 +36,22 @@ from hangwatch_coordinator.model.thresholds import Thresholds
 
 def view_ranks(job: Job, step_key: StepKey | None, thresholds: Thresholds) -> RankViews:
     """Return what the evidence indicates for each rank, apart from the records."""
-    read = RankReader(job, step_key).read
-    mains = [rank.process.threads[0] for rank in job.ranks]
-    main_stacks = {thread.stack for thread in mains}
-    seen = list(map(read, job.ranks, training_threads(job.ranks, mains, main_stacks)))
+    read, ranks, has_workers = RankReader(job, step_key).read, job.ranks, False
+    # No sign is stronger than a main thread that trains, unless there are workers. Looking for
+    # those first would take a pass over all ranks, so they are only noticed on the way.
+    mains_train = does_a_main_train(ranks)
+    seen = [
+        read(rank, main)
+        for rank in (ranks if mains_train else ())
+        if not is_worker[(main := rank.process.threads[0]).stack]
+    ]
+    if len(seen) < len(ranks):
+        has_workers = any(is_worker[rank.process.main_thread.stack] for rank in ranks)
+        seen = list(map(read, ranks, training_threads(ranks, mains_train=mains_train)))
     context = read_beside_peers(seen)
     if job.is_snapshot:
         context |= read_as_snapshot(seen)
-    if any(has_mark(stack, Mark.WORKER) for stack in main_stacks):
+    if has_workers:
         context |= read_as_workers(seen, thresholds)
     if context:
         seen = [context.get(each.rank.rank, each) for each in seen]

@@ -48,9 +48,9 @@ def was_seen_training(rank: Rank) -> bool:
 
 def progressed_at(rank: Rank, thread: Thread, step: LoopCounter | None) -> float:
     """Return when a rank last got further. A call counts only if its training thread ran too."""
-    at, call_at = advanced_at(rank.process, step), called_at(rank)
-    if call_at > at and thread.ran_at > at:
-        at = min(call_at, thread.ran_at)
+    at, ran_at = advanced_at(rank.process, step), thread.ran_at
+    if ran_at > at and (call_at := called_at(rank)) > at:
+        at = call_at if call_at < ran_at else ran_at
     for gpu in rank.gpus:
         if gpu.active_at > at:
             at = gpu.active_at

@@ -93,8 +93,9 @@ class RankReader:
             activity, since, until, _, _, link = shown
             if until - since < (still_s if activity is _WAITING else STILL_S):
                 shown = _indicate(_WORKING, since, until, link=link)
-        # Its constructor would take twice as long.
-        return tuple.__new__(Assessment, (rank, thread, stack, step, *shown, None))
+        activity, since, until, cause, detail, link = shown
+        fields = rank, thread, stack, step, activity, since, until, cause, detail, link, None
+        return tuple.__new__(Assessment, fields)  # Its constructor would take twice as long.
 
     def _by_fresh_stack(
         self, rank: Rank, thread: Thread, stack: Stack, since: float

@@ -1,6 +1,6 @@
 """Finds a live or saved rank's training thread, with what is known of it besides its stack."""
 
-from collections.abc import Collection, Sequence, Set
+from collections.abc import Collection, Sequence
 from functools import partial
 
 from hangwatch_coordinator.catalog.library import Mark
@@ -14,17 +14,23 @@ from hangwatch_coordinator.model.terms import Wait
 from hangwatch_proto.training_thread import SeenStack, ThreadSigns, pick_training_thread, signs_in
 
 
-def training_threads(
-    ranks: Sequence[Rank], mains: list[Thread], main_stacks: Set[Stack | None]
-) -> list[Thread]:
-    """Return the thread that trains, for each rank. `mains` are the ranks' main threads.
+@Memo
+def is_worker(main: Stack | None) -> bool:
+    """Return whether a main thread is that of a worker, whose tasks may run on other threads."""
+    return has_mark(main, Mark.WORKER)
+
+
+def does_a_main_train(ranks: Sequence[Rank]) -> bool:
+    """Return whether some rank's main thread is seen to train."""
+    return any(_is_training[rank.process.threads[0].stack] for rank in ranks)
+
+
+def training_threads(ranks: Sequence[Rank], *, mains_train: bool) -> list[Thread]:
+    """Return the thread that trains, for each rank.
 
     Ranks run one program, so what one rank shows counts for all: that its main thread trains, or
     else the function that its training thread runs.
     """
-    mains_train = any(seen(stack).is_training for stack in main_stacks)
-    if mains_train and not any(has_mark(stack, Mark.WORKER) for stack in main_stacks):
-        return mains  # No sign could be stronger.
     entry = "" if mains_train else _training_entry(ranks)
     return [
         pick_training_thread(threads, _stacks_of, partial(_signs, rank, mains_train, entry))
@@ -52,7 +58,7 @@ def unseen_thread_called_at(rank: Rank, thread: Thread) -> float:
 
     While the counts move, an agent may send only the main thread, so there is no other to pick.
     """
-    is_idle = thread is rank.process.main_thread and not seen(thread.stack).is_training
+    is_idle = thread is rank.process.main_thread and not _is_training[thread.stack]
     return rank.call_counts.changed_at if rank.call_counts and is_idle else NEVER
 
 
@@ -66,8 +72,7 @@ def _signs(
     """Return a thread's signs. One stack says little, so its clocks and the other ranks count."""
     main, own_entry = rank.process.main_thread, _entry_of(thread)
     is_training = signs_in(stacks, is_main=thread is main).trains
-    is_worker = has_mark(main.stack, Mark.WORKER)
-    if is_worker and has_mark(thread.stack, Mark.TASK):
+    if is_worker[main.stack] and has_mark(thread.stack, Mark.TASK):
         # Ray's own tasks, such as a poll of the status, have none of the user's code.
         is_users = user_frame_of(thread.stack) is not None
         return ThreadSigns(True, is_training, is_users, thread is main, (thread.busy_at,))
@@ -78,7 +83,7 @@ def _signs(
         return ThreadSigns(trains=trains, works=trains, is_main=True)
     if entry:
         trains = own_entry == entry
-    elif is_worker:  # Its tasks may have made the rank's calls, between two dumps.
+    elif is_worker[main.stack]:  # Its tasks may have made the rank's calls, between two dumps.
         trains = bool(own_entry) and is_training
     else:
         trains = bool(own_entry) and trained_at(rank) >= main.frozen_since + LEFT_BEHIND_S
@@ -98,6 +103,11 @@ def _training_entry(ranks: Sequence[Rank]) -> str:
         if meaning_of(thread.stack).wait is wait
     )
     return next(filter(None, entries), "")
+
+
+@Memo
+def _is_training(stack: Stack | None) -> bool:
+    return seen(stack).is_training
 
 
 @Memo
