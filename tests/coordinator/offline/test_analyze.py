@@ -145,6 +145,7 @@ def test_a_job_at_work_is_not_called_hung(tmp_path, lines):
     document = analyzed(tmp_path, by_rank(stacks, ["active"] * 3))
     assert (document["culprits"], document["confidence"]) == ([], "undecided")
     assert document["summary"].startswith("Nothing here shows a hang")
+    assert {group["activity"] for group in document["groups"]} == {"unknown"}
 
 
 def test_plain_lines_count_once_a_second_dump_finds_the_ranks_still_there(tmp_path):

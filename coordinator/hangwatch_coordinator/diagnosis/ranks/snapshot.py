@@ -16,7 +16,7 @@ def read_as_snapshot(views: Sequence[Assessment]) -> dict[int, Assessment]:
     """Return, by rank number, the indications for ranks that are known from saved files.
 
     A rank that runs on a plain line either computes, or spins until NCCL is done. Only the places
-    of the other ranks can tell which.
+    of the other ranks can tell which, and it is unknown if nothing else shows that the job stands.
     """
     shown: dict[int, Assessment] = {}
     running: list[Assessment] = []
@@ -33,7 +33,9 @@ def read_as_snapshot(views: Sequence[Assessment]) -> dict[int, Assessment]:
     on_cpu = any(map(_sleeps_in_collective, in_calls))
     none_is_blocked = all(each.activity is not Activity.BLOCKED for each in shown.values())
     activity, is_sure = Activity.WAITING, False
-    if none_is_blocked and not on_cpu and any(has_mark(v.stack, Mark.PIPELINE) for v in views):
+    if none_is_blocked and not in_calls and not any(map(_may_show_standstill, views)):
+        activity, is_sure = Activity.UNKNOWN, True
+    elif none_is_blocked and not on_cpu and any(has_mark(v.stack, Mark.PIPELINE) for v in views):
         # Stages are on different lines by design, so their places show no more than a GPU would.
         unsure = (view for view in in_calls if shown[view.rank.rank].detail is None)
         shown |= {view.rank.rank: _as(view, activity, Detail.GPU_SPINS) for view in unsure}
@@ -64,6 +66,13 @@ def _by_itself(view: Assessment, snapshot: Snapshot) -> Assessment | None:
     if (snapshot.is_in_call and not is_blocked) or (awaits_device and not is_plain):
         return _as(view, Activity.WAITING)
     return None if is_plain and snapshot.is_on_processor else view
+
+
+def _may_show_standstill(view: Assessment) -> bool:
+    """Return whether the rank has ended, or was found on the same line in several dumps."""
+    snapshot = view.rank.snapshot
+    has_stayed = snapshot is not None and snapshot.times_dumped > 1 and not snapshot.has_moved
+    return has_stayed or view.rank.exit is not None
 
 
 def _sleeps_in_collective(view: Assessment) -> bool:

@@ -1,13 +1,13 @@
 """Chooses the verdict on saved files: the rules' own finding, or what the ranks' silence shows.
 
-It changes no finding's culprits or confidence. Each rule allows for what saved files lack.
+The rules' finding stands if the files hold all that it rests on. Otherwise the ranks that the files
+leave out matter more, and `absence.py` names them.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from hangwatch_coordinator.diagnosis.calls.present_calls import is_posted
-from hangwatch_coordinator.diagnosis.ranks.snapshot import is_on_plain_line
 from hangwatch_coordinator.diagnosis.saved.absence import find_absence, find_unplaced_end
 from hangwatch_coordinator.model.assessment import Assessment
 from hangwatch_coordinator.model.errors import ErrorKind
@@ -74,18 +74,10 @@ def verdict_on_saved(
 
 
 def _is_shown(fault: Finding, assessments: Sequence[Assessment]) -> bool:
-    """Return whether one moment shows the fault: a rank has ended, is blocked or surely waits."""
+    """Return whether one moment shows the fault: a rank has ended, is blocked or waits."""
     if fault.kind is Kind.DEATH or fault.cause is Cause.RANK_EXITED:
         return True
-    waiting = (each for each in assessments if each.activity is Activity.WAITING)
-    is_one_blocked = any(each.activity is Activity.BLOCKED for each in assessments)
-    return is_one_blocked or any(map(_surely_waits, waiting))
-
-
-def _surely_waits(waiting: Assessment) -> bool:
-    """Return whether more shows its wait than one dump of it running on a plain line."""
-    snapshot = snapshot_of(waiting.rank)
-    return snapshot.is_in_call or snapshot.times_dumped > 1 or not is_on_plain_line(waiting)
+    return any(each.activity in (Activity.BLOCKED, Activity.WAITING) for each in assessments)
 
 
 def _is_deadlock(job: SavedJob, wait: MutualWait) -> bool:
