@@ -42,6 +42,10 @@ def test_an_xid(text):
     assert list(logged(text).xids) == [(1.5, "0000:3b:00", 79)]
 
 
+def test_an_xid_that_the_kernel_only_quotes_is_not_believed():
+    assert not logged("traps: NVRM: Xid (0000:3b:00): 79, segfault at 0").xids
+
+
 def test_a_line_written_by_a_program_is_not_believed():
     assert not logged(f"Out of memory: {KILL}", header="11,901,1500000,-").kills
 
