@@ -92,6 +92,8 @@ class JobMonitor:
             self._kill(now)
         if self._policy.partial_job_hint and not self._has_hinted:
             self._hint_if_partial(diagnosis)
+        if self.job.pace.timing.comparisons and not diagnosis.job.timing.comparisons:
+            self.review(now)  # Samples have just shown a slow rank, which need not wait a tick.
 
     def is_settled(self, since: float) -> bool:
         """Return whether all that was heard by that moment has been judged."""
