@@ -125,17 +125,25 @@ class TimeLedger:
         has_trained = self._has_trained or any(map(_trains, moments.values()))
         slices = timeline.slices(duration_s, has_trained=has_trained)
         parts = {p.value: round(sum(s["time_s"].get(p, 0.0) for s in slices), 2) for p in Part}
-        taken = steps.taken_since(self._started_at + parts[Part.STARTUP])
         return {
             "duration_s": duration_s,
             "time_s": parts,
-            "steps": max(taken, self._earlier_steps + steps.seen) or None,
+            "steps": self.steps_taken(steps, parts[Part.STARTUP]),
             "steps_per_second": timeline.steps_per_second(),
             "peak_host_bytes": self._peak_host_bytes or None,
             "peak_gpu_bytes": self.peak_gpu_bytes or None,
             "lines": [line for line in timeline.lines() if parts[line["part"]]],
             "timeline": slices,
         }
+
+    def steps_taken(self, steps: StepMeter, startup_s: float | None = None) -> int | None:
+        """Return how many steps the job itself took, without those before its checkpoint.
+
+        Unless `startup_s` is given, the start-up that has been settled so far counts.
+        """
+        startup_s = self._timeline.seconds_of(Part.STARTUP) if startup_s is None else startup_s
+        taken = steps.taken_since(self._started_at + startup_s)
+        return max(taken, self._earlier_steps + steps.seen) or None
 
     def _hold(self, rank: int, sample: Sample) -> None:
         held = self._held[rank]

@@ -63,7 +63,7 @@ class PaceMeter:
         self.figures = Pace(
             balance=balance,
             steps_per_second=rate,
-            steps=self._steps.total,
+            steps=self.ledger.steps_taken(self._steps),
             whole_run=self._losses.whole_run(),
             measured_at=None if rate is None else read_at,
             loading=self.slow_ranks.loading if diagnosis.state in _TRAINING else None,

@@ -43,15 +43,13 @@ class StepMeter:
     """Follows the job's step counter, whichever that is at the time."""
 
     def __init__(self) -> None:
-        self.total: int | None = None
-        """The most steps of any one counter, since a final evaluation has a counter of its own."""
         self.seen = 0
         """The steps that were seen being taken."""
         self.steps_per_second: float | None = None
         self.read_at = NEVER
         self._counter: _FollowedCounter | None = None
         self._highest: _FollowedCounter | None = None
-        """The counter that gives the total."""
+        """The counter with the most steps, since a final evaluation has a counter of its own."""
 
     def taken_since(self, trains_since: float) -> int:
         """Return the total without the steps of a run from whose checkpoint the job counts on."""
@@ -72,7 +70,6 @@ class StepMeter:
         advance = self._counter.take(new)
         self.seen += advance.steps if advance else 0
         self._highest = max(self._counter, self._highest or self._counter, key=lambda c: c.total)
-        self.total = self._highest.total
         if (rate := self._counter.rate()) is not None:
             self.steps_per_second, self.read_at = rate, self._counter.last.read_at
         return advance

@@ -111,6 +111,9 @@ class Timeline:
             )
         return slices
 
+    def seconds_of(self, part: Part) -> float:
+        return sum(sums.get(part, 0.0) for sums in self._slices.values())
+
     def steps_per_second(self) -> float | None:
         """Return the rate of the counted steps, without the pauses between them."""
         steps = seconds = 0.0
