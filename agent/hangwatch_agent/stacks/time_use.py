@@ -6,6 +6,7 @@ from enum import IntEnum, auto
 from typing import NamedTuple
 
 from hangwatch_agent.base.frames import Place
+from hangwatch_proto.frames.locations import is_torchs_loader
 from hangwatch_proto.frames.waits import Wait
 
 
@@ -30,7 +31,6 @@ _USE_BY_WAIT = {
     **dict.fromkeys((Wait.COLLECTIVE, Wait.SETUP, Wait.BARRIER), Use.COLLECTIVE),
     **dict.fromkeys((Wait.BACKWARD, Wait.DEVICE), Use.SYNC),
 }
-_LOADER_FILES = ("/torch/utils/data/dataloader.py", "/stateful_dataloader.py")
 
 
 class TimeUse(NamedTuple):
@@ -86,7 +86,7 @@ class Tally(NamedTuple):
 
 def use_of(stack: Sequence[Place], wait: Wait) -> Use:
     """Return what the time in a stack goes to, given what that stack waits for."""
-    if any(place.file.endswith(_LOADER_FILES) for place in stack):
+    if any(is_torchs_loader(place.file) for place in stack):
         return Use.LOADING
     return _USE_BY_WAIT.get(wait, Use.WORK)
 

@@ -12,6 +12,7 @@ from hangwatch_coordinator.catalog.libraries.lightning import (
 )
 from hangwatch_coordinator.model.stacks import Stack
 from hangwatch_coordinator.model.terms import Term
+from hangwatch_proto.frames.locations import is_torchs_loader
 
 
 class Phase(Term):
@@ -107,7 +108,7 @@ def is_in_torchs_loader(stack: Stack) -> bool:
 
     Other loaders copy their batch to the GPU, and that copy waits for all earlier kernels.
     """
-    return _matches(r"^torch/utils/data/dataloader\.py:", stack)
+    return any(is_torchs_loader(frame.file) for frame in stack.own_frames)
 
 
 def is_without_gradients(stack: Stack) -> bool:

@@ -167,4 +167,4 @@ class Pace:
     measured_at: float | None = None
     """When the step was read that `steps_per_second` ends with."""
     loading: float | None = None
-    """The share of its time that the median rank has lately spent on getting its batches."""
+    """The share of its time that the median rank has lately spent in torch's DataLoader."""

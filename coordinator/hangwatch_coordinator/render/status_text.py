@@ -142,7 +142,7 @@ def _pace(job: JobDocument) -> str:
     if lost is not None:
         parts.append(f"{loss_phrase(lost, job['lost_to'])}.")
     if (loading := job["data_percent"] or 0) >= _INPUT_BOUND_PERCENT:
-        parts.append(f"Its ranks spend {loading:.0f}% of their time waiting for data.")
+        parts.append(f"Its ranks spend {loading:.0f}% of their time waiting for their DataLoaders.")
     return " ".join(parts) if job["state"] == "running" else ""
 
 

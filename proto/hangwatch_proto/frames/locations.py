@@ -94,6 +94,11 @@ def is_debugger(file: str) -> bool:
     return _DEBUGGER.search(file) is not None
 
 
+def is_torchs_loader(file: str) -> bool:
+    """Tell whether a file is that of torch's DataLoader, or of torchdata's version of it."""
+    return file.endswith(("torch/utils/data/dataloader.py", "/stateful_dataloader.py"))
+
+
 def own_frames(frames: Iterable[F]) -> tuple[F, ...]:
     """Return a stack's frames without those that a forked process inherited from its parent."""
     found = []

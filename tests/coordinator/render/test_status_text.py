@@ -56,7 +56,7 @@ def test_status_gives_the_age_of_a_rate_that_is_not_current():
 def test_time_is_called_lost_only_if_some_rank_is_to_blame():
     assert "30% of the time is lost waiting for rank 1." in pace_text(Pace(Balance(0.3, (1,))))
     assert "30% of the time goes to communicating" in pace_text(Pace(Balance(0.3)))
-    assert "spend 40% of their time waiting for data" in pace_text(Pace(loading=0.4))
+    assert "spend 40% of their time waiting for their DataLoaders" in pace_text(Pace(loading=0.4))
 
 
 def test_status_and_the_report_say_why_calls_have_no_record():
