@@ -205,7 +205,7 @@ def test_a_long_wait_for_a_rank_that_is_not_sampled_is_no_training():
 @pytest.mark.parametrize("first_step", [0, 80, 5000])
 def test_a_job_that_resumes_from_a_checkpoint_counts_only_its_own_steps(first_step):
     job = ScriptedJob(first_step=first_step).play(START, steps(60))
-    assert job.meter.figures.steps == job.time_spent()["steps"] == pytest.approx(600, abs=30)
+    assert job.time_spent()["steps"] == job.meter.figures.steps == pytest.approx(600, abs=30)
 
 
 def test_a_later_coordinator_goes_on_from_the_stored_account():
