@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from hangwatch_coordinator.diagnosis.pace.steps import StepReading, present_steps
 from hangwatch_coordinator.explain.findings import explain
+from hangwatch_coordinator.explain.readings import gpu_read_at, is_before_standstill, memory_read_at
 from hangwatch_coordinator.export.pace import age_s, as_percent, loss_fields, pace_fields
 from hangwatch_coordinator.export.steps import present_phase, step_name
 from hangwatch_coordinator.model.assessment import Assessment
@@ -65,6 +66,7 @@ def _node(node: Node, now: float) -> NodeDocument:
         "memory_scope": memory.scope if memory else None,
         "memory_limit_bytes": memory.limit_bytes if memory else None,
         "memory_used_bytes": memory.used_bytes if memory else None,
+        "memory_age_s": age_s(memory_read_at(node), now) if memory else None,
     }
 
 
@@ -72,6 +74,7 @@ def _rank(
     assessment: Assessment, step: StepReading | None, use: TimeUse | None, now: float
 ) -> RankDocument:
     rank, stack = assessment.rank, assessment.stack
+    use = None if rank.silent else use  # Shares have no age to be shown with.
     frame = (stack.user_frame or next(iter(stack.frames), None)) if stack else None
     return {
         "rank": rank.rank,
@@ -84,6 +87,7 @@ def _rank(
         "wait_percent": as_percent(use.waiting) if use else None,
         "data_percent": as_percent(use.loading) if use else None,
         "rss_bytes": None if rank.exit else rank.process.rss_bytes,
+        "rss_age_s": None if rank.exit else age_s(rank.observed_at, now),
         "file": frame.file if frame else None,
         "line": frame.line if frame else None,
         "function": frame.function if frame else None,
@@ -100,6 +104,8 @@ def _rank(
                 "memory_utilization_percent": gpu.memory_utilization_percent,
                 "power_watts": gpu.power_watts,
                 "memory_used_bytes": gpu.memory_used_bytes,
+                "age_s": age_s(gpu_read_at(gpu, rank), now),
+                "is_before_standstill": is_before_standstill(gpu, assessment),
             }
             for gpu in rank.gpus
         ],

@@ -289,6 +289,8 @@ class GpuDocument(TypedDict):
     memory_utilization_percent: int | None
     power_watts: float | None
     memory_used_bytes: int | None
+    age_s: float | None
+    is_before_standstill: bool
 
 
 class RankDocument(TypedDict):
@@ -304,6 +306,7 @@ class RankDocument(TypedDict):
     wait_percent: float | None
     data_percent: float | None
     rss_bytes: int | None
+    rss_age_s: float | None
     file: str | None
     line: int | None
     function: str | None
@@ -322,6 +325,7 @@ class NodeDocument(TypedDict):
     memory_scope: str | None
     memory_limit_bytes: int | None
     memory_used_bytes: int | None
+    memory_age_s: float | None
 
 
 class LossFields(TypedDict):

@@ -17,7 +17,7 @@ from hangwatch_coordinator.explain.wording import (
     short_place,
     size,
 )
-from hangwatch_coordinator.model.documents import JobDocument, RankDocument
+from hangwatch_coordinator.model.documents import GpuDocument, JobDocument, RankDocument
 from hangwatch_coordinator.render.lines import (
     NO_JOBS,
     Line,
@@ -101,13 +101,14 @@ def _without_old_place(rank: RankDocument) -> RankDocument:
 def _row(ranks: list[RankDocument], *, with_nodes: bool) -> Line:
     first = ranks[0]
     nodes = {rank["node"] for rank in ranks}
-    gpus = [gpu for rank in ranks if rank["activity"] != "gone" for gpu in rank["gpus"]]
+    gpus = _shown_gpus(ranks)
+    has_gpus = any(rank["gpus"] for rank in ranks if rank["activity"] != "gone")
     percent = _median([gpu["utilization_percent"] for gpu in gpus], "{}%".format)
     watts = _median([gpu["power_watts"] for gpu in gpus], "{:.0f} W".format)
     numbers = ranges([rank["rank"] for rank in ranks], 2)
     place = short_place(first["file"], first["line"])
-    if len(ranks) == 1 and place:
-        place += age_note(first["stack_age_s"])
+    if place:
+        place += age_note(max(rank["stack_age_s"] or 0 for rank in ranks))
     return [
         span(numbers if len(numbers) <= 14 else counted(len(ranks), "rank")),
         span((nodes.pop()[:12] if len(nodes) == 1 else f"{len(nodes):,} nodes") * with_nodes),
@@ -115,10 +116,16 @@ def _row(ranks: list[RankDocument], *, with_nodes: bool) -> Line:
         span(_median([rank["step"] for rank in ranks], str)),
         span(_median([rank["wait_percent"] for rank in ranks], "{:.0f}%".format)),
         span(_median([rank["data_percent"] or None for rank in ranks], "{:.0f}%".format)),
-        span(f"{percent} {watts}".strip() or ("?" if gpus else "")),
+        span(f"{percent} {watts}".strip() or ("?" if has_gpus else "")),
         span(_median([rank["rss_bytes"] for rank in ranks], size)),
         span(place),
     ]
+
+
+def _shown_gpus(ranks: Sequence[RankDocument]) -> list[GpuDocument]:
+    """Return the GPU readings of living ranks, without those from before a rank's standstill."""
+    gpus = (gpu for rank in ranks if rank["activity"] != "gone" for gpu in rank["gpus"])
+    return [gpu for gpu in gpus if not gpu["is_before_standstill"]]
 
 
 def _median(values: list[float | None], show: Callable[[float], str]) -> str:
@@ -164,6 +171,19 @@ def _step_and_phase(job: JobDocument) -> str:
     return " ".join(parts)
 
 
+def _old_columns(ranks: Sequence[RankDocument]) -> str:
+    """Say how old the table's readings of GPUs and of memory are, unless they are current."""
+    ages_s = {
+        "GPU": max((gpu["age_s"] or 0 for gpu in _shown_gpus(ranks)), default=0),
+        "RSS": max((rank["rss_age_s"] or 0 for rank in ranks), default=0),
+    }
+    return " ".join(
+        f"{column} was read up to {duration(age_s)} ago."
+        for column, age_s in ages_s.items()
+        if is_old(age_s)
+    )
+
+
 def _legend(ranks: Sequence[RankDocument]) -> str:
     """Say what the table's columns of percentages mean, if it has any."""
     parts = []
@@ -180,7 +200,7 @@ def _notes(job: JobDocument) -> list[tuple[str, Style]]:
         (text, "") for text in (_step_and_phase(job), _pace(job)) if text
     ]
     nodes, ranks = job["nodes"], job["ranks"]
-    notes += [(legend, "faint")] if (legend := _legend(ranks)) else []
+    notes += [(text, "faint") for text in (_legend(ranks), _old_columns(ranks)) if text]
     if silent := [(n["name"], n["silent_for_s"]) for n in nodes if n["silent_for_s"] is not None]:
         names = listing(sorted({name for name, _ in silent}))
         seconds = duration(min(silent_s for _, silent_s in silent))
@@ -209,7 +229,8 @@ def _notes(job: JobDocument) -> list[tuple[str, Style]]:
     if limited and job["state"] not in ("finished", "failed"):
         free, limit, node = min(limited, key=lambda each: each[0])
         room = f"{size(max(0, free))} of {size(limit)} ({node['memory_scope']})"
-        notes.append((f"Free memory: {room} on {node['name']}.", "faint"))
+        age = age_note(node["memory_age_s"])
+        notes.append((f"Free memory: {room} on {node['name']}{age}.", "faint"))
     warnings = (
         job["desync_warning"],
         job["memory_warning"],

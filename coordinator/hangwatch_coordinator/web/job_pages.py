@@ -7,6 +7,7 @@ from dataclasses import replace
 from http import HTTPStatus
 
 from hangwatch_coordinator.explain.phrases import exception_lines
+from hangwatch_coordinator.explain.readings import has_current_gpu
 from hangwatch_coordinator.explain.wording import signal_name
 from hangwatch_coordinator.export.groups import group_documents
 from hangwatch_coordinator.export.history import history_document
@@ -135,13 +136,14 @@ def find_rank(request: Request, job_id: str) -> Response:
 
 def _rank_rows(view: JobView, chosen: Sequence[Assessment]) -> list[RankRow]:
     gpu_uses = {time.rank: time.gpu for time in view.diagnosis.job.timing.times}
-    documents = rank_documents(view.diagnosis, chosen, view.diagnosis.now)
+    now = view.diagnosis.now
+    documents = rank_documents(view.diagnosis, chosen, now)
     return [
         {
             **document,
             "ending": _ending(each.rank.exit),
             "own_bytes": None if each.rank.exit else each.rank.process.own_bytes,
-            "gpu_use": gpu_uses.get(each.rank.rank),
+            "gpu_use": gpu_uses.get(each.rank.rank) if has_current_gpu(each, now) else None,
         }
         for each, document in zip(chosen, documents, strict=True)
     ]

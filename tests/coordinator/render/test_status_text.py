@@ -1,6 +1,9 @@
 """What `status` says of GPUs that give no reading, and of the step and the phase."""
 
+from dataclasses import replace
+
 from hangwatch_coordinator.export.status import job_document
+from hangwatch_coordinator.model.evidence import Memory
 from hangwatch_coordinator.model.timing import Balance, Pace
 from hangwatch_coordinator.render.lines import plain
 from hangwatch_coordinator.render.status_text import status_lines
@@ -67,3 +70,22 @@ def test_status_and_the_report_say_why_calls_have_no_record():
     text = " ".join(plain(status_lines([document])).split())
     assert f"Calls of ranks 0-2 go unrecorded: {reason}." in text
     assert f"Calls of ranks 0-2 go unrecorded: {reason}." in words(evidence).observed[-1]
+
+
+def test_status_gives_the_age_of_old_readings_of_gpus_and_memory():
+    def text_after(seconds):
+        evidence = job(rank(ITEM, 0, on="computing"), memory=Memory("host", 4096, 1024))
+        return plain(status_lines([job_document(judge(evidence), [], Pace(), NOW + seconds)]))
+
+    assert "ago" not in text_after(4)
+    assert "GPU was read up to 28 s ago. RSS was read up to 28 s ago." in text_after(28)
+    assert "Free memory: 3 KiB of 4 KiB (host) on gpu-01 (28 s ago)." in text_after(28)
+
+
+def test_a_gpus_reading_from_before_a_wait_is_marked_and_left_out_of_the_table():
+    diagnosis = judge(job(rank(ITEM, 0, gpus=(replace(gpu("computing", 60), active_at=NOW - 4),))))
+    waiting = diagnosis.assessments[0]._replace(activity="waiting", since=NOW - 3)
+    document = job_document(replace(diagnosis, assessments=[waiting]), [], Pace(), NOW)
+    (reading,) = document["ranks"][0]["gpus"]
+    assert (reading["age_s"], reading["is_before_standstill"]) == (4, True)
+    assert "320 W" not in plain(status_lines([document]))

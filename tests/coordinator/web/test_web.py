@@ -24,6 +24,7 @@ from hangwatch_coordinator.web.server import MOST_CONNECTIONS
 from hangwatch_proto.channel import OPTIONS
 from support import simulated_incidents
 from support.cluster import wait_for
+from support.heartbeats import SimulatedAgent
 from support.paths import TESTS
 from support.simulated_incidents import show
 from support.site import serving
@@ -273,3 +274,19 @@ def test_what_is_not_asked_for_is_not_loaded(tmp_path):
     tests = str(TESTS)
     loaded = subprocess.check_output([sys.executable, "-c", program, tmp_path], cwd=tests)
     assert loaded == b"\n"
+
+
+def test_the_pages_of_a_job_give_the_age_of_old_readings(site, monkeypatch):
+    def read_long_ago(agent, now):
+        heartbeat = fresh(agent, now)
+        for rank in heartbeat.parts[0].ranks:
+            rank.observed_at, rank.gpus[0].active_at = now - 12, now - 20
+        return heartbeat
+
+    fresh = SimulatedAgent.heartbeat
+    monkeypatch.setattr(SimulatedAgent, "heartbeat", read_long_ago)
+    job = show(site.coordinator, "train.py", 2).job.id
+    wait_for(lambda: site.request(f"/jobs/{job}", basic(site.token)).status == 200)
+    page = site.request(f"/jobs/{job}?by=gpu", basic(site.token)).text
+    assert re.search(r"The GPUs were read up to 2\d s ago", page)
+    assert re.search(r"computing \(2\d s ago\)", page) and re.search(r"iB \(1\d s ago\)", page)
