@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from hangwatch_coordinator.explain.attribution import answer_of, unrepeated
+from hangwatch_coordinator.explain.attribution import answer_of
 from hangwatch_coordinator.explain.wording import clipped, counted, job_title
 from hangwatch_coordinator.model.documents import AlertDocument, IncidentDocument
 from hangwatch_coordinator.model.terms import WARNINGS
@@ -89,7 +89,7 @@ class Alert:
         lines = [_without_markup(incident["summary"]), _without_markup(answer_of(incident))]
         if self.event == "opened":
             for label, texts in (("Likely", incident["likely"]), ("Next", incident["next"])):
-                lines += [f"{label}: {_without_markup(t)}" for t in unrepeated(incident, texts)[:1]]
+                lines += [f"{label}: {_without_markup(t)}" for t in texts[:1]]
         else:
             lines.append(f"Closed: {ending(incident)}.")
         if self.suppressed:

@@ -25,10 +25,6 @@ _RETRIES: dict[str, str] = {
     Retry.YES: "A retry is likely to help.",
     Retry.ELSEWHERE: "Retry on other nodes.",
 }
-_SAID_BY_ANSWER = {
-    FaultOf.MACHINE: "The code is not at fault.",
-    Retry.ELSEWHERE: "Retry without that node.",
-}
 
 
 def answer_of(incident: AttributionFields) -> str:
@@ -51,21 +47,10 @@ def answer_of(incident: AttributionFields) -> str:
 def conclusions(incident: IncidentDocument) -> dict[str, list[str]]:
     """Return the texts that end a report, by their labels."""
     return {
-        "Likely": unrepeated(incident, incident["likely"]),
+        "Likely": incident["likely"],
         "Fault": [answer_of(incident).replace("The fault is in", "In", 1)],
-        "Next": unrepeated(incident, incident["next"]),
+        "Next": incident["next"],
     }
-
-
-def unrepeated(incident: AttributionFields, texts: Sequence[str]) -> list[str]:
-    """Return texts without the sentences that `answer_of` says too, to be shown beside that.
-
-    The JSON keeps them, since each of its fields may be read alone.
-    """
-    for answer, repeat in _SAID_BY_ANSWER.items():
-        if answer in (incident["fault_of"], incident["retry"]):
-            texts = [text.replace(repeat, "").strip() for text in texts]
-    return list(filter(None, texts))
 
 
 def nodes_phrase(nodes: Sequence[str]) -> str:

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from hangwatch_coordinator.explain.attribution import answer_of, conclusions, unrepeated
+from hangwatch_coordinator.explain.attribution import answer_of, conclusions
 from hangwatch_coordinator.explain.causes import cause_phrase
 from hangwatch_coordinator.explain.wording import (
     clipped,
@@ -92,7 +92,7 @@ def verdict_lines(document: IncidentDocument) -> list[Line]:
     texts = [
         f"{document['kind'].upper()} in {document['job_name']}. {answer_of(document)}",
         clipped(document["summary"], _VERDICT_CHARS),
-        *(f"Next: {text}" for text in unrepeated(document, document["next"])[:1]),
+        *(f"Next: {text}" for text in document["next"][:1]),
         f"Report: hangwatch incidents {document['id']}",
     ]
     return [[span(text)] for text in texts]

@@ -64,7 +64,7 @@ ROWS = (
         r"async (?:fatal |error )?event ?: local catastrophic error",
         BAD_MACHINE,
         "The node's InfiniBand adapter failed.",
-        "Retry without that node. `dmesg` there shows what the adapter's driver found.",
+        "`dmesg` on that node shows what the adapter's driver found.",
         triggers=NCCL_WARNING,
     ),
     PORT_DOWN,

@@ -15,7 +15,7 @@ from hangwatch_coordinator.catalog.xids import FATAL_XIDS
 from hangwatch_coordinator.model.errors import Circumstance
 
 _REPORT_NODE = (
-    "Retry without that node. The node's administrator should reset the GPU or reboot, and run "
+    "The node's administrator should reset the GPU or reboot, and run "
     "`dcgmi diag -r 3` before it takes jobs again."
 )
 _TRUE_LINE = "GPUs report errors late: CUDA_LAUNCH_BLOCKING=1 gives the true line."
@@ -28,7 +28,7 @@ XIDS = {
     code: row(
         rf"NVRM: Xid \([^)]*\): {code}\b",
         BAD_MACHINE,
-        f"NVIDIA's driver reported Xid {code} for a GPU: {meaning}. The code is not at fault.",
+        f"NVIDIA's driver reported Xid {code} for a GPU: {meaning}.",
         _REPORT_NODE,
         triggers=("NVRM: ",),
     )
@@ -50,8 +50,7 @@ _HARDWARE = (
         r"NVRM: Xid \([^)]*\): (?:94\b|154\b.* to .*(?:Reset|Reboot)|1(?:4[4-9]|50)\b.* Fatal)"
         r"|caused by previous Xid (?:48|74|79|9[45]|1(?:4[4-9]|50))\b|RmInitAdapter failed",
         BAD_MACHINE,
-        "NVIDIA's driver reported a fault of a GPU that ends the jobs on it. The code is not at "
-        "fault.",
+        "NVIDIA's driver reported a fault of a GPU that ends the jobs on it.",
         _REPORT_NODE,
         triggers=("NVRM: ",),
     ),
@@ -67,7 +66,7 @@ _HARDWARE = (
         r"uncorrectable NVLink error|NVLINK_UNCORRECTABLE|NvlinkUncorrectable"
         r"|SXid \([^)]*\): \d+, Fatal",
         BAD_MACHINE,
-        "An NVLink between the node's GPUs failed. The code is not at fault.",
+        "An NVLink between the node's GPUs failed.",
         _REPORT_NODE,
         triggers=("uncorrectable NVLink", "SXid ("),
     ),
@@ -76,7 +75,7 @@ _HARDWARE = (
         r"HW Exception by GPU node-\d+|amdgpu.*(?:GPU reset begin|ring \S+ timeout(?!, but soft))",
         BAD_MACHINE,
         "An AMD GPU hung, and its driver had to reset it.",
-        "Retry without that node. If it happens on others too, a kernel of the job hangs the GPU: "
+        "If it happens on other nodes too, a kernel of the job hangs the GPU: "
         "try another release of ROCm.",
         triggers=(" by GPU node-", "amdgpu"),
     ),
@@ -84,7 +83,7 @@ _HARDWARE = (
         r"system not yet initialized|SYSTEM_NOT_READY|SystemNotReady",
         BAD_MACHINE,
         "The node's NVSwitch fabric is not up, so CUDA cannot start on it.",
-        "Retry without that node. The node's administrator should start nvidia-fabricmanager, in "
+        "The node's administrator should start nvidia-fabricmanager, in "
         "the same version as the driver.",
         triggers=NCCL_WARNING,
     ),

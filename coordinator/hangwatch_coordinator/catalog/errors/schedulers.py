@@ -97,7 +97,7 @@ ROWS = (
         ErrorKind.NODE_FAILURE,
         BAD_MACHINE,
         "Slurm ended the job because a node failed.",
-        "Retry without that node. `sinfo -R` shows which nodes are down, and why.",
+        "`sinfo -R` shows which nodes are down, and why.",
     ),
     _ending(
         _CANCELLED + "TIME LIMIT|Time limit exhausted for JobId" + _state("TIMEOUT"),
