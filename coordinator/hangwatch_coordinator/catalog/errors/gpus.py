@@ -57,8 +57,7 @@ _HARDWARE = (
     row(
         r"[Uu]ncorrectable ECC error|ECC_UNCORRECTABLE|ECCUncorrectable|ECCNotCorrectable",
         BAD_MACHINE,
-        "The GPU's memory is faulty: it had an error that ECC could not correct. The code is not "
-        "at fault.",
+        "The GPU's memory is faulty: it had an error that ECC could not correct.",
         _REPORT_NODE,
         triggers=("uncorrectable ECC",),
     ),
