@@ -48,3 +48,11 @@ def test_a_broken_gpu_counts_if_its_rank_may_have_failed_as_early(tmp_path):
     broken = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
     document = analyzed(tmp_path, {"a.log": raised(0, BUG), "b.log": raised(1, broken, line=3)})
     assert document["fault_of"] == "machine"
+
+
+def test_a_download_that_broke_off_is_blamed_before_a_later_vague_error(tmp_path):
+    broke_off = "requests.exceptions.ConnectionError: ('Connection aborted.', RemoteDisconnected())"
+    vague = "torch.distributed.DistBackendError: NCCL error: unhandled system error"
+    document = analyzed(tmp_path, {"job.log": raised(0, broke_off, line=3) + raised(1, vague)})
+    assert verdict(document) == ("death", "exit", [(0, 3)])
+    assert document["fault_of"] == "network"

@@ -109,7 +109,6 @@ ROWS = (
         OUTAGE_THAT_MAY_LAST,
         "A server, or a proxy on the way, closed the connection.",
         f"Retry, or {_FETCH_FIRST}",
-        kind=ErrorKind.OTHER_LOST_CONNECTION,
     ),
     row(
         r"Max retries exceeded with url|urlopen error|couldn't connect to 'http|Couldn't reach "
