@@ -75,7 +75,7 @@ class _Evidence:
 
     def __init__(self, rank: RankTracker, now: float) -> None:
         self.handle = rank.probe.link.facts.sampled_thread
-        self._rank, self._doubted_since = rank, now
+        self._rank, self._search_began = rank, now
         self._dumps: deque[dict[int, SeenStack]] = deque(maxlen=_KEPT_DUMPS)
         self._dumped_at = 0.0
         self._picked_on: tuple[object, ...] = ()
@@ -85,7 +85,8 @@ class _Evidence:
 
     def take_samples(self, samples: Sequence[Sample]) -> None:
         """Note whether the sampled thread stands in one place while the rank makes calls."""
-        self._place = self._place or samples[0].stack
+        if not self._place:  # Calls from before its first sample say nothing about it.
+            self._changes_at_start = self._changes()
         if any(each.stack != self._place for each in samples):
             self._place, self._changes_at_move = samples[-1].stack, self._changes()
         moved = self._changes_at_move - self._changes_at_start
@@ -134,11 +135,11 @@ class _Evidence:
         process, thread = self._rank.process, sampled_thread(self._rank)
         is_plausible = thread is process.main or (thread and thread.name in trained)
         if (is_plausible and not self._is_idle) or not self._rank.progress.counts_advance(now):
-            self._doubted_since = now
+            self._search_began = now
             return False
-        if len(process.python_threads) == 1 and process.main.sampled_at > self._doubted_since:
+        if len(process.python_threads) == 1 and process.main.sampled_at > self._search_began:
             return False
-        return now - process.attempted_at >= schedule.THREAD_SEARCH.after(now - self._doubted_since)
+        return now - process.attempted_at >= schedule.THREAD_SEARCH.after(now - self._search_began)
 
     def _changes(self) -> int:
         counts = self._rank.probe.link.facts.counts
