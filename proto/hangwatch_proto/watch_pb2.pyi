@@ -488,9 +488,8 @@ class CallCounts(_message.Message):
     def __init__(self, issued: _Optional[int] = ..., finished: _Optional[int] = ..., read_at: _Optional[float] = ..., changed_at: _Optional[float] = ..., usual_pause_s: _Optional[float] = ..., timeout_s: _Optional[float] = ..., trains_unwrapped: bool = ...) -> None: ...
 
 class Record(_message.Message):
-    __slots__ = ("id", "taken_at", "groups", "kinds", "calls", "sequences", "unfinished", "synced", "joining", "has_calls", "same_calls_as", "creation_count", "issued", "bypass", "has_started_call")
+    __slots__ = ("id", "groups", "kinds", "calls", "sequences", "unfinished", "synced", "joining", "has_calls", "same_calls_as", "creation_count", "issued", "bypass", "has_started_call")
     ID_FIELD_NUMBER: _ClassVar[int]
-    TAKEN_AT_FIELD_NUMBER: _ClassVar[int]
     GROUPS_FIELD_NUMBER: _ClassVar[int]
     KINDS_FIELD_NUMBER: _ClassVar[int]
     CALLS_FIELD_NUMBER: _ClassVar[int]
@@ -505,7 +504,6 @@ class Record(_message.Message):
     BYPASS_FIELD_NUMBER: _ClassVar[int]
     HAS_STARTED_CALL_FIELD_NUMBER: _ClassVar[int]
     id: int
-    taken_at: float
     groups: _containers.RepeatedCompositeFieldContainer[Group]
     kinds: _containers.RepeatedCompositeFieldContainer[CallKind]
     calls: _containers.RepeatedScalarFieldContainer[int]
@@ -519,7 +517,7 @@ class Record(_message.Message):
     issued: int
     bypass: int
     has_started_call: bool
-    def __init__(self, id: _Optional[int] = ..., taken_at: _Optional[float] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., kinds: _Optional[_Iterable[_Union[CallKind, _Mapping]]] = ..., calls: _Optional[_Iterable[int]] = ..., sequences: _Optional[_Iterable[int]] = ..., unfinished: _Optional[_Iterable[int]] = ..., synced: _Optional[_Iterable[_Union[SyncedValue, _Mapping]]] = ..., joining: _Optional[_Union[Group, _Mapping]] = ..., has_calls: bool = ..., same_calls_as: _Optional[int] = ..., creation_count: _Optional[int] = ..., issued: _Optional[int] = ..., bypass: _Optional[int] = ..., has_started_call: bool = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., kinds: _Optional[_Iterable[_Union[CallKind, _Mapping]]] = ..., calls: _Optional[_Iterable[int]] = ..., sequences: _Optional[_Iterable[int]] = ..., unfinished: _Optional[_Iterable[int]] = ..., synced: _Optional[_Iterable[_Union[SyncedValue, _Mapping]]] = ..., joining: _Optional[_Union[Group, _Mapping]] = ..., has_calls: bool = ..., same_calls_as: _Optional[int] = ..., creation_count: _Optional[int] = ..., issued: _Optional[int] = ..., bypass: _Optional[int] = ..., has_started_call: bool = ...) -> None: ...
 
 class Group(_message.Message):
     __slots__ = ("name", "description", "members", "backend", "own_rank", "has_calls", "on_stream", "needs_all_ranks", "store_host", "store_port")
