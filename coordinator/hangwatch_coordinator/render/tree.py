@@ -92,7 +92,9 @@ def dedented(source: Sequence[tuple[int, str]]) -> list[tuple[int, str]]:
 
 
 def thread_title(thread: ThreadDocument) -> str:
-    return thread["role"] + (f" (pid {thread['pid']})" if thread["pid"] else "")
+    pid = f" (pid {thread['pid']})" if thread["pid"] else ""
+    age = f", stack {thread['stack_age_s']:.0f} s old" if is_old(thread["stack_age_s"]) else ""
+    return thread["role"] + pid + age
 
 
 def build_tree(groups: Sequence[GroupDocument]) -> list[Branch]:
@@ -147,10 +149,7 @@ def facts(group: GroupDocument) -> str:
             if bounds
         ]
         pictures = "/".join(gpu["pictures"]).replace("_", " ")
-        # A deadlock can be reported before the GPU is read again.
-        is_outdated = group["activity"] == "waiting" and "computing" in gpu["pictures"]
-        note = "" if is_outdated else f" ({pictures})"
-        parts.append(f"GPU {', '.join(readings)}{note}" if readings else f"GPU: {pictures}")
+        parts.append(f"GPU {', '.join(readings)} ({pictures})" if readings else f"GPU: {pictures}")
     if is_old(group["stack_age_s"]):
         parts.append(f"stack {group['stack_age_s']:.0f} s old")
     return ", ".join(parts)

@@ -7,7 +7,7 @@ import pytest
 from hangwatch_coordinator.export.groups import group_documents
 from hangwatch_coordinator.model.evidence import Exit
 from hangwatch_coordinator.model.records import CallCounts
-from hangwatch_coordinator.render.tree import facts
+from hangwatch_coordinator.render.tree import facts, thread_title
 from support.evidence import BACKWARD, GUARDED, ITEM, NOW, SLEEP, gpu, job, judge, rank, thread
 
 
@@ -34,17 +34,6 @@ def test_the_ranks_of_a_hang_keep_their_own_steps_which_do_not_age():
     waiting = (rank(BACKWARD, 40, step=7) for _ in range(2))
     groups = groups_of(*waiting, rank(GUARDED, 40, step=8))
     assert [facts(group) for group in groups] == ["waiting, step 8", "waiting, step 7"]
-
-
-def test_a_waiting_rank_is_not_said_to_compute_by_a_reading_from_before_its_wait():
-    (group,) = groups_of(rank(BACKWARD, 40), rank(BACKWARD, 40))
-    shown = {
-        "utilization_percent": [100, 100],
-        "power_watts": [560, 560],
-        "pictures": ["computing"],
-    }
-    assert facts(group | {"gpu": shown, "activity": "waiting"}) == "waiting, GPU 100%, 560 W"
-    assert facts(group | {"gpu": shown, "activity": "working"}).endswith("560 W (computing)")
 
 
 def computed(ago_s):
@@ -84,3 +73,4 @@ def test_the_stack_of_another_thread_has_its_own_age():
     helper = thread(SLEEP, 40, id=2, name="logger", confirmed_at=NOW - 25)
     (group,) = groups_of(rank(ITEM, 0, main={"busy": True}, threads=[helper]))
     assert (group["stack_age_s"], group["others"][0]["stack_age_s"]) == (0, 25)
+    assert thread_title(group["others"][0]).endswith(", stack 25 s old")
