@@ -16,11 +16,11 @@ from hangwatch_coordinator.export.incident import incident_document, timestamp
 from hangwatch_coordinator.incidents.evidence_file import SavedEvidence
 from hangwatch_coordinator.incidents.publisher import Change
 from hangwatch_coordinator.incidents.state import (
+    Conclusion,
     Family,
     OpenIncident,
     Owner,
     Report,
-    Verdict,
     age_s,
 )
 from hangwatch_coordinator.model.attribution import FailedAttempt
@@ -74,13 +74,15 @@ class JobIncidents:
     def adopt(self, report: Report, now: float) -> None:
         """Go on with an incident that an earlier coordinator opened."""
         self.ids.append(report.id)
-        family = Family.of(report.verdict.kind)
+        family = Family.of(report.conclusion.kind)
         if report.closed is None:
             # Or the next coordinator to start would take it for unowned still, and close it.
             tracking = self._owner.tracking(report.processes)
             self.open[family] = OpenIncident(report, now - age_s(report.opened), now, now)
             self._amend(self.open[family], report.document | {"tracking": tracking})
-        elif report.resolution is not Resolution.RECOVERED and report.verdict.kind not in WARNINGS:
+        elif (
+            report.resolution is not Resolution.RECOVERED and report.conclusion.kind not in WARNINGS
+        ):
             self._end_is_explained = True
 
     def follow(self, diagnosis: Diagnosis) -> None:
@@ -123,7 +125,7 @@ class JobIncidents:
                 self._close(Family.HANG, Resolution.RECOVERED)
         elif hang and hang.is_due:
             # Losing sight of a hang is no new evidence about it.
-            known = incident.report.verdict.cause if incident else Cause.UNKNOWN
+            known = incident.report.conclusion.cause if incident else Cause.UNKNOWN
             if hang.cause not in _VAGUE_CAUSES or known in (Cause.UNKNOWN, hang.cause):
                 self._write(diagnosis, hang)
 
@@ -219,7 +221,7 @@ class JobIncidents:
 
 def _gone_for_s(warning: OpenIncident) -> float:
     """Return how long a warning must go unfound before it is closed."""
-    if warning.report.verdict.kind is Kind.SLOW and warning.was_found:
+    if warning.report.conclusion.kind is Kind.SLOW and warning.was_found:
         return 0.0  # It stops being found only once samples have shown it to be over.
     return _WARNING_GONE_S
 
@@ -231,9 +233,9 @@ def _change(incident: OpenIncident, diagnosis: Diagnosis, finding: Finding) -> C
         return "refreshed" if age > max(_FORECAST_S, finding.seconds_left / 10) else None
     if age < _REVISE_S and not diagnosis.is_over:
         return None
-    if Verdict.of(finding) != report.verdict:
+    if Conclusion.of(finding) != report.conclusion:
         # Who is busy at one instant varies, and is not worth a new report each time.
-        return None if finding.cause is report.verdict.cause is Cause.BUSY else "revised"
+        return None if finding.cause is report.conclusion.cause is Cause.BUSY else "revised"
     answer, told = attribute(finding, diagnosis.job), report.document
     if isinstance(finding, MutualWait) and told["suspect_nodes"] and not finding.cut:
         return None  # The signs of a cut end when TCP gives up or a port comes back, too late.

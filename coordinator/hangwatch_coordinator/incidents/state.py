@@ -50,7 +50,7 @@ class Owner(NamedTuple):
         return {"processes": sorted(processes), "host": self.host, "pid": self.pid}
 
 
-class Verdict(NamedTuple):
+class Conclusion(NamedTuple):
     """The kind, cause and culprits of an incident. If they change, it is reported again."""
 
     kind: Kind
@@ -58,7 +58,7 @@ class Verdict(NamedTuple):
     blamed: list[int]
 
     @classmethod
-    def of(cls, finding: Finding) -> "Verdict":
+    def of(cls, finding: Finding) -> "Conclusion":
         return cls(finding.kind, finding.cause, finding.blamed)
 
 
@@ -72,7 +72,7 @@ class Report:
     opened: datetime
     closed: datetime | None
     resolution: Resolution | None
-    verdict: Verdict
+    conclusion: Conclusion
     places: Mapping[int, str]
     """Where some of the ranks that stood still were."""
     owner: Owner
@@ -92,7 +92,7 @@ class Report:
             _moment(document["opened_at"]),
             _moment(document["closed_at"]) if document["closed_at"] else None,
             Resolution(document["resolution"]) if document["resolution"] else None,
-            Verdict(Kind(document["kind"]), Cause(document["cause"]), blamed),
+            Conclusion(Kind(document["kind"]), Cause(document["cause"]), blamed),
             {
                 number: place
                 for group in still[:_COMPARED]
