@@ -21,8 +21,8 @@ class Response(NamedTuple):
         return cls(status, f"{text}\n".encode(errors="replace"), "text/plain; charset=utf-8")
 
     @classmethod
-    def html(cls, text: str, status: HTTPStatus = HTTPStatus.OK) -> "Response":
-        return cls(status, text.encode(errors="replace"))
+    def html(cls, text: str) -> "Response":
+        return cls(HTTPStatus.OK, text.encode(errors="replace"))
 
 
 class Refusal(Exception):
