@@ -7,7 +7,8 @@ those show when the job has stood still for long enough to ask the rest.
 from collections import deque
 from collections.abc import Iterable, Sequence
 
-from hangwatch_coordinator.diagnosis.hangs.limits import USUAL_PAUSES
+from hangwatch_coordinator.diagnosis.hangs.hang import are_records_wanted
+from hangwatch_coordinator.diagnosis.hangs.wanted_records import unusual_pause_s
 from hangwatch_coordinator.diagnosis.ranks.assess import assess_ranks, view_ranks
 from hangwatch_coordinator.diagnosis.ranks.limits import COUNTED_STILL_S, STILL_S
 from hangwatch_coordinator.model.assessment import Assessment, RecordProof
@@ -98,23 +99,27 @@ class HeartbeatPrompter:
         ranks = [rank for live in sample for rank in live.ranks]
         job = Job("", "", last.job.world_size, ranks, resumed_at=last.job.resumed_at)
         views = view_ranks(job, last.step_key, last.thresholds)
-        spans = list(map(_still_span, assess_ranks(views, RecordProof())))
+        assessments = assess_ranks(views, RecordProof())
+        spans = list(map(_still_span, assessments))
         since, until = max(span[0] for span in spans), min(span[1] for span in spans)
         if until <= since:
             return
-        first_at = since + _first_look_s(ranks, last) + _MARGIN_S
+        first_at = since + _first_prompt_after_s(ranks, last) + _MARGIN_S
         due_at = fault.since + last.thresholds[fault.threshold] + _MARGIN_S if fault else NEVER
         if self._prompted_at < first_at <= until:
-            self._prompt(sample, now, for_records=self._do_all_wait_in_calls(since))
+            is_typical = self._have_all_stopped_in_calls(since)
+            for_records = is_typical and are_records_wanted(job, assessments, last.thresholds)
+            self._prompt(sample, now, for_records=for_records)
         elif self._prompted_at < due_at <= until:
             self._prompt(sample, now, for_records=False)
         elif self._is_large and until < first_at < until + _SOON_S:
             self._about_to_ask_until = now + first_at - until + _MARGIN_S
 
-    def _do_all_wait_in_calls(self, since: float) -> bool:
-        """Return whether all ranks of a large job have waited in calls from about `since`.
+    def _have_all_stopped_in_calls(self, since: float) -> bool:
+        """Return whether all ranks of a large job have been in unfinished calls from about `since`.
 
-        Its agents report at once if a rank stops outside a call, so their silence shows this.
+        The sampled nodes then stand for the rest. Agents of a large job report at once if a rank
+        stops outside a call, so their silence shows that none has.
         """
         return self._is_large and not self._outside_calls and self._called_at < since + _MARGIN_S
 
@@ -143,12 +148,11 @@ def _still_span(each: Assessment) -> tuple[float, float]:
     return each.since, each.until
 
 
-def _first_look_s(ranks: Sequence[Rank], last: Diagnosis) -> float:
+def _first_prompt_after_s(ranks: Sequence[Rank], last: Diagnosis) -> float:
     """Return how long the ranks must stand still before all agents are asked.
 
     Records may be asked for well before stacks alone can confirm a deadlock.
     """
-    counts = [rank.call_counts for rank in ranks if rank.call_counts]
-    if len(counts) < len(ranks):
+    if not all(rank.call_counts for rank in ranks):
         return last.thresholds.confirm_after_s
-    return max(STILL_S, USUAL_PAUSES * max(each.usual_pause_s for each in counts))
+    return max(STILL_S, unusual_pause_s(ranks))

@@ -94,6 +94,28 @@ def test_no_records_are_read_while_a_rank_of_a_large_job_works(tmp_path, monkeyp
     assert (cluster.run(20), cluster.has_asked_for_records) == ([], False)
 
 
+@pytest.mark.parametrize("prompted_above", [8, 4800])
+def test_no_records_are_read_until_a_job_has_had_its_time_to_set_up(
+    tmp_path, monkeypatch, prompted_above
+):
+    monkeypatch.setattr(pacing, "PROMPTED_WORLD_SIZE", prompted_above)
+    cluster = Cluster(tmp_path, probe=True)
+    cluster.job.deadlock(cluster.now, None)
+    simulated = cluster.job.template
+
+    def while_connecting(_, now, skew_s):
+        """Each rank spins in a barrier with its GPU idle, as when NCCL makes a communicator."""
+        rank = simulated(None, now, skew_s)
+        main = rank.process.threads[0]
+        main.state, main.ran_at, main.busy_at, main.slept_at = "R", now, now, START - 10
+        return rank
+
+    cluster.job.template = while_connecting
+    assert (cluster.run(60), cluster.has_asked_for_records) == ([], False)
+    cluster.run(50)
+    assert cluster.has_asked_for_records
+
+
 @pytest.mark.parametrize("probe", [False, True])
 def test_the_agents_of_a_healthy_job_are_not_asked(tmp_path, probe):
     cluster = Cluster(tmp_path, probe=probe)

@@ -49,13 +49,15 @@ def find_hang(
     now: float,
 ) -> Standstill:
     """Return the verdict on a job's pause, and the ranks whose records could make it surer."""
-    ranks = _by_activity(assessments, graph)
+    ranks, is_whole = _by_activity(assessments, graph), len(job.ranks) == job.world_size
     thresholds = allow_for_setup(job, ranks, thresholds)
     waiting, unknown = ranks[Activity.WAITING], ranks[Activity.UNKNOWN]
     still = [*waiting, *ranks[Activity.BLOCKED], *(a for a in unknown if not a.rank.silent)]
     if not still:
         busy = judge_all_busy(ranks, thresholds)
-        wanted = wanted_records(job, ranks, busy, thresholds.stall_after_s, thresholds)
+        wanted = wanted_records(
+            ranks, busy, thresholds.stall_after_s, thresholds, is_whole_job=is_whole
+        )
         return Standstill(busy, busy.since if busy else None, wanted)
     since, until = overlap_of(still, ranks[Activity.GONE])
     verdict: Hang
@@ -70,7 +72,7 @@ def find_hang(
     else:
         verdict = judge_blocked(job, graph, ranks, thresholds, now)
         needed_s = thresholds.stall_after_s
-    wanted = wanted_records(job, ranks, verdict, needed_s, thresholds)
+    wanted = wanted_records(ranks, verdict, needed_s, thresholds, is_whole_job=is_whole)
     # Two things put off a verdict: a kernel that may only be long, and records that are to come.
     threshold, least_s = verdict.threshold, 0.0
     if _may_be_long_kernel(verdict, unknown):
@@ -80,6 +82,15 @@ def find_hang(
     is_due = verdict.is_due and (not least_s or until - since >= least_s)
     hang = replace(verdict, threshold=threshold, is_due=is_due)
     return Standstill(hang, min([each.since for each in waiting or still]), wanted)
+
+
+def are_records_wanted(job: Job, sample: Sequence[Assessment], thresholds: Thresholds) -> bool:
+    """Return whether records should be read now, if all ranks of the job are like this sample."""
+    ranks = _by_activity(sample, WaitGraph())
+    thresholds = allow_for_setup(job, ranks, thresholds)
+    return bool(
+        wanted_records(ranks, None, thresholds.stall_after_s, thresholds, is_whole_job=True)
+    )
 
 
 def _by_activity(assessments: Sequence[Assessment], graph: WaitGraph) -> ByActivity:
