@@ -1,4 +1,4 @@
-"""The whole diagnosis, for live jobs and saved ones alike. It is a pure function."""
+"""Diagnoses a job, whether it is live or saved. The diagnosis is a pure function."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -8,7 +8,7 @@ from hangwatch_coordinator.diagnosis.deaths.death import find_death
 from hangwatch_coordinator.diagnosis.deaths.growth import find_growth, may_reach_limit
 from hangwatch_coordinator.diagnosis.deaths.intended_exits import were_dismissed
 from hangwatch_coordinator.diagnosis.desync.verdict import find_desync
-from hangwatch_coordinator.diagnosis.hangs.hang import Standstill, find_hang
+from hangwatch_coordinator.diagnosis.hangs.hang import HangDiagnosis, find_hang
 from hangwatch_coordinator.diagnosis.hangs.limits import STARTING_S
 from hangwatch_coordinator.diagnosis.hangs.near_timeout import find_near_timeout
 from hangwatch_coordinator.diagnosis.hangs.wait_graph import build_wait_graph, prove_waits
@@ -39,7 +39,7 @@ def diagnose(job: Job, thresholds: Thresholds, now: float) -> Diagnosis:
     is_suspended = job.is_suspended
     death, is_cancelled = (None, True) if were_dismissed(job, now) else find_death(job, now)
     hang, stuck_since, wanted = (
-        Standstill()
+        HangDiagnosis()
         if is_cancelled or is_suspended
         else find_hang(job, assessments, graph, records, thresholds, now)
     )
@@ -75,7 +75,12 @@ def diagnose(job: Job, thresholds: Thresholds, now: float) -> Diagnosis:
 
 
 def _assess(views: RankViews, records: Mapping[int, Record]) -> tuple[list[Assessment], WaitGraph]:
-    """Return the assessments and the wait graph, which tells which counts the records bear out."""
+    """Return the assessment of each rank, and the graph of who waits for whom.
+
+    Call counts that have stopped mean a wait only if the records confirm it. So the graph is first
+    built as if all such ranks waited. Those whose wait it does not confirm are then taken out of
+    it, and keep the assessment from their other readings.
+    """
     graph = build_wait_graph(views.if_counts_hold(), records)
     proof = prove_waits(graph, views)
     unproven = {number for number in views.by_counts if number not in proof.waiting}
@@ -83,6 +88,7 @@ def _assess(views: RankViews, records: Mapping[int, Record]) -> tuple[list[Asses
 
 
 def _soonest_growth(job: Job) -> MemoryGrowth | None:
+    """Return the growth of memory that will reach its node's limit first, if any will."""
     growing = [node for node in job.nodes if may_reach_limit(node)]
     growing.sort(key=lambda n: n.memory.limit_bytes - n.memory.used_bytes if n.memory else 0)
     ranks = {rank.rank: rank for rank in job.ranks} if growing else {}
@@ -91,6 +97,7 @@ def _soonest_growth(job: Job) -> MemoryGrowth | None:
 
 
 def _state(diagnosis: Diagnosis) -> State:
+    """Return the state to show for a job that is not suspended."""
     job, fault, assessments = diagnosis.job, diagnosis.fault, diagnosis.assessments
     if fault and fault.kind is Kind.DEATH:
         return State.FAILED
@@ -113,6 +120,7 @@ def _state(diagnosis: Diagnosis) -> State:
 
 
 def _is_starting(diagnosis: Diagnosis) -> bool:
+    """Return whether a job is new, has not trained yet, and has only ranks that set up or work."""
     job = diagnosis.job
     return (
         diagnosis.now - job.known_since < STARTING_S

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from hangwatch_coordinator.explain.wording import agree, listing, ranks_phrase, sentence
-from hangwatch_coordinator.model.profile import Difference, Gap, Place, Profile, Role, Verdict
+from hangwatch_coordinator.model.profile import Difference, Gap, Place, Profile, RankLikeness, Role
 from hangwatch_coordinator.model.terms import Wait
 
 _NOTABLE_SHARE = 0.1
@@ -29,15 +29,15 @@ _GAPS = {
 
 
 def summary(profile: Profile) -> str:
-    if profile.verdict is Verdict.DIFFER:
+    if profile.verdict is RankLikeness.DIFFER:
         return _differing(profile)
-    if profile.verdict is Verdict.TAKE_TURNS:
+    if profile.verdict is RankLikeness.TAKE_TURNS:
         where = f" at {_place(profile.turns_at)}" if profile.turns_at else ""
         return (
             f"The ranks take turns at being last: now one and now another spends longer{where}, "
             "and the rest wait. No rank is the slow one."
         )
-    if profile.verdict is Verdict.ALIKE:
+    if profile.verdict is RankLikeness.ALIKE:
         closing = "The ranks do not differ."
     elif len(profile.tracks[Role.TRAINING]) == 1:
         closing = "Only one rank was sampled, so there is none to compare it with."

@@ -1,4 +1,4 @@
-"""The samples of a profile, and what they show."""
+"""Declares the stack samples of a profile, and the result of comparing its ranks."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -18,8 +18,8 @@ class Role(Term):
     OTHER = "other"
 
 
-class Verdict(Term):
-    """How the ranks of a profile compare."""
+class RankLikeness(Term):
+    """Whether the ranks of a profile spend their time alike."""
 
     DIFFER = "differ"
     TAKE_TURNS = "take_turns"
@@ -58,7 +58,7 @@ class ThreadSamples(NamedTuple):
 
 @dataclass
 class RankSamples:
-    """All that has come of asking for one rank's samples."""
+    """The samples that one rank has sent, or the reason why it has sent none."""
 
     rank: int
     node: str
@@ -70,7 +70,10 @@ class RankSamples:
 
 @dataclass(frozen=True, eq=False)
 class Place:
-    """Where time goes. There is one object for each, so they are compared by identity."""
+    """A place in the code at which a rank spends time.
+
+    There is one object for each place, so they are compared by identity.
+    """
 
     frame: Frame | None
     """A line of the user's code."""
@@ -89,7 +92,7 @@ class Place:
 
 
 class Track(NamedTuple):
-    """One rank's threads of one role."""
+    """The samples of one rank's threads of one role, summed up by place."""
 
     rank: int
     threads: list[ThreadSamples]
@@ -118,7 +121,7 @@ class Profile:
 
     ranks: list[RankSamples]
     tracks: dict[Role, list[Track]]
-    verdict: Verdict
+    verdict: RankLikeness
     differences: list[Difference]
     """Those that may slow the job come first."""
     turns_at: Place | None = None

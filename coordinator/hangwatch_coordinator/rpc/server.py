@@ -32,7 +32,10 @@ _HEARTBEATS_PER_S, _RECORDS_PER_S, _BYTES_PER_S = 20, 20_000, 2 << 20
 _BURST_S = 10.0
 """A stream may send this much ahead of those rates. Beyond that, it is read more slowly."""
 _HEARTBEATS_PER_TURN = 32
-"""Of the event loop. Thousands that arrive at once would keep ticks and queries waiting."""
+"""At most this many heartbeats are handled in one turn of the event loop.
+
+Thousands that arrive at once would otherwise keep ticks and queries waiting.
+"""
 _OPTIONS = [
     ("grpc.so_reuseport", 0),  # Or a second coordinator would silently share the port.
     ("grpc.max_receive_message_length", limits.HEARTBEAT_BYTES),
@@ -48,6 +51,7 @@ _OPTIONS = [
 
 
 def build_server(queries: Queries, runs: RunArchive, tokens: Tokens) -> grpc.aio.Server:
+    """Return the gRPC server with all its services. It has no port yet, and is not started."""
     service = _Service(queries, tokens)
     # A dump makes agents work, and may pause ranks, so it is not mere reading.
     unary = {
@@ -86,6 +90,10 @@ class _Service:
         data: bytes,
         context: Context,
     ) -> pb.Answer:
+        """Answer one query with the JSON document that `ask` returns for it.
+
+        `to_read` says that a token which only allows reading is enough.
+        """
         await check_token(self._tokens, context, to_read=to_read)
         try:
             document = await ask(pb.Query.FromString(data))
@@ -96,8 +104,12 @@ class _Service:
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
 
     async def watch(self, _: AsyncIterator[bytes], context: Context) -> None:
+        """Serve one agent's stream: pass its heartbeats to the engine, and send it commands.
+
+        A heartbeat that is refused ends the stream, with an error that gives the reason.
+        """
         await check_token(self._tokens, context, to_read=False)
-        # Left to the first command, these would clash with a refusal that overtakes it.
+        # If the metadata went with the first command, it could clash with an earlier refusal.
         await context.send_initial_metadata(())
         outbox: asyncio.Queue[pb.Command] = asyncio.Queue()
 
@@ -120,7 +132,11 @@ class _Service:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, details)
 
     async def _read(self, stream: AgentStream, context: Context) -> str:
-        """Until the stream ends. Returns why it was refused, if it was."""
+        """Pass each of a stream's heartbeats to the engine, until the stream ends.
+
+        Return why a heartbeat was refused, or an empty string if the agent closed the stream. An
+        agent that exceeds the allowed rates is read more slowly.
+        """
         paid_until = -_BURST_S
         try:
             while isinstance(data := await context.read(), bytes):
@@ -144,6 +160,7 @@ class _Service:
 
 
 async def _write(outbox: asyncio.Queue[pb.Command], context: Context) -> None:
+    """Send an agent the commands that are queued for it, until its stream ends."""
     try:
         while True:
             await context.write(await outbox.get())

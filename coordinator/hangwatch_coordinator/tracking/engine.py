@@ -19,7 +19,7 @@ from hangwatch_coordinator.tracking.ended import EndedJobs
 from hangwatch_coordinator.tracking.heartbeat_rate import HeartbeatRate
 from hangwatch_coordinator.tracking.monitor import JobMonitor
 from hangwatch_coordinator.tracking.policy import Policy
-from hangwatch_coordinator.tracking.prompting import HeartbeatPrompter
+from hangwatch_coordinator.tracking.prompting import HeartbeatAndRecordPrompter
 from hangwatch_coordinator.tracking.registry import AgentStream, LiveJob, Registry
 from hangwatch_coordinator.tracking.runs import Runs
 from hangwatch_proto import limits
@@ -79,7 +79,7 @@ class Engine:
         self._unacknowledged: dict[AgentStream, tuple[int, float]] = {}
         self._heard: set[LiveJob] = set()
         self._review_s: dict[LiveJob, float] = {}
-        self._prompters: dict[LiveJob, HeartbeatPrompter] = {}
+        self._prompters: dict[LiveJob, HeartbeatAndRecordPrompter] = {}
         self._started_at = self._ticked_at = self._made_room_at = now
         self._no_reviews_until = NEVER
         self._last_error = ""
@@ -144,7 +144,7 @@ class Engine:
                 monitor = JobMonitor(live.job, self._policy, self.publisher, self._owner)
                 self.monitors[live.job], monitor.due_at = monitor, now
                 self._review_s[live.job] = _RANK_REVIEW_S * live.job.identity[1]
-                self._prompters[live.job] = HeartbeatPrompter(live.job)
+                self._prompters[live.job] = HeartbeatAndRecordPrompter(live.job)
                 with self.contained(monitor):
                     self._adopt(monitor, now)  # At once, so that no query sees it under a new id.
             step_key = monitor.diagnosis.step_key if monitor.diagnosis else None

@@ -19,7 +19,7 @@ from hangwatch_coordinator.tracking.registry import LiveJob, LiveNode, is_overdu
 from hangwatch_coordinator.tracking.run_totals import RunTotals
 from hangwatch_coordinator.tracking.stack_requests import StackRequester
 from hangwatch_coordinator.tracking.thresholds import LearnedThresholds
-from hangwatch_coordinator.tracking.verdicts import VerdictTeller
+from hangwatch_coordinator.tracking.verdicts import VerdictSender
 from hangwatch_proto import timing_pb2
 from hangwatch_proto import watch_pb2 as pb
 
@@ -47,7 +47,7 @@ class JobMonitor:
         self.due_at = NEVER
         self._policy, self._publisher = policy, publisher
         self._thresholds = LearnedThresholds(policy.thresholds)
-        self._verdicts = VerdictTeller(job)
+        self._verdicts = VerdictSender(job)
         self._desync = DesyncWatch()
         self._records_asked_at = NEVER
         self._kill_sent_at = self._suspended_at = self._objected_at = NEVER
@@ -78,7 +78,7 @@ class JobMonitor:
         """Diagnose the job, update its incidents and figures, and ask for missing evidence."""
         diagnosis = self.diagnose(now)
         self.incidents.follow(diagnosis)
-        self._verdicts.tell()
+        self._verdicts.send_if_failed()
         self._thresholds.learn(diagnosis)
         self._follow_pace(diagnosis)
         self.totals.follow(diagnosis)

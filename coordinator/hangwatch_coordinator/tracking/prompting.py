@@ -1,7 +1,11 @@
-"""Asks all agents of a large job for a heartbeat at once, when the job seems to have stopped.
+"""Asks all agents of a large job for a heartbeat or for records, when it seems to have stopped.
 
 With thousands of agents, each reports only every 15 s or more. But some report at every moment, and
 those show when the job has stood still for long enough to ask the rest.
+
+A record is Flight Recorder's list of a rank's collectives. The largest jobs are asked for their
+records straight away, which saves one round of heartbeats, if `diagnosis/hangs/wanted_records.py`
+wants those of the nodes that were just heard.
 """
 
 from collections import deque
@@ -32,8 +36,8 @@ Ticks do not pass while the coordinator is busy, as seconds would.
 """
 
 
-class HeartbeatPrompter:
-    """Decides when to prompt one job's agents, and holds back reviews while their answers come."""
+class HeartbeatAndRecordPrompter:
+    """Asks one job's agents for heartbeats or records, and holds back reviews until they answer."""
 
     def __init__(self, job: LiveJob) -> None:
         self._job, self._is_large = job, job.identity[1] > pacing.PROMPTED_WORLD_SIZE
@@ -41,7 +45,7 @@ class HeartbeatPrompter:
         self._outside_calls: set[LiveNode] = set()
         """Nodes with a rank that has stopped calling, and is not known to wait in a call."""
         self._owing: dict[LiveNode, frozenset[int]] = {}
-        """Each with the ranks whose records it owes, if any."""
+        """The nodes whose answer is awaited, each with the ranks whose records it was asked for."""
         self._ticks_left = 0
         self._prompted_at = self._called_at = self._about_to_ask_until = NEVER
 
@@ -81,6 +85,7 @@ class HeartbeatPrompter:
         return False
 
     def _note_counts(self, live: LiveNode) -> None:
+        """Note when a node's ranks last made a call, and whether any has stopped outside one."""
         self._outside_calls.discard(live)
         for rank in live.ranks:
             counts = rank.call_counts
@@ -124,6 +129,7 @@ class HeartbeatPrompter:
         return self._is_large and not self._outside_calls and self._called_at < since + _MARGIN_S
 
     def _prompt(self, heard: set[LiveNode], now: float, *, for_records: bool) -> None:
+        """Ask all agents for their records, or else ask those not just heard for a heartbeat."""
         self._prompted_at, self._about_to_ask_until = now, NEVER
         nodes = [live for live in self._job.nodes if live.stream.is_open and not live.node.silent]
         if for_records:
@@ -142,7 +148,10 @@ class HeartbeatPrompter:
 
 
 def _still_span(each: Assessment) -> tuple[float, float]:
-    """Return when a rank stood still. It is empty if it works, unless its counts show a wait."""
+    """Return the start and end of the time in which a rank stood still.
+
+    They are equal if it works or idles, unless its counts of calls show a wait.
+    """
     if each.activity in (Activity.WORKING, Activity.IDLE):
         return each.unproven_wait or (each.until, each.until)
     return each.since, each.until

@@ -1,4 +1,4 @@
-"""Tells every agent of a failed job the verdict, for `hangwatch run` to pass on."""
+"""Sends every agent of a failed job the verdict, for `hangwatch run` to pass on."""
 
 from hangwatch_coordinator.model.documents import IncidentDocument
 from hangwatch_coordinator.model.terms import WARNINGS, Resolution, Retry
@@ -8,26 +8,27 @@ from hangwatch_coordinator.tracking.registry import AgentStream, LiveJob, LiveNo
 from hangwatch_proto import watch_pb2 as pb
 
 
-class VerdictTeller:
-    """Follows one job's hangs and deaths. Nothing is told while the job may still go on."""
+class VerdictSender:
+    """Sends the summary of one job's last hang or death to its agents, once the job has failed."""
 
     def __init__(self, job: LiveJob) -> None:
         self._job = job
         self._fault: IncidentDocument | None = None
         self._is_hopeless = False
-        """Whether a `no` was told, and no later evidence has shown that a retry helps."""
-        self._told: set[tuple[AgentStream, str]] = set()
+        """Whether a verdict said that a retry will not help, and no later one said otherwise."""
+        self._sent_to: set[tuple[AgentStream, str]] = set()
 
     def note_incident(self, document: IncidentDocument) -> None:
+        """Remember a hang or death as the verdict to send, or forget it if the job recovered."""
         if document["kind"] in WARNINGS:
             return
-        self._told.clear()
+        self._sent_to.clear()
         if document["resolution"] != Resolution.RECOVERED:
             self._fault = document
         elif self._fault and self._fault["id"] == document["id"]:
             self._fault = None
 
-    def tell(self) -> None:
+    def send_if_failed(self) -> None:
         """Send the verdict, once all ranks of some node have ended and not all of them well."""
         if self._fault is None or not any(map(_has_failed, self._job.nodes)):
             return
@@ -35,8 +36,8 @@ class VerdictTeller:
             self._is_hopeless = self._fault["retry"] == Retry.NO
         text = ""
         for live in self._job.nodes:
-            if live.stream.is_open and (live.stream, live.key) not in self._told:
-                self._told.add((live.stream, live.key))
+            if live.stream.is_open and (live.stream, live.key) not in self._sent_to:
+                self._sent_to.add((live.stream, live.key))
                 text = text or plain(verdict_lines(self._fault))
                 verdict = pb.Verdict(part=live.key, text=text, is_hopeless=self._is_hopeless)
                 live.stream.send(pb.Command(verdict=verdict))

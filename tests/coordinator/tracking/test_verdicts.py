@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from hangwatch_coordinator.incidents.store import read_document
-from hangwatch_coordinator.tracking.verdicts import VerdictTeller
+from hangwatch_coordinator.tracking.verdicts import VerdictSender
 from support.evidence import exited
 from support.paths import DATA
 
@@ -30,8 +30,8 @@ class Stream(list):
 )
 def test_a_no_is_taken_back_once_evidence_shows_that_a_retry_helps(retries, told):
     node = SimpleNamespace(key="part", stream=Stream(), has_ended=True, ranks=[exited(1, 1)])
-    teller = VerdictTeller(SimpleNamespace(nodes=[node]))
+    sender = VerdictSender(SimpleNamespace(nodes=[node]))
     for retry in retries:
-        teller.note_incident(DEATH | {"retry": retry})
-        teller.tell()
+        sender.note_incident(DEATH | {"retry": retry})
+        sender.send_if_failed()
     assert [command.verdict.is_hopeless for command in node.stream] == told

@@ -1,1 +1,4 @@
-"""Compares the ranks' recorded calls: which belong together, and where their histories part."""
+"""Compares the ranks' records, which are Flight Recorder's lists of their collectives.
+
+It finds which calls belong together, and where the ranks' histories part.
+"""

@@ -37,7 +37,7 @@ class CallPattern:
 
     breaks: list[Break] = field(default_factory=list)
     surprises: list[int] = field(default_factory=list)
-    """Every position that was not predicted, habit or none, in order."""
+    """The positions of all calls that were not predicted, even those that broke no habit."""
 
     def has_surprise(self, after: int, until: int) -> bool:
         """Return whether a call between these positions, or at the second, was not predicted."""
@@ -48,14 +48,14 @@ _patterns: WeakKeyDictionary[CallHistory, dict[bool, CallPattern]] = WeakKeyDict
 
 
 def pattern_of(history: CallHistory, *, with_transfers: bool = False) -> CallPattern:
-    """Return the pattern of its collectives or, `with_transfers`, of its sends and receives too."""
+    """Return the pattern of a history's collectives, with its sends and receives if asked for."""
     known = _patterns.setdefault(history, {})
     if with_transfers not in known:
-        known[with_transfers] = _find(history, with_transfers)
+        known[with_transfers] = _find_pattern(history, with_transfers)
     return known[with_transfers]
 
 
-def _find(history: CallHistory, with_transfers: bool) -> CallPattern:
+def _find_pattern(history: CallHistory, with_transfers: bool) -> CallPattern:
     """Return the pattern of each thread's calls. Sizes may change at each step, and are ignored."""
     numbers: dict[tuple[object, ...], int] = {}
     symbols = [
@@ -68,13 +68,15 @@ def _find(history: CallHistory, with_transfers: bool) -> CallPattern:
             by_thread[history.kinds[kind].thread].append(position)
     pattern = CallPattern()
     for positions in by_thread.values():
-        _follow(tuple(symbols[history.calls[p]] for p in positions), positions, pattern)
+        _predict_calls(tuple(symbols[history.calls[p]] for p in positions), positions, pattern)
     pattern.breaks.sort()
     pattern.surprises.sort()
     return pattern
 
 
-def _follow(symbols: tuple[int, ...], positions: Sequence[int], pattern: CallPattern) -> None:
+def _predict_calls(
+    symbols: tuple[int, ...], positions: Sequence[int], pattern: CallPattern
+) -> None:
     """Predict each of one thread's calls, and note in `pattern` where that fails."""
     followed: Counter[tuple[int, ...]] = Counter()
     came_after: dict[tuple[int, ...], int] = {}
@@ -90,7 +92,9 @@ def _follow(symbols: tuple[int, ...], positions: Sequence[int], pattern: CallPat
             if times >= HABIT:
                 # A rare call that comes at uneven intervals is early, and nothing was skipped.
                 is_common = counts[symbol] * 2 >= counts[symbols[at - period]]
-                how = _classify(symbols, at, period, is_common or at - last_surprise >= 2 * period)
+                how = _classify_break(
+                    symbols, at, period, is_common or at - last_surprise >= 2 * period
+                )
                 is_new = not followed[symbols[at - 1], symbol]
                 pattern.breaks.append(
                     Break(positions[at], positions[at - period], times, *how, is_new)
@@ -101,7 +105,7 @@ def _follow(symbols: tuple[int, ...], positions: Sequence[int], pattern: CallPat
         followed[symbols[max(0, at - 1) : at + 1]] += 1
 
 
-def _classify(
+def _classify_break(
     symbols: tuple[int, ...], at: int, period: int, is_regular: bool
 ) -> tuple[bool, bool]:
     """Return whether a break is a skip, and whether it is a replacement.

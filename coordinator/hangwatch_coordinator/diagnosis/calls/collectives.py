@@ -1,4 +1,7 @@
-"""Matches the ranks' unfinished collectives: who has issued each, as what, and from which line."""
+"""Matches the ranks' unfinished collectives: who has issued each, as what, and from which line.
+
+It works on each rank's record, which is Flight Recorder's list of its collectives.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -30,7 +33,7 @@ def match_collectives(
 ) -> dict[tuple[GroupKey, int], MatchedCollective]:
     """Return each collective that is some rank's oldest unfinished one in its group.
 
-    A rank's later ones are run-ahead, which nothing waits for yet.
+    A rank's later ones were only queued ahead, and nothing waits for them yet.
     """
     matched: dict[tuple[GroupKey, int], MatchedCollective] = {}
     listing: Mapping[str, Sequence[int]] = {}
@@ -107,7 +110,10 @@ def match(
 
 
 def were_sizes_equal(collective: MatchedCollective, records: Mapping[int, Record]) -> bool | None:
-    """Return whether the sizes were equal at the last call from its line, or None without one."""
+    """Return whether all members passed equal sizes at the previous call from the same line.
+
+    Return None if there was no such call, or if the members call from different lines.
+    """
     if len({made.call.place for made in collective.calls}) > 1:
         return None
     sizes = set()

@@ -31,10 +31,10 @@ def find_departure(
 
     The histories of the ranks in `first` are studied first.
     """
-    alike = _by_outline([*map(records.get, first), *records.values()])
+    alike = _distinct_histories([*map(records.get, first), *records.values()])
     found: dict[tuple[object, ...], tuple[Departure, set[int]]] = {}
     for group in dict.fromkeys(each.group for each in involved):
-        members = _members(group, records, alike)
+        members = _members_by_history(group, records, alike)
         for member, ranks in members.items():
             if each := _first_departure(group, member, members, records[ranks[0]]):
                 key = each.kind, each.expected.place, each.actual.place, each.calls_since > 0
@@ -74,11 +74,13 @@ def find_one_sided(
 ) -> Departure | None:
     """Return the departure of ranks that have always made a call that the others do not make.
 
-    Such a fault breaks no pattern. Sites that each side has for itself, as in `if rank == 0: ...
-    else: ...`, are no parting.
+    Such a fault breaks no pattern. It does not count if each side makes the call on a line of its
+    own, as in `if rank == 0: ... else: ...`.
     """
     group = collective.group
-    members = _members(group, records, _by_outline(map(records.get, group.ranks())))
+    members = _members_by_history(
+        group, records, _distinct_histories(map(records.get, group.ranks()))
+    )
     studied = list(members)
     if len(studied) < 2:
         return None
@@ -111,7 +113,7 @@ def callers_by_place(records: Mapping[int, Record]) -> Counter[str]:
     return callers
 
 
-def _by_outline(records: Iterable[Record | None]) -> dict[int, CallHistory]:
+def _distinct_histories(records: Iterable[Record | None]) -> dict[int, CallHistory]:
     """Return one history for each sequence of calls, sizes apart, up to `STUDIED_HISTORIES`."""
     found: dict[int, CallHistory] = {}
     for history in dict.fromkeys([record.history for record in records if record]):
@@ -121,7 +123,7 @@ def _by_outline(records: Iterable[Record | None]) -> dict[int, CallHistory]:
     return found
 
 
-def _members(
+def _members_by_history(
     group: Group, records: Mapping[int, Record], studied: Mapping[int, CallHistory]
 ) -> dict[_Member, list[int]]:
     """Return the numbers of a group's members, sorted by the studied history that each has."""
@@ -138,6 +140,7 @@ def _members(
 
 
 def _by_sequence(member: _Member) -> dict[int, Call]:
+    """Return a member's collectives on its group, by their sequence numbers."""
     history = member.history
     calls = ((history.sequences[position], history[position]) for position in range(len(history)))
     return {n: call for n, call in calls if call.group == member.group and not call.is_p2p}
@@ -165,14 +168,14 @@ def _first_departure(
             _broke_too(other, sequence, None if each.is_skip else actual) for other in others
         ):
             kind = DepartureKind.SKIPPED if each.is_skip else DepartureKind.EXTRA
-            if each.is_skip and _is_put_off(history, expected, each.position, stuck_at):
+            if each.is_skip and _is_postponed(history, expected, each.position, stuck_at):
                 kind = DepartureKind.REORDERED
             since = max(0, stuck_at - each.position)
             return Departure(kind, (), expected, actual, group, sequence, each.times, since)
     return None
 
 
-def _is_put_off(history: CallHistory, expected: Call, position: int, stuck_at: int) -> bool:
+def _is_postponed(history: CallHistory, expected: Call, position: int, stuck_at: int) -> bool:
     """Return whether the expected call comes next, behind an awaited call on another group."""
     is_next = position + 1 < len(history) and history[position + 1] == expected
     return is_next and position == stuck_at and history[position].group != expected.group
@@ -206,7 +209,8 @@ def _next_sequence(member: _Member, position: int) -> int:
 def _broke_too(other: _Member, sequence: int, extra: Call | None) -> bool:
     """Return whether another member also did something unusual at this collective.
 
-    For a skip, which has no `extra` call, its way to the collective counts too.
+    `extra` is the unexpected call, or None for a skip. For a skip, the calls that led the other
+    member to the collective count too.
     """
     history = other.history
     before = history.find(other.group, sequence - 1)

@@ -1,4 +1,4 @@
-"""Finds whom the creation of a process group waits for, and arguments that can never fit."""
+"""Finds the ranks that a new process group waits for, and ranks that describe it differently."""
 
 import itertools
 from collections import defaultdict
@@ -17,9 +17,9 @@ _DEFAULT_GROUP = "0"
 def find_group_conflict(job: Job, records: Mapping[int, Record]) -> GroupConflict | None:
     """Return the ranks that describe one process group differently, if any do."""
     return (
-        _among_new_groups(job, records)
-        or _among_stores(job, records)
-        or _among_finished_groups(records)
+        _conflict_among_new_groups(job, records)
+        or _conflict_among_stores(job, records)
+        or _conflict_among_finished_groups(records)
     )
 
 
@@ -45,19 +45,20 @@ def ranks_awaited_by_creator(creator: Record, records: Mapping[int, Record]) -> 
     ]
 
 
-def _among_new_groups(job: Job, records: Mapping[int, Record]) -> GroupConflict | None:
+def _conflict_among_new_groups(job: Job, records: Mapping[int, Record]) -> GroupConflict | None:
+    """Return the ranks that disagree on the members, size or ranks of a group being created."""
     joining = {number: r.joining for number, r in sorted(records.items()) if r.joining}
-    distinct = dict.fromkeys(_plain(group) for group in joining.values())
+    distinct = dict.fromkeys(_name_and_members_of(group) for group in joining.values())
     for group in itertools.islice(distinct, COMPARED_NEW_GROUPS):
         is_default = group.name == _DEFAULT_GROUP
         versions: dict[Group, list[int]] = defaultdict(list)
         for number in records if is_default else filter(records.__contains__, group.ranks()):
             if version := _version_of(group, records[number]):
-                versions[_plain(version)].append(number)
+                versions[_name_and_members_of(version)].append(number)
         # Fewer may be right: a job can be several worlds, each of which numbers its own ranks.
         is_too_large = is_default and group.size > job.world_size == len(joining)
         if len(versions) > 1 or is_too_large:
-            return GroupConflict(_by_support(versions), is_default)
+            return GroupConflict(_most_common_first(versions), is_default)
         if is_default and group.size == job.world_size:
             claims: dict[int | None, list[int]] = defaultdict(list)
             for number, each in joining.items():
@@ -68,10 +69,11 @@ def _among_new_groups(job: Job, records: Mapping[int, Record]) -> GroupConflict 
     return None
 
 
-def _among_stores(job: Job, records: Mapping[int, Record]) -> GroupConflict | None:
-    """Return ranks of one world that look for its store where they cannot meet.
+def _conflict_among_stores(job: Job, records: Mapping[int, Record]) -> GroupConflict | None:
+    """Return the ranks of one world that look for its store at different addresses.
 
-    One host has many names, so names differ only if one means "this node" away from rank 0's.
+    One host has many names. So two names count as different only if one is a loopback address, used
+    on another node than rank 0's.
     """
     nodes = {rank.rank: rank.node for rank in job.ranks}
     versions: dict[tuple[int, str], tuple[Group, list[int]]] = {}
@@ -88,7 +90,7 @@ def _among_stores(job: Job, records: Mapping[int, Record]) -> GroupConflict | No
     return GroupConflict([versions[key] for key in ordered], True, is_about_store=True)
 
 
-def _among_finished_groups(records: Mapping[int, Record]) -> GroupConflict | None:
+def _conflict_among_finished_groups(records: Mapping[int, Record]) -> GroupConflict | None:
     """Return a group that one of its members has under the same name, with other members.
 
     A wrong `new_group` can return: NCCL connects only at the first call, and gloo may connect to
@@ -115,11 +117,11 @@ def _among_finished_groups(records: Mapping[int, Record]) -> GroupConflict | Non
         }
         if clashing:
             versions = {Group(name, members): holders[members] for members in sorted(clashing)}
-            return GroupConflict(_by_support(versions), is_default_group=False)
+            return GroupConflict(_most_common_first(versions), is_default_group=False)
     return None
 
 
-def _by_support(versions: Mapping[Group, list[int]]) -> list[tuple[Group, list[int]]]:
+def _most_common_first(versions: Mapping[Group, list[int]]) -> list[tuple[Group, list[int]]]:
     return sorted(versions.items(), key=lambda each: -len(each[1]))
 
 
@@ -131,5 +133,5 @@ def _version_of(group: Group, record: Record) -> Group | None:
     return named or (record.joining if is_renamed else None)
 
 
-def _plain(group: Group) -> Group:
+def _name_and_members_of(group: Group) -> Group:
     return Group(group.name, group.members)

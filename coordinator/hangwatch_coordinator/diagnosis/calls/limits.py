@@ -1,4 +1,4 @@
-"""The numbers that decide what the ranks' records show. Each is a count."""
+"""The counts that decide what Flight Recorder's lists of the ranks' collectives (records) show."""
 
 HABIT = 3
 """One call must have followed another this many times for its absence to mean anything."""
@@ -11,7 +11,7 @@ STUDIED_BREAKS = 32
 COMPARED_CALLS = 512
 """Two records are searched this many calls back for a collective that they share."""
 RUN_CALLS = 16
-"""Where no collective marks the steps, a run of calls begins at most this many before the wait."""
+"""Where no collective marks the steps, at most this many calls count as leading up to a wait."""
 JUST_SYNCED_CALLS = 16
 """A rank has just synced its logged values if it did so within this many of its last calls."""
 COMPARED_NEW_GROUPS = 8

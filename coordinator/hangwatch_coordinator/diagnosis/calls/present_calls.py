@@ -1,4 +1,4 @@
-"""Tells from a rank's record which of its unfinished calls have begun, and which one it waits in.
+"""Tells from Flight Recorder's list of a rank's calls (its record) which call it waits in.
 
 On a stream, a call holds up those that were queued after it. The exception is a *posted* send or
 recv, made with `isend`, `irecv` or in a batch: it does so only if the rank has waited for it or if
@@ -18,7 +18,7 @@ _BLOCKING_TRANSFERS = ("send", "recv", "send_object_list", "recv_object_list")
 
 
 class PresentCalls(NamedTuple):
-    """Where a rank stands among its unfinished calls, as positions in its history."""
+    """The unfinished calls that a rank waits in or has queued, as positions in its history."""
 
     awaited: Sequence[int] = ()
     """One collective, or the sends and receives that it waits for together."""
@@ -29,7 +29,7 @@ class PresentCalls(NamedTuple):
 
 
 class RankCalls(NamedTuple):
-    """A rank, its record if it has one, and where it stands among the calls in that."""
+    """A rank's assessment, its record if it has one, and the calls that it waits in."""
 
     located: Assessment
     record: Record | None
@@ -45,7 +45,7 @@ class AwaitedCollective(NamedTuple):
 
 
 class CallsOfRanks:
-    """Tells where each rank of a job stands among its unfinished calls.
+    """Tells, for each rank of a job, which of its unfinished calls it waits in.
 
     With `posted_hold`, a posted send or recv is taken to hold up all later calls.
     """
@@ -68,7 +68,7 @@ class CallsOfRanks:
         return self[number] if number in self._by_number else None
 
     def awaited_collective(self, located: Assessment, record: Record) -> AwaitedCollective | None:
-        """Return None unless it waits in a collective. Ranks that are alike share one answer."""
+        """Return the collective that a rank waits in, if any. Alike ranks share one answer."""
         history, unfinished = record.history, record.unfinished
         if not unfinished:
             return None
@@ -121,7 +121,7 @@ def has_calls_behind_posted(record: Record) -> bool:
 
 
 def is_posted(call: Call) -> bool:
-    """Return whether it is a send or recv that returns before it has finished."""
+    """Return whether a call is a send or recv that returns before it has finished."""
     return call.is_p2p and meaning_of(call.site).call not in _BLOCKING_TRANSFERS
 
 
@@ -135,13 +135,13 @@ def _first_batch(record: Record) -> Sequence[int]:
 
 
 def _batch_site(call: Call) -> str:
-    """Return where its batch was made, or an empty string for a call that is in none."""
+    """Return where a call's batch was made, or an empty string for a call that is in none."""
     _, found, callers = call.place.partition(" batch_isend_irecv\n")
     return callers if found and call.is_p2p else ""
 
 
 def _present_calls_on_cpu(stack: Stack | None, record: Record) -> PresentCalls:
-    """Return the call that a rank stands in, since on a CPU backend calls overtake one another."""
+    """Return the call that a rank waits in on a CPU backend, where calls overtake one another."""
     history, unfinished = record.history, record.unfinished
     if history[unfinished[-1]].is_p2p:
         return PresentCalls(unfinished[-1:])

@@ -1,4 +1,7 @@
-"""Compares the values that a framework reduces for each rank long after they were logged."""
+"""Finds a logged value, such as a metric, that a framework reduces on only some of the ranks.
+
+The framework reduces it long after it was logged, so the hang is far from the line at fault.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,7 +19,8 @@ def find_key_difference(
 ) -> KeyDifference | None:
     """Return a logged value that only some ranks sync.
 
-    It counts only if a rank syncs such values or has just done so, or the hang has another cause.
+    It counts only if a rank syncs such values now or has just done so. Otherwise the hang has
+    another cause.
     """
     if not any(record.synced for record in records.values()):
         return None

@@ -39,7 +39,7 @@ def find_transfer_departure(
 def has_new_calls(record: Record, awaited: Call | None) -> bool:
     """Return whether the calls that led to a rank's wait never came in that order before.
 
-    Those are the calls from its last finished collective to the first that surely holds it.
+    Those are the calls from its last finished collective to the first that surely blocks it.
     """
     history, unfinished = record.history, record.unfinished
     if not unfinished:

@@ -35,7 +35,7 @@ def needs_of_transfers(waiter: RankCalls, ranks: CallsOfRanks) -> TransferNeeds 
         peer = ranks.get(call.peer)
         if peer and key and _records_transfers(waiter, key) and _records_transfers(peer, key):
             unmatched = _unmatched(number, call, key, peer)
-            is_over = unmatched and _has_kept_pace(waiter, call, key, peer)
+            is_over = unmatched and _has_peer_finished_its_half(waiter, call, key, peer)
             if unmatched and not is_over:
                 edge = min(_edge_by_waiter(waiter, call), _edge_by_peer(unmatched, key, peer))
                 edge = min(edge, Edge.QUEUED) if is_over is None else edge
@@ -56,7 +56,7 @@ def _awaited_transfers(rank: RankCalls) -> Iterator[tuple[GroupKey | None, Call]
 
 
 def _begun(rank: RankCalls) -> Iterator[tuple[GroupKey | None, Call]]:
-    """Yield its unfinished sends and receives that are not queued behind another call."""
+    """Yield a rank's unfinished sends and receives that are not queued behind another call."""
     if (record := rank.record) and record.unfinished:
         begun = record.unfinished[: len(record.unfinished) - len(rank.present.queued)]
         calls = (record.history[position] for position in begun)
@@ -66,7 +66,7 @@ def _begun(rank: RankCalls) -> Iterator[tuple[GroupKey | None, Call]]:
 
 
 def _records_transfers(rank: RankCalls, key: GroupKey) -> bool:
-    """Return whether its record shows all its transfers, which a CPU backend's does not."""
+    """Return whether a rank's record shows all its transfers, which a CPU backend's does not."""
     index = rank.record.index_of(key) if rank.record else None
     return rank.record is not None and index is not None and rank.record.groups[index].on_stream
 
@@ -79,7 +79,7 @@ def _answers(theirs: Call, call: Call, number: int) -> bool:
 
 
 def _unmatched(number: int, call: Call, key: GroupKey, peer: RankCalls) -> UnmatchedTransfer | None:
-    """Return None if the peer has begun the opposite call, and else what it has done instead."""
+    """Return a send or recv as unmatched, or None if the peer has begun a call that fits it."""
     assert peer.record is not None
     begun = [each for group, each in _begun(peer) if group == key and _answers(each, call, number)]
     if begun:
@@ -92,7 +92,9 @@ def _unmatched(number: int, call: Call, key: GroupKey, peer: RankCalls) -> Unmat
     return UnmatchedTransfer(number, call, None)
 
 
-def _has_kept_pace(waiter: RankCalls, call: Call, key: GroupKey, peer: RankCalls) -> bool | None:
+def _has_peer_finished_its_half(
+    waiter: RankCalls, call: Call, key: GroupKey, peer: RankCalls
+) -> bool | None:
     """Return whether the peer has already finished the opposite of each call that is awaited.
 
     It may have: a small send finishes into a buffer, and the parts of a batch are noted as finished

@@ -65,7 +65,8 @@ def find_not_started(
 ) -> NotStarted | None:
     """Return the one node whose GPUs have not begun a collective that all ranks have queued.
 
-    Most records never show a start. So some others must, and more of them than do not.
+    Most records never show that a call has started. So this counts only if at least half of the
+    members' records do show it.
     """
     for collective in collectives:
         if collective.absent or collective.unrecorded:

@@ -1,4 +1,7 @@
-"""Sorts ranks that wait for one another into sides, and gathers what their records say."""
+"""Sorts ranks that wait for one another into sides, each of which waits in one call.
+
+It also compares the sides' records, which are Flight Recorder's lists of their collectives.
+"""
 
 import itertools
 from collections import Counter, defaultdict
@@ -21,7 +24,7 @@ from hangwatch_coordinator.diagnosis.hangs.limits import (
 )
 from hangwatch_coordinator.diagnosis.ranks.stack_groups import (
     are_alternatives,
-    note_peculiarities,
+    fill_in_guards_and_visits,
     usual_step,
 )
 from hangwatch_coordinator.model.assessment import Assessment, StackGroup
@@ -38,7 +41,7 @@ from hangwatch_coordinator.model.stacks import Stack
 from hangwatch_coordinator.model.waits import Waiters, WaitGraph
 
 Waiting = Mapping[int, Assessment]
-_Party = tuple[Call | None, object, Sequence[int]]
+_RanksInCall = tuple[Call | None, object, Sequence[int]]
 """A call, what sets it apart from others on the same line, and the ranks that are in it."""
 
 
@@ -60,20 +63,22 @@ def sides_by_calls(
     collectives: Sequence[MatchedCollective], records: Mapping[int, Record], waiting: Waiting
 ) -> ComparedSides:
     """Return the sides of a deadlock in which members made different calls as one collective."""
-    parties = ((call, signature(call), ranks) for each in collectives for call, ranks in each.calls)
-    return _with_records(_sides(parties, waiting), collectives, records, waiting)
+    in_calls = (
+        (call, signature(call), ranks) for each in collectives for call, ranks in each.calls
+    )
+    return _with_records(_sides(in_calls, waiting), collectives, records, waiting)
 
 
 def sides_in_cycle(
     cycle: Sequence[Waiters], graph: WaitGraph, records: Mapping[int, Record], waiting: Waiting
 ) -> ComparedSides:
     """Return the sides of a deadlock in which each call of a cycle lacks a rank of the next."""
-    sides = _sides((_party(node, graph) for node in cycle), waiting)
+    sides = _sides((_ranks_in_call(node, graph) for node in cycle), waiting)
     if len({side.stack and side.stack.place for side in sides}) == len(sides):
         # Ranks that wait behind the cycle at the same place show that place to be the common one.
         at_place: dict[str, list[int]] = defaultdict(list)
         for number, each in waiting.items():
-            if stack := _site(graph.calls.get(number), each):
+            if stack := _call_site(graph.calls.get(number), each):
                 at_place[stack.place].append(number)
         for side in sides:
             behind = set(at_place[side.stack.place] if side.stack else ()) - set(side.numbers)
@@ -100,7 +105,8 @@ def sides_by_stacks(
 ) -> ComparedSides:
     """Return the sides of a deadlock that the records do not prove.
 
-    What records there are still count, and a known cycle leaves out those who wait behind it.
+    Any records that there are still add to the sides. If a cycle of waits is known, ranks that only
+    wait behind it are left out.
     """
     if not records and not graph.cycle(Edge.INFERRED):
         return ComparedSides(groups, usual_step(groups))
@@ -121,11 +127,15 @@ def _has_odd_count(number: int, others: Iterable[int], records: Mapping[int, Rec
         return False
     places = {kind.place for kind in own.history.kinds}
     compared = itertools.islice(filter(None, map(records.get, sorted(others))), COMPARED_SIDES)
-    alike = [_counts(each) for each in compared if {k.place for k in each.history.kinds} == places]
-    return bool(alike) and _counts(own) not in alike
+    alike = [
+        _collective_counts(each)
+        for each in compared
+        if {k.place for k in each.history.kinds} == places
+    ]
+    return bool(alike) and _collective_counts(own) not in alike
 
 
-def _counts(record: Record) -> list[int]:
+def _collective_counts(record: Record) -> list[int]:
     """Return the number of collectives on each of its groups, up to the one that it waits in."""
     history, counts = record.history, [0] * len(record.groups)
     for position in range(record.unfinished[0] if record.unfinished else len(history)):
@@ -148,24 +158,25 @@ def repeats_its_call(side: StackGroup) -> bool:
     return was_made_before(side.call, side.members[0].rank.record)
 
 
-def _party(node: Waiters, graph: WaitGraph) -> _Party:
+def _ranks_in_call(node: Waiters, graph: WaitGraph) -> _RanksInCall:
     call = graph.calls.get(node.ranks[0]) if node.ranks else None
     return call, call and (call.operation, call.group), node.ranks
 
 
-def _site(call: Call | None, assessment: Assessment) -> Stack | None:
+def _call_site(call: Call | None, assessment: Assessment) -> Stack | None:
+    """Return the stack that made a recorded call, or else the rank's present stack."""
     return (call and call.site) or assessment.stack
 
 
-def _sides(parties: Iterable[_Party], waiting: Waiting) -> list[StackGroup]:
+def _sides(in_calls: Iterable[_RanksInCall], waiting: Waiting) -> list[StackGroup]:
     """Return one side for each distinct call, so the same fault in many groups makes only two."""
     found: dict[tuple[object, object], StackGroup] = {}
     placed: set[int] = set()
-    for call, difference, numbers in parties:
+    for call, difference, numbers in in_calls:
         members = [waiting[n] for n in numbers if n in waiting and n not in placed]
         placed.update(numbers)
         if members:
-            stack = _site(call, members[0])
+            stack = _call_site(call, members[0])
             key: tuple[object, object] = stack and stack.place, difference
             if key not in found and len(found) < COMPARED_SIDES:
                 twins = (
@@ -184,12 +195,12 @@ def _with_records(
     records: Mapping[int, Record],
     waiting: Waiting,
 ) -> ComparedSides:
-    """Return these sides, with what the records add about each."""
+    """Return these sides, with the guards, departure and logged value that set them apart."""
     step = usual_step([StackGroup(None, list(waiting.values()))])
     if not sides or not records:
-        note_peculiarities(sides)
+        fill_in_guards_and_visits(sides)
         return ComparedSides(sides, step)
-    note_peculiarities(sides, _recent_sites(records.get(sides[0].numbers[0])))
+    fill_in_guards_and_visits(sides, _recent_sites(records.get(sides[0].numbers[0])))
     for side in sides:
         if was_made_before(side.call, records.get(side.numbers[0])):
             side.was_visited, side.is_usual, side.is_odd = True, True, False

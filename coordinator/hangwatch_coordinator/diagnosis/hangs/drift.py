@@ -35,11 +35,11 @@ def find_drift(compared: ComparedSides) -> Drift | None:
         return None
     if len(sides) != 2 or compared.key or any(is_transfer(side.stack) for side in sides):
         return None
-    return _drift_of(sides[1], sides[0]) or _drift_of(sides[0], sides[1])
+    return _drift_by_missed_calls(sides[1], sides[0]) or _drift_by_missed_calls(sides[0], sides[1])
 
 
 def find_passed_call(compared: ComparedSides, suspects: frozenset[int]) -> Drift | None:
-    """Return the drift if suspects have gone past a new call in which the other side waits.
+    """Return the drift if the suspects have gone past a new call in which the other side waits.
 
     The suspects' own call is then merely their next one.
     """
@@ -67,15 +67,20 @@ def _is_past(one: Assessment, stack: Stack, other: Assessment, site: Stack) -> b
     return loops <= blocks_of([stack]) and (lead == 1 or (lead == 0 and is_further_down))
 
 
-def _drift_of(short: StackGroup, rest: StackGroup) -> Drift | None:
-    """Return the drift if the side `short` has made the call that `rest` waits in too rarely."""
+def _drift_by_missed_calls(short: StackGroup, rest: StackGroup) -> Drift | None:
+    """Return the drift if one side has made a repeated call fewer times than the other side.
+
+    `rest` is the side that waits in that call, and `short` is the side that may have missed it.
+    Steps show this if `short` is as far on with fewer calls. Otherwise the sign is that `short` has
+    already left the loop around the call.
+    """
     site, guard = rest.stack, None if short.was_visited and _is_usual(short) else short.guard
     is_own_call = guard and (guard.block.checks_rank or guard.block.kind in CLEAN_UPS)
     if not (site and short.stack and _is_usual(rest)) or is_own_call:
         return None
     one, other = short.members[0], rest.members[0]
     lead = _lead_in_steps(one, other, site)
-    if not lead and _replaces(short.stack, site):
+    if not lead and _are_in_branches_of_one_if(short.stack, site):
         return None
     loops, entered = loops_of(site), blocks_of([short.stack])
     left = [frame for frame, block in loops if (frame.location.short, block.line) not in entered]
@@ -86,7 +91,7 @@ def _drift_of(short: StackGroup, rest: StackGroup) -> Drift | None:
     if lead is not None and not may_have_stopped and _has_made_fewer(one, other, rest, lead):
         # With fewer batches in each of several epochs, a rank also gets ahead.
         is_whole = bool(one.rank.record and not recorded and len(left) < 2)
-        kind = _kind_by_steps(lead, site, is_few=is_few, is_all_recorded=is_whole)
+        kind = _drift_kind_by_steps(lead, site, is_few=is_few, is_all_recorded=is_whole)
         steps = (one.step.value, other.step.value) if one.step and other.step else None
     elif left and not guard and (lead or 0) >= 0:
         if is_few and skips_of(site):
@@ -98,10 +103,14 @@ def _drift_of(short: StackGroup, rest: StackGroup) -> Drift | None:
     return Drift(kind, short.numbers, rest.numbers, site, steps, recorded)
 
 
-def _kind_by_steps(
+def _drift_kind_by_steps(
     lead: int, site: Stack, *, is_few: bool, is_all_recorded: bool
 ) -> DriftKind | None:
-    """Return why a side that is this many steps ahead, or level, has made fewer calls."""
+    """Return why a side has made fewer calls, though it is `lead` steps ahead of the other.
+
+    `is_few` says that it is not the larger side, and `is_all_recorded` that its record reaches back
+    to when the sides were in step.
+    """
     if lead > MOST_SKIPPED_STEPS:
         return DriftKind.STEPS_APART
     if not loops_of(site):  # A trainer's loop, on which its library has advice of its own.
@@ -194,7 +203,7 @@ def _parting_frames(stack: Stack, other: Stack) -> tuple[Frame, Frame] | None:
     return (own, theirs) if is_one_function else None
 
 
-def _replaces(stack: Stack, other: Stack) -> bool:
+def _are_in_branches_of_one_if(stack: Stack, other: Stack) -> bool:
     """Return whether two calls are in different branches of one `if`, so that none is left out."""
     frames = _parting_frames(stack, other)
     if frames is None:
@@ -210,7 +219,8 @@ def _replaces(stack: Stack, other: Stack) -> bool:
 def _length_if_too_short(side: StackGroup) -> int:
     """Return the length of a side's record if the drift may have begun before it, or else 0.
 
-    They were in step at their first call, and when they last met at the side's present one.
+    The sides were in step at their first call, and when they last met in this side's present call.
+    A record that holds either is long enough.
     """
     record, call = side.members[0].rank.record, side.call
     if not (record and call) or repeats_its_call(side):

@@ -30,11 +30,11 @@ from hangwatch_coordinator.model.thresholds import Threshold, Thresholds
 from hangwatch_coordinator.model.waits import WaitGraph
 
 
-class Standstill(NamedTuple):
-    """The verdict on a job's present pause, and the ranks whose records should be read."""
+class HangDiagnosis(NamedTuple):
+    """The hang that a job's present pause may be, and the ranks whose records should be read."""
 
     hang: Hang | None = None
-    """The verdict, whether it is due or not."""
+    """The deadlock or stall, even if it has not yet lasted long enough to be reported."""
     stuck_since: float | None = None
     """When the longest of the present waits began."""
     wanted_records: Sequence[int] = ()
@@ -47,8 +47,8 @@ def find_hang(
     records: Mapping[int, Record],
     thresholds: Thresholds,
     now: float,
-) -> Standstill:
-    """Return the verdict on a job's pause, and the ranks whose records could make it surer."""
+) -> HangDiagnosis:
+    """Return the hang that a job's pause may be, and the ranks whose records could tell more."""
     ranks, is_whole = _by_activity(assessments, graph), len(job.ranks) == job.world_size
     thresholds = allow_for_setup(job, ranks, thresholds)
     waiting, unknown = ranks[Activity.WAITING], ranks[Activity.UNKNOWN]
@@ -58,7 +58,7 @@ def find_hang(
         wanted = wanted_records(
             ranks, busy, thresholds.stall_after_s, thresholds, is_whole_job=is_whole
         )
-        return Standstill(busy, busy.since if busy else None, wanted)
+        return HangDiagnosis(busy, busy.since if busy else None, wanted)
     since, until = overlap_of(still, ranks[Activity.GONE])
     verdict: Hang
     if recorded := find_recorded_deadlock(job, graph, records, assessments, waiting, thresholds):
@@ -81,7 +81,7 @@ def find_hang(
         least_s = needed_s + AWAITING_RECORDS_S
     is_due = verdict.is_due and (not least_s or until - since >= least_s)
     hang = replace(verdict, threshold=threshold, is_due=is_due)
-    return Standstill(hang, min([each.since for each in waiting or still]), wanted)
+    return HangDiagnosis(hang, min([each.since for each in waiting or still]), wanted)
 
 
 def are_records_wanted(job: Job, sample: Sequence[Assessment], thresholds: Thresholds) -> bool:

@@ -6,9 +6,9 @@ The thresholds that a user can set are in `model/thresholds.py`.
 PROVEN_SHARE = 0.2
 """A deadlock that the records prove is due after this share of the time to confirm one."""
 NEW_ORDER_SHARE = 0.35
-"""The same if calls cross, or differ in size, because a rank has left its usual order.
+"""This share applies if calls cross, or differ in size, because a rank has left its usual order.
 
-That is longer, since the end of a call may be noted a second late.
+It is larger, since the end of a call may be noted a second late.
 """
 AWAITING_RECORDS_S = 5.0
 """A verdict from stacks is held back for this long, for the records that may overturn it."""
@@ -25,7 +25,9 @@ ARRIVAL_SHARE = 0.1
 pause began, since counters are read late. It shows no progress in the pause.
 """
 SMALL_JOB_RANKS = 32
-"""A job of up to this many ranks gets no extra time to set up. Four times as many get twice it."""
+"""A job of up to this many ranks gets no extra time to set up. Beyond that, the time
+grows with the square root of its size.
+"""
 MOST_DIFFERENT_STEPS = 3
 """With more different values than this, a counter is not one that the ranks keep in step."""
 MOST_SKIPPED_STEPS = 10
@@ -33,7 +35,7 @@ MOST_SKIPPED_STEPS = 10
 COMPARED_SIDES = 8
 """At most this many sides of a deadlock, or ranks behind it, are compared, to bound the work."""
 RECENT_CALLS = 4
-"""A side has just been through the conditions around its last calls, of which this many count."""
+"""A side counts as having just passed the conditions around this many of its last calls."""
 RARE_CALL_ONE_IN = 8
 """A call that makes up less than one in this many of a history is not made at every step."""
 UNANSWERED_S = 2.0

@@ -1,4 +1,7 @@
-"""Judges by their stacks ranks that all wait: a deadlock, or a link that may come back."""
+"""Decides from the stacks of ranks that all wait whether they are deadlocked or only stalled.
+
+It is a stall if they may yet go on, for example when a network link comes back.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -7,11 +10,11 @@ from hangwatch_coordinator.catalog.meaning import meaning_of
 from hangwatch_coordinator.diagnosis.calls.group_setup import find_group_conflict
 from hangwatch_coordinator.diagnosis.calls.synced_values import find_key_after_exits
 from hangwatch_coordinator.diagnosis.hangs.blame import (
-    blame_conflict,
-    blame_exits,
-    blame_ranks,
-    blame_sides,
+    as_suspects,
     may_be_in_subgroup,
+    suspects_by_conflict,
+    suspects_by_exits,
+    suspects_by_sides,
 )
 from hangwatch_coordinator.diagnosis.hangs.cut import find_cut, find_not_started, may_be_over
 from hangwatch_coordinator.diagnosis.hangs.deadlock_sides import (
@@ -24,9 +27,9 @@ from hangwatch_coordinator.diagnosis.hangs.mutual_wait_finding import mutual_wai
 from hangwatch_coordinator.diagnosis.ranks.progress import was_seen_training
 from hangwatch_coordinator.diagnosis.ranks.stack_groups import (
     are_alternatives,
+    fill_in_guards_and_visits,
     group_by_stack,
     is_transfer,
-    note_peculiarities,
     usual_step,
 )
 from hangwatch_coordinator.model.assessment import Assessment, Detail, Span, StackGroup
@@ -48,10 +51,13 @@ def judge_mutual_wait(
     still: Span,
     thresholds: Thresholds,
 ) -> MutualWait:
-    """Return the verdict on a job whose living ranks all wait, with no recorded deadlock."""
+    """Return the finding on a job whose living ranks all wait, with no recorded deadlock.
+
+    `still` is the time in which all of them were seen to stand still.
+    """
     waiting, gone = ranks[Activity.WAITING], graph.awaited(ranks[Activity.GONE])
     groups = group_by_stack(waiting)
-    note_peculiarities(groups)
+    fill_in_guards_and_visits(groups)
     details = [each.detail for each in waiting]
     is_setup, do_all_spin = (
         Detail.IN_SETUP in details,
@@ -64,50 +70,62 @@ def judge_mutual_wait(
         are_alternatives(groups[0].stack, g.stack) for g in groups[1:]
     )
     # Where all GPUs spin, a slow link could have caught the hosts on different lines.
-    is_told_apart = not do_all_spin or any(map(_has_no_counterpart, groups))
-    is_clear = is_split and is_told_apart and not _may_be_whole(groups)
+    rules_out_slow_link = not do_all_spin or any(map(_is_in_one_sided_collective, groups))
+    rules_out_slow_call = is_split and rules_out_slow_link and not _may_be_slow_subgroup(groups)
     conflict = find_group_conflict(job, records) if is_setup else None
     compared, cause = ComparedSides(groups), Cause.DIVERGENT_CALL
     if gone:
-        cause, blame, is_clear = Cause.RANK_EXITED, blame_exits(gone, waiting), True
+        cause, suspects, rules_out_slow_call = (
+            Cause.RANK_EXITED,
+            suspects_by_exits(gone, waiting),
+            True,
+        )
         # A value that is reduced at every step only shows where the exit caught the others.
         is_new = not any(was_made_before(call, records[n]) for n, call in graph.calls.items())
-        if is_new and (key := find_key_after_exits(records, sorted(blame.ranks))):
-            compared, blame = (
+        if is_new and (key := find_key_after_exits(records, sorted(suspects.ranks))):
+            compared, suspects = (
                 ComparedSides(groups, key=key),
-                blame._replace(reasons=(Reason.LOGGED_KEY,)),
+                suspects._replace(reasons=(Reason.LOGGED_KEY,)),
             )
     elif conflict:
         cause = Cause.MISMATCHED_CALL if conflict.is_default_group else Cause.DIVERGENT_CALL
-        blame, may_recover = blame_conflict(conflict, records), True
+        suspects, may_recover = suspects_by_conflict(conflict, records), True
     elif graph.may_complete():
-        blame = blame_ranks(())
-    elif (alike := _cycle_on_one_line(graph, waiting)) and not cut:
-        blame, is_clear = blame_ranks(alike), True
+        suspects = as_suspects(())
+    elif (in_cycle := _cycle_on_one_line(graph, waiting)) and not cut:
+        suspects, rules_out_slow_call = as_suspects(in_cycle), True
         compared = ComparedSides(
             [
-                *group_by_stack(alike),
-                *group_by_stack(a for a in waiting if a.rank.rank not in blame.ranks),
+                *group_by_stack(in_cycle),
+                *group_by_stack(a for a in waiting if a.rank.rank not in suspects.ranks),
             ]
         )
-    elif is_split and ((is_clear and not cut) or _shows_divergence(groups, cut)):
+    elif is_split and ((rules_out_slow_call and not cut) or _shows_divergence(groups, cut)):
         compared = sides_by_stacks(graph, groups, records, waiting)
-        blame = blame_sides(compared)
+        suspects = suspects_by_sides(compared)
     else:
-        blame = blame_ranks(() if cut else _out_of_step(groups))
+        suspects = as_suspects(() if cut else _out_of_step(groups))
     collectives = list(dict.fromkeys(n.collective for n in graph.nodes if n.collective))
-    if blame.ranks:
+    if suspects.ranks:
         cut, not_started = None, None
     else:
         cause, not_started = Cause.COMMUNICATION, find_not_started(job, collectives, records)
         if not_started and not cut:
             late = [each for each in waiting if each.rank.rank in not_started.ranks]
-            blame = blame_ranks(late)
+            suspects = as_suspects(late)
     is_deadlock = cause is not Cause.COMMUNICATION and not may_recover
     kind = Kind.DEADLOCK if is_deadlock else Kind.STALL
-    threshold = Threshold.CONFIRM if is_deadlock and is_clear else Threshold.STALL
+    threshold = Threshold.CONFIRM if is_deadlock and rules_out_slow_call else Threshold.STALL
     finding = mutual_wait_finding(
-        job, kind, cause, waiting, still.since, blame, compared, gone, is_clear=is_clear
+        job,
+        kind,
+        cause,
+        waiting,
+        still.since,
+        suspects,
+        compared,
+        gone,
+        rules_out_slow_call=rules_out_slow_call,
     )
     return replace(
         finding,
@@ -121,8 +139,8 @@ def judge_mutual_wait(
     )
 
 
-def _has_no_counterpart(group: StackGroup) -> bool:
-    """Return whether it waits inside a collective that a rank check keeps all others away from."""
+def _is_in_one_sided_collective(group: StackGroup) -> bool:
+    """Return whether a group waits in a collective that a rank check keeps all others out of."""
     return (
         meaning_of(group.stack).wait is Wait.COLLECTIVE
         and not (group.was_visited or is_transfer(group.stack) or may_be_in_subgroup(group))
@@ -139,10 +157,10 @@ def _cycle_on_one_line(graph: WaitGraph, waiting: Sequence[Assessment]) -> list[
     return members if is_one_line and is_transfer(members[0].stack) else []
 
 
-def _may_be_whole(groups: Sequence[StackGroup]) -> bool:
-    """Return whether some ranks may be all of a subgroup, in a call that is only slow.
+def _may_be_slow_subgroup(groups: Sequence[StackGroup]) -> bool:
+    """Return whether the ranks at one place may be a complete subgroup whose call is only slow.
 
-    That takes NCCL, since a CPU backend shows its progress.
+    This can only be so on GPUs, since a slow call on a CPU backend is seen to make progress.
     """
     ranks = sum(len(group.members) for group in groups)
     return any(
@@ -155,9 +173,10 @@ def _may_be_whole(groups: Sequence[StackGroup]) -> bool:
 
 
 def _shows_divergence(groups: Sequence[StackGroup], cut: Cut | None) -> bool:
-    """Return whether more than their different lines shows that the ranks have parted.
+    """Return whether anything besides their lines shows that the ranks took different paths.
 
-    Lines alone may be run-ahead, the stages of a pipeline, or where a dead link caught each rank.
+    Different lines alone may be hosts that run ahead of their GPUs, the stages of a pipeline, or
+    where a dead link caught each rank.
     """
     is_one_guarded = any(g.guard for g in groups) and not all(g.guard for g in groups)
     if any(g.is_odd and (not cut or (g.guard and is_one_guarded)) for g in groups):

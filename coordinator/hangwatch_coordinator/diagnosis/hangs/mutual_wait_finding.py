@@ -1,8 +1,8 @@
-"""Puts sides and blame together as a finding, with the line at which the ranks parted."""
+"""Builds the finding on ranks that wait for one another, with the line at which they parted."""
 
 from collections.abc import Sequence
 
-from hangwatch_coordinator.diagnosis.hangs.blame import Blame, Verdict, judge_blame
+from hangwatch_coordinator.diagnosis.hangs.blame import Blame, Suspects, decide_blame
 from hangwatch_coordinator.diagnosis.hangs.deadlock_sides import ComparedSides
 from hangwatch_coordinator.diagnosis.ranks.culprits import culprit_of
 from hangwatch_coordinator.model.assessment import Assessment, StackGroup
@@ -20,61 +20,61 @@ def mutual_wait_finding(
     cause: Cause,
     waiting: Sequence[Assessment],
     since: float,
-    blame: Blame,
+    suspects: Suspects,
     compared: ComparedSides,
     gone: Sequence[Assessment] = (),
     *,
-    is_clear: bool,
+    rules_out_slow_call: bool,
 ) -> MutualWait:
-    """Return the finding on ranks that wait for one another. It is not yet due."""
-    verdict = judge_blame(job, kind, cause, blame, compared, is_clear=is_clear)
+    """Return the finding on ranks that wait for one another. The caller decides when it is due."""
+    blame = decide_blame(
+        job, kind, cause, suspects, compared, rules_out_slow_call=rules_out_slow_call
+    )
     # Blame mostly falls on the smallest sides, so the rest need not be searched.
     found: dict[int, Assessment] = {}
     for members in (gone, *(side.members for side in reversed(compared.sides)), waiting):
-        if len(found) < len(verdict.ranks):
-            found |= {each.rank.rank: each for each in members if each.rank.rank in verdict.ranks}
-    suspects = [found[number] for number in sorted(found)]
-    key = compared.key if Reason.LOGGED_KEY in verdict.reasons else None
-    departure = compared.departure if verdict.reasons[:1] == (Reason.LEFT_PATTERN,) else None
+        if len(found) < len(blame.ranks):
+            found |= {each.rank.rank: each for each in members if each.rank.rank in blame.ranks}
+    blamed = [found[number] for number in sorted(found)]
+    key = compared.key if Reason.LOGGED_KEY in blame.reasons else None
+    departure = compared.departure if blame.reasons[:1] == (Reason.LEFT_PATTERN,) else None
     return MutualWait(
         kind=kind,
         cause=cause,
-        confidence=verdict.confidence,
-        culprits=tuple(map(culprit_of, suspects)),
+        confidence=blame.confidence,
+        culprits=tuple(map(culprit_of, blamed)),
         since=since,
         is_due=False,
         threshold=Threshold.STALL,
-        suspects=suspects,
+        suspects=blamed,
         waiting=waiting,
         sides=compared.sides,
         collectives=compared.collectives,
         transfers=compared.transfers,
-        reasons=verdict.reasons,
+        reasons=blame.reasons,
         departure=departure,
-        drift=verdict.drift,
+        drift=blame.drift,
         key=key,
-        origin=_origin(verdict, compared.sides, departure, key),
+        origin=_origin(blame, compared.sides, departure, key),
     )
 
 
 def _origin(
-    verdict: Verdict,
+    blame: Blame,
     sides: Sequence[StackGroup],
     departure: Departure | None,
     key: KeyDifference | None,
 ) -> Origin | None:
     """Return where the ranks parted. With no earlier sign, that is the blamed ranks' call."""
-    ranks, site = sorted(verdict.ranks), None
+    ranks, site = sorted(blame.ranks), None
     if key:
         ranks, site = key.having, key.value.site
-    elif drift := verdict.drift:
+    elif drift := blame.drift:
         site = drift.site if drift.is_skip or drift.kind is DriftKind.MAY_HAVE_SKIPPED else None
     elif departure:
         site = departure.call.site
-    elif verdict.confidence is not Confidence.UNDECIDED:
-        site = next(
-            filter(None, (_site_of(s) for s in sides if s.numbers[0] in verdict.ranks)), None
-        )
+    elif blame.confidence is not Confidence.UNDECIDED:
+        site = next(filter(None, (_site_of(s) for s in sides if s.numbers[0] in blame.ranks)), None)
     frame = user_frame_of(site)
     return Origin(ranks, frame) if frame else None
 

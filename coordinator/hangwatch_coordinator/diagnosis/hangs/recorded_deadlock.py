@@ -1,4 +1,7 @@
-"""Finds the deadlocks that the ranks' records show, and decides how soon each is reported."""
+"""Finds the deadlocks that Flight Recorder's lists of the ranks' collectives (records) show.
+
+It also decides how soon each is reported: the surer the sign, the sooner.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -6,7 +9,7 @@ from dataclasses import replace
 from hangwatch_coordinator.diagnosis.calls.collectives import were_sizes_equal
 from hangwatch_coordinator.diagnosis.calls.present_calls import has_calls_behind_posted
 from hangwatch_coordinator.diagnosis.calls.transfer_departures import has_new_calls
-from hangwatch_coordinator.diagnosis.hangs.blame import blame_sides
+from hangwatch_coordinator.diagnosis.hangs.blame import suspects_by_sides
 from hangwatch_coordinator.diagnosis.hangs.deadlock_sides import (
     ComparedSides,
     sides_by_calls,
@@ -54,19 +57,22 @@ def find_recorded_deadlock(
     recorded = {each.rank.rank: each for each in assessments if each.rank.rank in records}
     involved = [m for m in graph.mismatches if _is_awaited(m, by_number)]
     # Sizes that have differed before, or that a member has yet to come to, prove nothing.
-    soft = [m for m in involved if not m.absent and were_sizes_equal(m, records) is not False]
-    share: float | None
-    if hard := [each for each in involved if each.is_mismatched]:
-        compared, share = sides_by_calls(hard, records, recorded), PROVEN_SHARE
+    unequal_in_size = [
+        m for m in involved if not m.absent and were_sizes_equal(m, records) is not False
+    ]
+    # The deadlock is due after this share of its threshold. None means that it is not proven.
+    threshold_share: float | None
+    if mismatched := [each for each in involved if each.is_mismatched]:
+        compared, threshold_share = sides_by_calls(mismatched, records, recorded), PROVEN_SHARE
     elif cycle := graph.cycle(Edge.RECORDED):
         compared = sides_in_cycle(cycle, graph, records, by_number)
-        share = _confirm_share_of_cycle(cycle, compared, by_number)
-    elif soft:
-        compared = sides_by_calls(soft, records, recorded)
-        share = NEW_ORDER_SHARE if _is_plain_skip(compared.departure) else None
+        threshold_share = _confirm_share_of_cycle(cycle, compared, by_number)
+    elif unequal_in_size:
+        compared = sides_by_calls(unequal_in_size, records, recorded)
+        threshold_share = NEW_ORDER_SHARE if _is_plain_skip(compared.departure) else None
     elif queued := _sides_by_order(graph, records, assessments, by_number):
         compared = queued
-        share = (
+        threshold_share = (
             _confirm_share_of_crossed_calls(compared)
             if compared.departure or compared.transfers
             else None
@@ -74,8 +80,8 @@ def find_recorded_deadlock(
     else:
         return None
     # Unequal sizes and orders may be meant, unless they are new or a member is also missing.
-    is_odd = compared.departure or any(each.absent for each in compared.collectives)
-    threshold = Threshold.CONFIRM if share or is_odd else Threshold.STALL
+    is_unintended = compared.departure or any(each.absent for each in compared.collectives)
+    threshold = Threshold.CONFIRM if threshold_share or is_unintended else Threshold.STALL
     members = [m for side in compared.sides for m in side.members if m.rank.rank in by_number]
     since, until = overlap_of(members, ())
     is_one_line = len(set(map(_line_or_call, compared.sides))) == 1
@@ -84,12 +90,19 @@ def find_recorded_deadlock(
     is_mismatch |= any(each.counterpart and not each.is_queued for each in compared.transfers)
     cause = Cause.MISMATCHED_CALL if is_mismatch else Cause.DIVERGENT_CALL
     finding = mutual_wait_finding(
-        job, Kind.DEADLOCK, cause, waiting, since, blame_sides(compared), compared, is_clear=True
+        job,
+        Kind.DEADLOCK,
+        cause,
+        waiting,
+        since,
+        suspects_by_sides(compared),
+        compared,
+        rules_out_slow_call=True,
     )
     # Calls that differ or cross stay so whatever the hosts do, so it is enough that no count moves.
-    is_in_the_calls = hard or share == NEW_ORDER_SHARE
-    counted_from = max(map(_calls_stand_since, members)) if is_in_the_calls else since
-    is_due = until - counted_from >= thresholds[threshold] * (share or 1)
+    is_shown_by_calls = mismatched or threshold_share == NEW_ORDER_SHARE
+    counted_from = max(map(_calls_stopped_at, members)) if is_shown_by_calls else since
+    is_due = until - counted_from >= thresholds[threshold] * (threshold_share or 1)
     return replace(finding, is_due=is_due, threshold=threshold)
 
 
@@ -106,7 +119,7 @@ def _sides_by_order(
     assessments: Sequence[Assessment],
     waiting: Mapping[int, Assessment],
 ) -> ComparedSides | None:
-    """Find a cycle that holds only if calls on a stream run in the order in which they were made.
+    """Return the sides of a cycle that holds only if a stream runs its calls in their order.
 
     Sends and receives may well run beside later calls. So a cycle through them counts only if no
     rank outside it explains the wait, and if the job has not got through the same calls before.
@@ -151,15 +164,17 @@ def _is_plain_skip(departure: Departure | None) -> bool:
 
 
 def _is_awaited(collective: MatchedCollective, waiting: Mapping[int, Assessment]) -> bool:
+    """Return whether any rank that has made this collective now waits."""
     return any(number in waiting for made in collective.calls for number in made.ranks)
 
 
-def _calls_stand_since(assessment: Assessment) -> float:
+def _calls_stopped_at(assessment: Assessment) -> float:
     """Return when a rank's counts of calls stopped, or when it did itself if that was earlier."""
     counts, since = assessment.rank.call_counts, assessment.since
     return counts.changed_at if counts and NEVER < counts.changed_at < since else since
 
 
 def _has_busy_thread(assessment: Assessment) -> bool:
+    """Return whether another thread of a rank has worked since the rank began to wait."""
     others = (t for t in assessment.rank.process.threads if t is not assessment.thread)
     return any(max(thread.busy_at, thread.io_at) > assessment.since for thread in others)

@@ -49,7 +49,7 @@ def judge_blocked(
     awaited = graph.awaited(candidates)
     # A rank that polls may be waiting for one that no collective needs yet.
     is_root = any(each.blocked_by and not each.blocked_by.may_await_a_rank for each in awaited)
-    suspects = _prime_suspects(awaited if is_root else candidates)
+    suspects = _with_foremost_cause(awaited if is_root else candidates)
     if suspects and (cause := suspects[0].blocked_by):
         is_needed = not graph.nodes or len(graph.awaited(suspects)) == len(suspects)
         # Many ranks that poll are more likely to be waiting for the few, or for one that is unseen.
@@ -74,7 +74,7 @@ def judge_blocked(
         and (is_complete or now - job.known_since >= grace_s)
         and all(now - each.since >= grace_s for each in silent)
     )
-    return replace(_finding(suspects, ranks, cause, confidence, since), is_due=is_due)
+    return replace(_stall_finding(suspects, ranks, cause, confidence, since), is_due=is_due)
 
 
 def judge_partly_busy(
@@ -94,11 +94,11 @@ def judge_partly_busy(
     awaited = graph.awaited(blocked) if waiting else blocked
     stuck = [each for each in awaited if each.blocked_by and not each.blocked_by.may_await_a_rank]
     if hopeless := [each for each in stuck if each.blocked_by and each.blocked_by.is_final]:
-        suspects = _prime_suspects(hopeless)
+        suspects = _with_foremost_cause(hopeless)
         if waiting or suspects[0].cause is Cause.GPU:
             since, threshold = max(since, *(each.since for each in suspects)), Threshold.STALL
     elif stuck and not (waiting and graph.awaited(working)):
-        suspects = _prime_suspects(stuck)
+        suspects = _with_foremost_cause(stuck)
     else:
         suspects = graph.awaited(working) or list(working)
     cause = suspects[0].blocked_by or stall_causes.BUSY
@@ -107,12 +107,12 @@ def judge_partly_busy(
         moved_at - since > ARRIVAL_SHARE * thresholds[threshold]
     )
     is_due = until - (moved_at if has_advanced else since) >= thresholds[threshold]
-    finding = _finding(suspects, ranks, cause, _unproven_confidence(job, ranks, cause), since)
+    finding = _stall_finding(suspects, ranks, cause, _unproven_confidence(job, ranks, cause), since)
     return replace(finding, threshold=threshold, is_due=is_due, has_advanced=has_advanced)
 
 
 def judge_all_busy(ranks: ByActivity, thresholds: Thresholds) -> Stall | None:
-    """Return the stall of a job whose ranks all work, while a count that once rose stands still."""
+    """Return the stall of a job whose ranks all work, though its steps or calls have stopped."""
     since, until = NEVER, -NEVER
     for each in ranks[Activity.WORKING]:
         if (span := span_without_progress(each)) is None:
@@ -124,7 +124,9 @@ def judge_all_busy(ranks: ByActivity, thresholds: Thresholds) -> Stall | None:
             return None
     if not ranks[Activity.WORKING]:
         return None
-    finding = _finding(ranks[Activity.WORKING], ranks, stall_causes.BUSY, Confidence.LIKELY, since)
+    finding = _stall_finding(
+        ranks[Activity.WORKING], ranks, stall_causes.BUSY, Confidence.LIKELY, since
+    )
     return replace(
         finding, threshold=Threshold.BUSY, is_due=until - since >= thresholds.busy_after_s
     )
@@ -141,7 +143,7 @@ def _unproven_confidence(job: Job, ranks: ByActivity, cause: StallCause) -> Conf
     return Confidence.UNDECIDED if may_wait and are_many else Confidence.LIKELY
 
 
-def _finding(
+def _stall_finding(
     suspects: Sequence[Assessment],
     ranks: ByActivity,
     cause: StallCause,
@@ -164,8 +166,8 @@ def _finding(
     )
 
 
-def _prime_suspects(candidates: Sequence[Assessment]) -> list[Assessment]:
-    """Return those whose cause comes first in the table of causes."""
+def _with_foremost_cause(candidates: Sequence[Assessment]) -> list[Assessment]:
+    """Return the ranks whose cause of a stall comes first in the table of causes."""
     present = {id(each.blocked_by) for each in candidates}
     first = next((entry for entry in STALL_CAUSES if id(entry) in present), None)
     return [each for each in candidates if each.blocked_by is first]

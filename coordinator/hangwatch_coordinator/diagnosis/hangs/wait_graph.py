@@ -1,4 +1,7 @@
-"""Works out from records and stacks which ranks wait for which others."""
+"""Works out which ranks wait for which others, from their stacks and their records.
+
+A record is Flight Recorder's list of a rank's collectives.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -65,10 +68,11 @@ def build_wait_graph(
 
 
 def prove_waits(graph: WaitGraph, views: RankViews) -> RecordProof:
-    """Return the ranks that only counts show to wait, and whose wait the records confirm.
+    """Return which of the ranks whose call counts have stopped are confirmed by records to wait.
 
     A mismatch or a cycle confirms all such waits. Unequal sizes and calls queued in another order
-    do not, since both may run well once a kernel ends.
+    do not, since both may run well once a kernel ends. A wait is also confirmed if it leads to a
+    rank that has exited or is blocked.
     """
     counted = views.by_counts
     if not counted:
@@ -126,7 +130,7 @@ def _members_queued_elsewhere(
 
 
 def _group_creators(parties: Sequence[list[int]], records: Mapping[int, Record]) -> list[Waiters]:
-    """Return a node for each party of ranks that create the same process group."""
+    """Return a node of the graph for each set of ranks that create the same process group."""
     others = {n: record for n, record in records.items() if not record.joining} if parties else {}
     awaited = (ranks_awaited_by_creator(records[party[0]], others) for party in parties)
     return [

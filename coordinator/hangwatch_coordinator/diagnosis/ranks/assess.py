@@ -3,7 +3,8 @@
 Each source of evidence gives an indication, and the most trusted one that has any decides:
 
 1. Its exit, or its agent's silence (`readings.py`).
-2. Its record, where that proves the wait that its counts of calls show (`counts.py`).
+2. Its record (Flight Recorder's list of its collectives), where that confirms that its counts of
+   calls have stopped because it waits (`counts.py`).
 3. Its counts of calls and steps, which are progress while they move (`progress.py`).
 4. Its stack, then the kernel's view of its threads, then its GPU (`readings.py`). Some of these
    readings have a meaning only in the context of the whole job: among a server's workers
@@ -13,10 +14,10 @@ Evidence that is too old shows neither work nor a wait, so such a rank is unknow
 """
 
 from hangwatch_coordinator.diagnosis.ranks.counts import waits_by_counts
-from hangwatch_coordinator.diagnosis.ranks.idleness import read_as_workers
-from hangwatch_coordinator.diagnosis.ranks.peers import read_beside_peers
-from hangwatch_coordinator.diagnosis.ranks.readings import RankReader
-from hangwatch_coordinator.diagnosis.ranks.snapshot import read_as_snapshot
+from hangwatch_coordinator.diagnosis.ranks.idleness import reassess_workers
+from hangwatch_coordinator.diagnosis.ranks.peers import reassess_by_peers
+from hangwatch_coordinator.diagnosis.ranks.readings import RankAssessor
+from hangwatch_coordinator.diagnosis.ranks.snapshot import reassess_snapshot
 from hangwatch_coordinator.diagnosis.ranks.training_thread import (
     does_a_main_train,
     is_worker,
@@ -35,32 +36,40 @@ from hangwatch_coordinator.model.thresholds import Thresholds
 
 
 def view_ranks(job: Job, step_key: StepKey | None, thresholds: Thresholds) -> RankViews:
-    """Return what the evidence indicates for each rank, apart from the records."""
-    read, ranks, has_workers = RankReader(job, step_key).read, job.ranks, False
+    """Return a first assessment of each rank, from all evidence but the records.
+
+    Beside these are the waits that only stopped call counts show. `assess_ranks` chooses between
+    the two.
+    """
+    assess, ranks, has_workers = RankAssessor(job, step_key).assess, job.ranks, False
     # No sign is stronger than a main thread that trains, unless there are workers. Looking for
     # those first would take a pass over all ranks, so they are only noticed on the way.
     mains_train = does_a_main_train(ranks)
     seen = [
-        read(rank, main)
+        assess(rank, main)
         for rank in (ranks if mains_train else ())
         if not is_worker[(main := rank.process.threads[0]).stack]
     ]
     if len(seen) < len(ranks):
         has_workers = any(is_worker[rank.process.main_thread.stack] for rank in ranks)
-        seen = list(map(read, ranks, training_threads(ranks, mains_train=mains_train)))
-    context = read_beside_peers(seen)
+        seen = list(map(assess, ranks, training_threads(ranks, mains_train=mains_train)))
+    reassessed = reassess_by_peers(seen)
     if job.is_snapshot:
-        context |= read_as_snapshot(seen)
+        reassessed |= reassess_snapshot(seen)
     if has_workers:
-        context |= read_as_workers(seen, thresholds)
-    if context:
-        seen = [context.get(each.rank.rank, each) for each in seen]
+        reassessed |= reassess_workers(seen, thresholds)
+    if reassessed:
+        seen = [reassessed.get(each.rank.rank, each) for each in seen]
     # Where two processes claim one rank number, no record could bear out a count.
     return RankViews(seen, {} if job.has_duplicates else waits_by_counts(seen, job.resumed_at))
 
 
 def assess_ranks(views: RankViews, proof: RecordProof) -> list[Assessment]:
-    """Return the assessment of each rank: its counted wait if that is proven, or what was seen."""
+    """Return the final assessment of each rank.
+
+    A rank whose call counts have stopped is waiting if the records confirm that. Any other keeps
+    its first assessment.
+    """
 
     def decide(seen: Assessment) -> Assessment:
         counted = views.by_counts.get(seen.rank.rank)

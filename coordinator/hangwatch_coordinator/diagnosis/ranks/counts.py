@@ -1,8 +1,9 @@
 """Finds ranks whose counts of calls show a wait that their stack and GPU do not show.
 
-A rank that stands on an unfinished collective may seem to work, because its GPU reads as computing
-or bytes move. Or it is unknown, because its GPU gives no reading or its stack is old. A long kernel
-or a slow transfer has the same counts, so this wait decides only where the records prove it.
+A rank whose counts have stopped on an unfinished collective may seem to work, because its GPU reads
+as computing or bytes move. Or it is unknown, because its GPU gives no reading or its stack is old.
+A long kernel or a slow transfer has the same counts, so the rank is taken to wait only if the
+records confirm it.
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The line to show for a rank that is blamed for a hang."""
+"""Chooses the line of code to show for a rank that is blamed for a hang."""
 
 from hangwatch_coordinator.model.assessment import Assessment
 from hangwatch_coordinator.model.findings import Culprit

@@ -1,4 +1,7 @@
-"""Which threads and children a waiting thread may depend on. Only their work counts as its own."""
+"""Finds the threads and child processes that a waiting thread may depend on.
+
+While one of those works, the waiting thread counts as working too.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -42,16 +45,16 @@ def dependencies_of(rank: Rank, link: WaitLink) -> list[Dependency]:
     if thread.stack is None:
         return [_child(child, is_awaited=wait is Wait.CHILD) for child in children]
     if wait is Wait.DATALOADER:
-        return _of_data_loader(link, others, children)
+        return _data_loader_dependencies(link, others, children)
     children = [child for child in children if not loads_data(child)]
     if wait in (Wait.JOIN, Wait.EXITING):
-        return _of_join(link, thread.stack, others, children)
+        return _join_dependencies(link, thread.stack, others, children)
     is_pipe = wait is Wait.IO and not thread.target.startswith(("socket to", "/"))
     if wait in (Wait.CHILD, Wait.FUTURE, Wait.BARRIER) or is_pipe:
-        return _of_task(link, others, children)
+        return _task_dependencies(link, others, children)
     if wait in (Wait.QUEUE, Wait.LOCK, Wait.FUTEX):
-        return _feeders(link, others) + _of_shared_queue(wait, thread.stack, children)
-    return _of_polling(link, others, children)
+        return _feeders(link, others) + _shared_queue_dependencies(wait, thread.stack, children)
+    return _polling_dependencies(link, others, children)
 
 
 def engine_of(rank: Rank) -> Process | None:
@@ -69,9 +72,11 @@ def loads_data(child: Process) -> bool:
     return is_data_worker(child.main_thread.stack, child.name)
 
 
-def _of_data_loader(
+def _data_loader_dependencies(
     link: WaitLink, others: list[Thread], children: list[Process]
 ) -> list[Dependency]:
+    """Return the workers and pinning threads that a wait for a DataLoader's batch depends on."""
+
     def is_awaited(child: Process) -> bool:
         return not _is_idle_worker(child) if loads_data(child) else _never_started(link, child)
 
@@ -91,9 +96,10 @@ def _never_started(link: WaitLink, child: Process) -> bool:
     )
 
 
-def _of_join(
+def _join_dependencies(
     link: WaitLink, stack: Stack, others: list[Thread], children: list[Process]
 ) -> list[Dependency]:
+    """Return the threads and children that a `join()`, or the exit of Python, waits for."""
     joined = [other for other in others if other.id in link.thread.awaits]
     found = [_thread(link.process, t, is_awaited=bool(joined)) for t in joined or others]
     # Joining a pool, or exiting, waits for all of its threads and processes in turn.
@@ -103,7 +109,9 @@ def _of_join(
     return found
 
 
-def _of_task(link: WaitLink, others: list[Thread], children: list[Process]) -> list[Dependency]:
+def _task_dependencies(
+    link: WaitLink, others: list[Thread], children: list[Process]
+) -> list[Dependency]:
     """Return the dependencies of a wait on a child, a future or a pipe."""
 
     def is_awaited(child: Process) -> bool:
@@ -160,7 +168,9 @@ def _may_feed(link: WaitLink, other: Thread, own: Sequence[Frame]) -> bool:
     )
 
 
-def _of_shared_queue(wait: Wait, stack: Stack, children: list[Process]) -> list[Dependency]:
+def _shared_queue_dependencies(
+    wait: Wait, stack: Stack, children: list[Process]
+) -> list[Dependency]:
     """Return the children as dependencies, if the queue or lock is one of `multiprocessing`."""
     is_queue = wait is Wait.QUEUE
     if "multiprocessing/" in stack.signature.partition("\n")[0] or (
@@ -170,7 +180,9 @@ def _of_shared_queue(wait: Wait, stack: Stack, children: list[Process]) -> list[
     return []
 
 
-def _of_polling(link: WaitLink, others: list[Thread], children: list[Process]) -> list[Dependency]:
+def _polling_dependencies(
+    link: WaitLink, others: list[Thread], children: list[Process]
+) -> list[Dependency]:
     """Return the dependencies of a sleep or other wait, which may poll for work elsewhere."""
     frame = link.user_frame
     polls = frame is not None and (frame.facts.polls or not frame.facts.knows_function)

@@ -8,7 +8,10 @@ _LOST = GpuActivity.LOST  # Before Python 3.12, looking a member up is slow.
 
 
 def follows_from(code: int, earlier: int, gap_s: float) -> bool:
-    """Return whether an Xid only follows from one that a program caused on the same GPU."""
+    """Return whether an Xid is only an effect of an earlier one that a program caused.
+
+    `gap_s` is the time between the two, which must be of the same GPU.
+    """
     is_pair = code == SWITCH_TIMEOUT_XID and earlier in PROGRAM_XIDS
     return is_pair and 0 <= gap_s <= AFTER_PROGRAM_XID_S
 

@@ -21,11 +21,15 @@ _CANNOT_TAKE_TASKS = (stall_causes.STOPPED, stall_causes.GPU)
 _RECEIVING_CALL = re.compile("broadcast|recv|point_to_point")
 
 
-def read_as_workers(views: Sequence[Assessment], thresholds: Thresholds) -> dict[int, Assessment]:
-    """Return, by rank number, the indications for the ranks that wait for a task or a request."""
+def reassess_workers(views: Sequence[Assessment], thresholds: Thresholds) -> dict[int, Assessment]:
+    """Return, by rank number, new assessments for the ranks that wait for a task or a request.
+
+    Such a rank is idle rather than blocked, unless it has just worked or its server's engine is
+    stuck.
+    """
     living = [view for view in views if not view.rank.exit]
     found = {
-        view.rank.rank: _since_last_task(
+        view.rank.rank: _assess_since_last_task(
             view, Activity.WORKING if _has_just_worked(view) else Activity.IDLE
         )
         for view in living
@@ -36,16 +40,21 @@ def read_as_workers(views: Sequence[Assessment], thresholds: Thresholds) -> dict
     has_sender = bool(idle) or len(living) == len(views)
     if not has_sender or not all(map(_awaits_requests_from_a_peer, others)):
         return found
-    found = {view.rank.rank: _since_last_task(view, Activity.IDLE) for view in living}
+    found = {view.rank.rank: _assess_since_last_task(view, Activity.IDLE) for view in living}
     idle_since = max(each.since for each in found.values())
     for view in living:
-        if (engine := engine_of(view.rank)) and (shown := _by_engine(view, engine, idle_since)):
+        if (engine := engine_of(view.rank)) and (
+            shown := _assess_by_engine(view, engine, idle_since)
+        ):
             found[view.rank.rank] = shown
     return found
 
 
 def _is_between_tasks(view: Assessment, thresholds: Thresholds) -> bool:
-    """Return whether it waits for work. A polling loop must be seen to turn, as it can hang too."""
+    """Return whether a rank waits for work.
+
+    A loop that polls for work can hang too, so it must be seen to go round.
+    """
     rank, thread = view.rank, view.thread
     # An old stack will do here, since the kernel shows that no task has run since.
     is_unknown = view.activity is Activity.UNKNOWN and view.detail is not Detail.OLD_STACK
@@ -61,7 +70,7 @@ def _is_between_tasks(view: Assessment, thresholds: Thresholds) -> bool:
 
 
 def _has_just_worked(view: Assessment) -> bool:
-    """Return whether it shows signs of a task that came and went between two dumps."""
+    """Return whether a rank shows signs of a task that came and went between two dumps."""
     rank = view.rank
     moments = [gpu.active_at for gpu in rank.gpus]
     if not has_mark(view.stack, Mark.POLLS_FOR_WORK):
@@ -70,14 +79,14 @@ def _has_just_worked(view: Assessment) -> bool:
 
 
 def _awaits_requests_from_a_peer(view: Assessment) -> bool:
-    """Return whether it waits for the first rank to pass a request on, as SGLang's ranks do."""
+    """Return whether a rank waits for rank 0 to pass a request on, as SGLang's ranks do."""
     is_in_call = wait_of(view.thread) is Wait.COLLECTIVE and not view.rank.silent
     receives = view.rank.rank > 0 and bool(_RECEIVING_CALL.search(meaning_of(view.stack).call))
     return is_in_call and receives and has_mark(view.stack, Mark.POLLS_FOR_WORK)
 
 
-def _since_last_task(view: Assessment, activity: Activity) -> Assessment:
-    """Return that activity over the time since the rank's last sign of a task."""
+def _assess_since_last_task(view: Assessment, activity: Activity) -> Assessment:
+    """Return an assessment with this activity, which began at the rank's last sign of a task."""
     rank, thread = view.rank, view.thread
     busy_at = NEVER if is_burning(rank, thread) else thread.busy_at
     gpus_at = (gpu.active_at for gpu in rank.gpus)
@@ -86,14 +95,14 @@ def _since_last_task(view: Assessment, activity: Activity) -> Assessment:
     return view.instead(activity, since, thread.confirmed_at, cause)
 
 
-def _by_engine(view: Assessment, engine: Process, idle_since: float) -> Assessment | None:
-    """Return what the engine of idle workers indicates, unless it is idle too.
+def _assess_by_engine(view: Assessment, engine: Process, idle_since: float) -> Assessment | None:
+    """Return an idle worker as working or blocked if its server's engine is, and else None.
 
-    It may start up, work on a request or be stuck. With no stack of the present, only its use of
-    the CPU shows work.
+    The engine may start up, work on a request or be stuck. If it has no fresh stack, only its use
+    of the CPU shows work.
     """
     rank, thread = view.rank, engine.main_thread
-    working = _since_last_task(view, Activity.WORKING)
+    working = _assess_since_last_task(view, Activity.WORKING)
     if has_mark(thread.stack, Mark.IDLE):
         return None
     if thread.stack is None or not is_fresh(thread, rank.observed_at):

@@ -20,7 +20,7 @@ STEP_LAG_S = 10.0
 TRAINING_S = 10.0
 """A rank still trains for this long after its last call, or its GPU's last work."""
 STEP_SEEN_S = 40.0
-"""It also does for this long after a step, since a steady rank may be dumped only every 30 s."""
+"""A rank still trains for this long after a step, as it may be dumped only every 30 s."""
 MAX_WAIT_DEPTH = 5
 """A wait is followed through at most this many threads and children, to bound the work."""
 POOL_THREADS = 16

@@ -1,4 +1,4 @@
-"""What a thread waits for, and where that wait ends: in a worker, a child or another thread."""
+"""Tells what a thread waits for, and follows that wait to a worker, a child or another thread."""
 
 from hangwatch_coordinator.catalog.kernel import SENDING_CALLS, kernel_wait
 from hangwatch_coordinator.catalog.meaning import meaning_of
@@ -56,7 +56,7 @@ def is_burning(rank: Rank, thread: Thread) -> bool:
 
 
 def waits_locally(rank: Rank, thread: Thread) -> bool:
-    """Return whether its frames show a wait that nothing posted on its GPU has a part in."""
+    """Return whether a thread waits for something in its own node, which cannot be its GPU."""
     return _shows_local_wait[thread.stack] and not any(
         _may_await_gpu(rank, each) for each in rank.process.threads
     )
@@ -80,7 +80,7 @@ def _may_await_gpu(rank: Rank, thread: Thread) -> bool:
 def follow(rank: Rank, process: Process, thread: Thread, role: Role = Role.THREAD) -> WaitLink:
     """Return a thread's wait, linked to the threads and children that it leads to."""
     link = _link(rank, process, thread, role)
-    _extend(link, rank, frozenset(), 0, {})
+    _link_dependencies(link, rank, frozenset(), 0, {})
     return link
 
 
@@ -97,10 +97,10 @@ def children_worked_at(rank: Rank) -> float:
 
 def _link(rank: Rank, process: Process, thread: Thread, role: Role) -> WaitLink:
     wait = wait_of(thread)
-    return WaitLink(process, thread, wait, _own_since(rank, process, thread, wait), role)
+    return WaitLink(process, thread, wait, _last_own_activity_at(rank, process, thread, wait), role)
 
 
-def _extend(
+def _link_dependencies(
     link: WaitLink,
     rank: Rank,
     seen: frozenset[int],
@@ -123,16 +123,17 @@ def _extend(
         other = known.get(key := (id(thread), depth, role))
         if other is None:
             other = known[key] = _link(rank, process, thread, role)
-            _extend(other, rank, seen, depth + 1, known)
+            _link_dependencies(other, rank, seen, depth + 1, known)
         # Being seen for the first time is not movement, so only its work counts for a bystander.
         link.since = max(link.since, other.since if is_awaited else _worked_at(other))
         if is_awaited:
             awaited.append(other)
     if awaited:
-        link.next = max(awaited, key=_interest)
+        link.next = max(awaited, key=_relevance_to_report)
 
 
 def _worked_at(link: WaitLink) -> float:
+    """Return when a link's thread, or anything that it depends on, last worked."""
     process, thread = link.process, link.thread
     own = max(thread.busy_at, thread.io_at, min(process.traffic_at, thread.ran_at))
     if thread.stack is None:
@@ -140,7 +141,7 @@ def _worked_at(link: WaitLink) -> float:
     return max(own, link.since) if link.since > thread.place_since else own
 
 
-def _own_since(rank: Rank, process: Process, thread: Thread, wait: Wait) -> float:
+def _last_own_activity_at(rank: Rank, process: Process, thread: Thread, wait: Wait) -> float:
     """Return when the thread itself last worked or moved, as far as that bears on its wait."""
     since = max(thread.place_since, thread.busy_at, thread.io_at)
     if wait is Wait.STOPPED:
@@ -160,7 +161,7 @@ def _own_since(rank: Rank, process: Process, thread: Thread, wait: Wait) -> floa
     return max(since, process.traffic_at if sends else min(process.traffic_at, thread.ran_at))
 
 
-def _interest(link: WaitLink) -> tuple[bool, bool, float]:
+def _relevance_to_report(link: WaitLink) -> tuple[bool, bool, float]:
     """Return a key by which the report follows the most telling of several awaited threads."""
     end = link.chain[-1]
     is_in_kernel = end.wait is Wait.STOPPED or end.thread.state == "D"

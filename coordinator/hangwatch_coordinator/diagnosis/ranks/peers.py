@@ -1,4 +1,4 @@
-"""Reads the ranks whose state can only be told by whether other ranks wait."""
+"""Corrects the assessments of ranks whose state depends on whether other ranks wait."""
 
 from collections.abc import Sequence
 
@@ -15,8 +15,8 @@ from hangwatch_coordinator.model.terms import Activity, Wait
 _IN_SETUP = Detail.IN_SETUP  # Before Python 3.12, looking a member up is slow.
 
 
-def read_beside_peers(views: Sequence[Assessment]) -> dict[int, Assessment]:
-    """Return, by rank number, the indications that differ from a rank's readings alone."""
+def reassess_by_peers(views: Sequence[Assessment]) -> dict[int, Assessment]:
+    """Return, by rank number, the assessments that change once the other ranks are considered."""
     doubtful = [v for v in views if v.link or v.blocked_by or v.detail is _IN_SETUP]
     if not doubtful:
         return {}
@@ -41,7 +41,7 @@ def read_beside_peers(views: Sequence[Assessment]) -> dict[int, Assessment]:
 
 
 def _if_training_unseen(view: Assessment) -> Assessment | None:
-    """Return what follows if another thread makes calls while the blocked main thread idles."""
+    """Return a new assessment if another thread made calls while the main thread was blocked."""
     called_at = unseen_thread_called_at(view.rank, view.thread)
     if called_at <= view.since:
         return None
@@ -51,7 +51,7 @@ def _if_training_unseen(view: Assessment) -> Assessment | None:
 
 
 def _if_exiting(view: Assessment) -> Assessment | None:
-    """Return a block if its main thread is exiting: it will not return, whatever else works."""
+    """Return the rank as blocked if its main thread is exiting, whatever its other threads do."""
     link, until = view.link, view.until
     if link is None or link.wait is not Wait.EXITING:
         return None

@@ -75,7 +75,7 @@ def native_work_at(rank: Rank, process: Process) -> float:
 
 
 def span_without_progress(assessment: Assessment) -> tuple[float, float] | None:
-    """Return when a rank's steps and calls were seen to stand, or None if neither ever rose."""
+    """Return the time in which a rank's steps and calls did not rise, or None if they never did."""
     rank, step, counts = assessment.rank, assessment.step, assessment.rank.call_counts
     is_counting = counts is not None and counts.changed_at > NEVER
     since = advanced_at(rank.process, step)
@@ -128,6 +128,7 @@ def choose_step(ranks: Sequence[Rank]) -> StepKey | None:
 
 
 def step_of(rank: Rank, key: StepKey | None) -> LoopCounter | None:
+    """Return a rank's reading of the job's step counter, if it has one."""
     if key is not None:
         function, name = key
         for counter in rank.process.counters:

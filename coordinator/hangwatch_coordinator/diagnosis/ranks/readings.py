@@ -1,4 +1,4 @@
-"""What one rank's own readings indicate: its exit, its stack, the kernel's view and its GPU."""
+"""Assesses one rank from its own readings: its exit, its stack, the kernel's view and its GPU."""
 
 from functools import lru_cache
 
@@ -34,7 +34,7 @@ from hangwatch_coordinator.model.evidence import NEVER, Gpu, GpuActivity, Job, R
 from hangwatch_coordinator.model.stacks import Stack
 from hangwatch_coordinator.model.terms import WAITS_ON_PEERS, Activity, Wait
 
-_PASSED_ON = (Wait.JOIN, Wait.FUTURE, Wait.QUEUE)
+_WAITS_THAT_INHERIT_CAUSE = (Wait.JOIN, Wait.FUTURE, Wait.QUEUE)
 """The waits whose cause is whatever the awaited thread waits for."""
 # Before Python 3.12, looking a member up is slow, and these are needed for every rank.
 _WORKING, _WAITING, _GPU_SPINS = Activity.WORKING, Activity.WAITING, Detail.GPU_SPINS
@@ -57,10 +57,10 @@ def _indicate(
     return activity, since, until, blocked_by, detail, link
 
 
-class RankReader:
-    """Reads the ranks of one job, each by itself.
+class RankAssessor:
+    """Assesses the ranks of one job, each by its own readings alone.
 
-    The path of a rank whose GPU spins does without `max`, which is slower than comparing.
+    The code for a rank whose GPU spins avoids `max`, which is slower than comparing.
     """
 
     def __init__(self, job: Job, step_key: StepKey | None) -> None:
@@ -70,7 +70,7 @@ class RankReader:
         self._is_suspended = job.is_suspended
         self._has_open_hang = job.has_open_hang
 
-    def read(self, rank: Rank, thread: Thread) -> Assessment:
+    def assess(self, rank: Rank, thread: Thread) -> Assessment:
         """Return a rank's assessment by its readings alone. `thread` is the one that trains."""
         seen_at, stack, step = rank.observed_at, thread.stack, step_of(rank, self._step_key)
         since = progressed_at(rank, thread, step)
@@ -110,28 +110,31 @@ class RankReader:
         elif wait is _BACKWARD and (hook := autograd_thread_of(rank)) and hook.stack:
             stack, acting = _joined(hook.stack, stack), hook
             wait, since = wait_of(hook), max(since, thread.frozen_since)
-        gpu, wire_at = _worst_gpu(rank), rank.process.traffic_at
+        gpu, traffic_at = _worst_gpu(rank), rank.process.traffic_at
         if gpu and wait is not _STOPPED:
             # The ports are the node's. Their traffic is a rank's own only through its GPU.
-            if rank.fabric_at > wire_at and gpu.activity is not _IDLE_GPU:
-                wire_at = rank.fabric_at
+            if rank.fabric_at > traffic_at and gpu.activity is not _IDLE_GPU:
+                traffic_at = rank.fabric_at
             frozen_since = acting.frozen_since if acting.frozen_since > since else since
             if acting.io_at > frozen_since:
                 frozen_since = acting.io_at
-            if by_gpu := self._by_gpu(rank, thread, gpu, frozen_since, wire_at):
+            if by_gpu := self._by_gpu(rank, thread, gpu, frozen_since, traffic_at):
                 return stack, by_gpu
         if wait in WAITS_ON_PEERS and self._has_peers:
-            detail, moved_at = self._wait_on_peers(rank, acting, wait, wire_at)
+            detail, moved_at = self._wait_on_peers(rank, acting, wait, traffic_at)
             return stack, _indicate(_WAITING, max(since, moved_at), until, None, detail)
         if wait is not _STOPPED and has_mark(acting.stack, Mark.AWAITS_REMOTE_WORK):
             return stack, _indicate(_WORKING, rank.observed_at, until)
         link = follow(rank, rank.process, acting)
-        return stack, self._by_local_wait(rank, link, max(since, link.since), until, wire_at)
+        return stack, self._by_local_wait(rank, link, max(since, link.since), until, traffic_at)
 
     def _by_gpu(
-        self, rank: Rank, thread: Thread, gpu: Gpu, frozen_since: float, wire_at: float
+        self, rank: Rank, thread: Thread, gpu: Gpu, frozen_since: float, traffic_at: float
     ) -> _Indication | None:
-        """Return None unless the GPU has failed, or shows a wait that the stack leaves open."""
+        """Return a block if the GPU has failed, a wait if it spins, or None if it shows nothing.
+
+        A rank that uses CPU on a GPU that gives no reading is unknown.
+        """
         activity, until = gpu.activity, thread.confirmed_at
         if activity is _LOST_GPU or (gpu.xids and has_failed(gpu, frozen_since)):
             return _indicate(Activity.BLOCKED, frozen_since, until, stall_causes.GPU)
@@ -139,18 +142,18 @@ class RankReader:
             return None
         if activity is _SPINNING_GPU:
             since = gpu.activity_since if gpu.activity_since > frozen_since else frozen_since
-            if wire_at > since:
-                since = wire_at
+            if traffic_at > since:
+                since = traffic_at
             if self._has_peers:
                 return _indicate(_WAITING, since, until, None, _GPU_SPINS)
             return _indicate(Activity.BLOCKED, since, until, stall_causes.GPU)
         if _burns_on_unread_gpu(rank, gpu):
-            since = max(frozen_since, wire_at)
+            since = max(frozen_since, traffic_at)
             return _indicate(Activity.UNKNOWN, since, until, None, Detail.GPU_UNREAD)
         return None
 
     def _wait_on_peers(
-        self, rank: Rank, thread: Thread, wait: Wait, wire_at: float
+        self, rank: Rank, thread: Thread, wait: Wait, traffic_at: float
     ) -> tuple[Detail | None, float]:
         """Return the sort of wait that a communication call is, and when it last showed life."""
         frozen_since = max(thread.frozen_since, thread.io_at)
@@ -158,20 +161,20 @@ class RankReader:
             # NCCL spins while it makes a communicator, so there the use of a core is no work.
             unmoved_since = frozen_since if is_burning(rank, thread) else thread.place_since
             polls = has_mark(thread.stack, Mark.POLLS_STORE)
-            return Detail.IN_SETUP, unmoved_since if polls else max(unmoved_since, wire_at)
+            return Detail.IN_SETUP, unmoved_since if polls else max(unmoved_since, traffic_at)
         if is_burning(rank, thread) and wait is not _BACKWARD:
             # MPI spins, and so does NCCL while it sets up a communicator with the GPU idle.
-            return Detail.IN_SETUP, max(frozen_since, thread.slept_at, wire_at)
+            return Detail.IN_SETUP, max(frozen_since, thread.slept_at, traffic_at)
         if has_mark(thread.stack, Mark.POLLING_CALL):
             return None, max(frozen_since, thread.busy_at)
         if rank.gpus and kernel_wait(thread) in (Wait.SLEEP, Wait.IO):
-            return Detail.IN_SETUP, max(frozen_since, wire_at)
+            return Detail.IN_SETUP, max(frozen_since, traffic_at)
         if rank.collective_at > NEVER and not (rank.gpus or has_call_in_flight(rank)):
-            wire_at = NEVER  # gloo's own traffic counts as native work; the rest is not its.
+            traffic_at = NEVER  # gloo's own traffic counts as native work; the rest is not its.
         native_at = native_work_at(rank, rank.process)
         if wait is _BACKWARD:  # It runs on a native thread, which looks like NCCL's proxy.
             native_at = rank.process.native_busy_at
-        return None, max(frozen_since, self._woke_at(rank, thread), wire_at, native_at)
+        return None, max(frozen_since, self._woke_at(rank, thread), traffic_at, native_at)
 
     def _woke_at(self, rank: Rank, thread: Thread) -> float:
         """Return when a thread that sleeps in a call last woke because that call was over.
@@ -186,8 +189,9 @@ class RankReader:
         return thread.busy_at if self._has_open_hang or is_in_call else thread.ran_at
 
     def _by_local_wait(
-        self, rank: Rank, link: WaitLink, since: float, until: float, wire_at: float
+        self, rank: Rank, link: WaitLink, since: float, until: float, traffic_at: float
     ) -> _Indication:
+        """Return what a wait inside the rank indicates: a block, unless it leads on to peers."""
         end = link.chain[-1]
         leads_to_peers = link.next and end.wait in WAITS_ON_PEERS and self._has_peers
         if leads_to_peers and link.wait is not Wait.DATALOADER:
@@ -196,7 +200,7 @@ class RankReader:
             is_sure = (
                 is_direct and link.wait in (Wait.JOIN, Wait.FUTURE) and end.wait is Wait.COLLECTIVE
             )
-            since = max(since, end.thread.ran_at, wire_at)
+            since = max(since, end.thread.ran_at, traffic_at)
             detail = None if is_sure else Detail.IN_SETUP
             return _indicate(_WAITING, since, until, None, detail, link)
         is_exiting = (
@@ -210,12 +214,12 @@ class RankReader:
 
 
 def is_fresh(thread: Thread, now: float) -> bool:
-    """Return whether its stack was confirmed recently enough to describe the present."""
+    """Return whether a thread's stack was confirmed recently enough to describe the present."""
     return thread.confirmed_at > now - FRESH_S
 
 
 def has_left_program(rank: Rank) -> bool:
-    """Return whether its main thread runs an exit handler, which has no module beneath it."""
+    """Return whether a rank's main thread runs an exit handler, which has no module beneath it."""
     stack = rank.process.main_thread.stack
     calls = stack.frames if stack else ()
     return bool(calls) and not any(frame.function in ENTRY_FUNCTIONS for frame in reversed(calls))
@@ -247,6 +251,7 @@ def _by_kernel_and_gpu(rank: Rank, thread: Thread, since: float) -> _Indication:
 
 
 def _worst_gpu(rank: Rank) -> Gpu | None:
+    """Return a rank's GPU that is lost, or else one that spins, or else its first."""
     gpus = rank.gpus
     if len(gpus) < 2:
         return gpus[0] if gpus else None
@@ -259,7 +264,8 @@ def _burns_on_unread_gpu(rank: Rank, gpu: Gpu) -> bool:
 
 
 def _cause_of(link: WaitLink) -> StallCause:
-    if link.next is None or link.wait not in _PASSED_ON:
+    """Return the cause of a stall in this wait, which may be that of the thread that it awaits."""
+    if link.next is None or link.wait not in _WAITS_THAT_INHERIT_CAUSE:
         return stall_causes.stall_cause_of(link.thread, link.wait)
     return _cause_of(link.next) if link.next.process is link.process else stall_causes.CHILD
 

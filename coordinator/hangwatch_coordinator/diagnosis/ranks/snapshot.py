@@ -1,4 +1,4 @@
-"""What the ranks of one snapshot indicate. Saved files have no times and no GPU readings."""
+"""Assesses ranks that are known only from saved files, which have no times or GPU readings."""
 
 from collections.abc import Sequence
 
@@ -12,11 +12,12 @@ _WAITS_FOR_DEVICE = (Wait.DEVICE, Wait.NONE)
 """With no Python frame of a wait, only native frames can have shown one."""
 
 
-def read_as_snapshot(views: Sequence[Assessment]) -> dict[int, Assessment]:
-    """Return, by rank number, the indications for ranks that are known from saved files.
+def reassess_snapshot(views: Sequence[Assessment]) -> dict[int, Assessment]:
+    """Return, by rank number, new assessments for the ranks that are known from saved files.
 
-    A rank that runs on a plain line either computes, or spins until NCCL is done. Only the places
-    of the other ranks can tell which, and it is unknown if nothing else shows that the job stands.
+    A rank that runs on a line with no known wait either computes, or spins until NCCL is done. Only
+    the places of the other ranks can tell which. It is unknown if nothing else shows that the job
+    has stopped.
     """
     shown: dict[int, Assessment] = {}
     running: list[Assessment] = []
@@ -24,7 +25,7 @@ def read_as_snapshot(views: Sequence[Assessment]) -> dict[int, Assessment]:
     for view in views:
         if view.rank.exit or (snapshot := view.rank.snapshot) is None:
             continue
-        if (own := _by_itself(view, snapshot)) is None:
+        if (own := _by_own_files(view, snapshot)) is None:
             running.append(view)
         else:
             shown[view.rank.rank] = own
@@ -38,33 +39,35 @@ def read_as_snapshot(views: Sequence[Assessment]) -> dict[int, Assessment]:
     elif none_is_blocked and not on_cpu and any(has_mark(v.stack, Mark.PIPELINE) for v in views):
         # Stages are on different lines by design, so their places show no more than a GPU would.
         unsure = (view for view in in_calls if shown[view.rank.rank].detail is None)
-        shown |= {view.rank.rank: _as(view, activity, Detail.GPU_SPINS) for view in unsure}
+        shown |= {
+            view.rank.rank: _with_activity(view, activity, Detail.GPU_SPINS) for view in unsure
+        }
     elif none_is_blocked and (on_cpu or len(running) < len(in_calls)):
         activity, is_sure = Activity.WORKING, True
     elif none_is_blocked:  # Two places are a pattern; many are a job at work.
         is_sure = len({view.stack.place if view.stack else "" for view in running + in_calls}) == 2
     detail = None if is_sure else Detail.GPU_SPINS
-    return shown | {view.rank.rank: _as(view, activity, detail) for view in running}
+    return shown | {view.rank.rank: _with_activity(view, activity, detail) for view in running}
 
 
 def is_on_plain_line(located: Assessment) -> bool:
-    """Return whether neither its frames nor its native frames show a wait."""
+    """Return whether neither a rank's Python frames nor its native frames show a wait."""
     is_unknown = located.stack is not None and meaning_of(located.stack).wait is Wait.NONE
     return is_unknown and not waits_natively(located.rank.native_stack)
 
 
-def _by_itself(view: Assessment, snapshot: Snapshot) -> Assessment | None:
+def _by_own_files(view: Assessment, snapshot: Snapshot) -> Assessment | None:
     """Return what the rank's own files indicate, or None if it runs on a plain line."""
     is_plain = is_on_plain_line(view)
     awaits_device = view.stack is not None and meaning_of(view.stack).wait in _WAITS_FOR_DEVICE
     if not snapshot.has_stack_dump:
-        return _as(view, Activity.WAITING if snapshot.is_in_call else Activity.UNKNOWN)
+        return _with_activity(view, Activity.WAITING if snapshot.is_in_call else Activity.UNKNOWN)
     if snapshot.has_moved:
-        return _as(view, Activity.WORKING)
+        return _with_activity(view, Activity.WORKING)
     # Under NCCL, a rank with an unfinished call may have gone on to block on something else.
     is_blocked = view.activity is Activity.BLOCKED and view.stack and not awaits_device
     if (snapshot.is_in_call and not is_blocked) or (awaits_device and not is_plain):
-        return _as(view, Activity.WAITING)
+        return _with_activity(view, Activity.WAITING)
     return None if is_plain and snapshot.is_on_processor else view
 
 
@@ -81,5 +84,7 @@ def _sleeps_in_collective(view: Assessment) -> bool:
     return sleeps and meaning_of(view.stack).wait is Wait.COLLECTIVE
 
 
-def _as(view: Assessment, activity: Activity, detail: Detail | None = None) -> Assessment:
+def _with_activity(
+    view: Assessment, activity: Activity, detail: Detail | None = None
+) -> Assessment:
     return view.instead(activity, view.since, view.until, detail=detail)

@@ -22,8 +22,13 @@ def group_by_stack(assessments: Iterable[Assessment]) -> list[StackGroup]:
     return [StackGroup(found[place][0].stack, found[place]) for place in places]
 
 
-def note_peculiarities(groups: Sequence[StackGroup], also_entered: Sequence[Stack] = ()) -> None:
-    """Note on each group its guard, and whether the job has been at its place while healthy.
+def fill_in_guards_and_visits(
+    groups: Sequence[StackGroup], also_entered: Sequence[Stack] = ()
+) -> None:
+    """Set each group's `guard`, `was_visited`, `is_usual` and `is_odd`.
+
+    A guard is an `if`, `except` or `finally` that only this group is under. The other three say
+    whether the job was seen at the group's place while it was healthy.
 
     `also_entered` are places that the others have just passed, so their blocks are no guards.
     """
@@ -33,14 +38,16 @@ def note_peculiarities(groups: Sequence[StackGroup], also_entered: Sequence[Stac
             continue
         others = [stack for stack in compared if stack is not group.stack]
         group.guard = guard_of(group.stack, others, also_entered)
-        group.was_visited = any(rank.visits for rank in _sampled(group))
+        group.was_visited = any(rank.visits for rank in _ranks_on_main_thread(group))
         group.is_usual = group.was_visited or has_mark(group.stack, Mark.ROUTINE)
-        is_known = any(rank.healthy_samples >= ENOUGH_SAMPLES for rank in _sampled(group))
+        is_known = any(
+            rank.healthy_samples >= ENOUGH_SAMPLES for rank in _ranks_on_main_thread(group)
+        )
         group.is_odd = is_known and not group.is_usual
 
 
-def _sampled(group: StackGroup) -> Iterator[Rank]:
-    """Yield the members whose healthy samples, which are of the main thread, bear on its place."""
+def _ranks_on_main_thread(group: StackGroup) -> Iterator[Rank]:
+    """Yield the members that train on their main thread, as healthy samples are only of that."""
     return (each.rank for each in group.members if each.thread is each.rank.process.main_thread)
 
 

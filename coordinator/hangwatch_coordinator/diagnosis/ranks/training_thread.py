@@ -1,4 +1,4 @@
-"""Finds a live or saved rank's training thread, with what is known of it besides its stack."""
+"""Finds the thread that trains in each rank, from its stack, its clocks and the other ranks."""
 
 from collections.abc import Collection, Sequence
 from functools import partial
@@ -54,9 +54,10 @@ def autograd_thread_of(rank: Rank) -> Thread | None:
 
 
 def unseen_thread_called_at(rank: Rank, thread: Thread) -> float:
-    """Return when a rank last made a call, if its picked thread idles and so did not make it.
+    """Return when a rank last made a call, if `thread` is a main thread that does not train.
 
-    While the counts move, an agent may send only the main thread, so there is no other to pick.
+    Another thread must then have made the call. That one may be unseen, since an agent may send
+    only the main thread while the counts move. In any other case, return `NEVER`.
     """
     is_idle = thread is rank.process.main_thread and not _is_training[thread.stack]
     return rank.call_counts.changed_at if rank.call_counts and is_idle else NEVER
@@ -69,7 +70,7 @@ def _stacks_of(thread: Thread) -> list[SeenStack]:
 def _signs(
     rank: Rank, mains_train: bool, entry: str, thread: Thread, stacks: Collection[SeenStack]
 ) -> ThreadSigns:
-    """Return a thread's signs. One stack says little, so its clocks and the other ranks count."""
+    """Return the signs that a thread trains, by its stack, its clocks and the other ranks."""
     main, own_entry = rank.process.main_thread, _entry_of(thread)
     is_training = signs_in(stacks, is_main=thread is main).trains
     if is_worker[main.stack] and has_mark(thread.stack, Mark.TASK):
@@ -116,6 +117,6 @@ def _may_be_hook(stack: Stack | None) -> bool:
 
 
 def _entry_of(thread: Thread) -> str:
-    """Return the outermost of the user's functions that it runs, or an empty string."""
+    """Return the outermost of the user's functions that a thread runs, or an empty string."""
     frames = thread.stack.frames if thread.stack else ()
     return next((frame.function for frame in reversed(frames) if not frame.location.package), "")

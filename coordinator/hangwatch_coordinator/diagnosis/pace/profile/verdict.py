@@ -9,10 +9,10 @@ from hangwatch_coordinator.diagnosis.pace.profile.tracks import tracks_of
 from hangwatch_coordinator.model.profile import (
     Difference,
     Profile,
+    RankLikeness,
     RankSamples,
     Role,
     Track,
-    Verdict,
 )
 
 
@@ -30,7 +30,7 @@ def profile_of(samples: Iterable[RankSamples], lost_to_nobody: float = 0.0) -> P
     comparisons = {role: Comparison(role, tracks[role], places) for role in Role}
     training = comparisons[Role.TRAINING]
     if len(training.tracks) < 2:
-        return Profile(ranks, tracks, Verdict.UNKNOWN, [])
+        return Profile(ranks, tracks, RankLikeness.UNKNOWN, [])
     differences = sorted((d for c in comparisons.values() for d in c.differences()), key=_order)
     if not any(each.role is Role.TRAINING for each in differences):
         waited = sum(s for t in training.tracks for p, s in t.shares.items() if p.waits_on_others)
@@ -38,8 +38,10 @@ def profile_of(samples: Iterable[RankSamples], lost_to_nobody: float = 0.0) -> P
         shows_loss = limits.NOTABLE_LOSS <= lost_to_nobody <= waited / limits.SEEN_OF_THE_LOSS
         if shows_loss or (uneven and waited >= limits.PROFILE_GAP):
             turns_at = next((place for place in uneven if not place.waits_on_others), None)
-            return Profile(ranks, tracks, Verdict.TAKE_TURNS, differences, turns_at)
-    return Profile(ranks, tracks, Verdict.DIFFER if differences else Verdict.ALIKE, differences)
+            return Profile(ranks, tracks, RankLikeness.TAKE_TURNS, differences, turns_at)
+    return Profile(
+        ranks, tracks, RankLikeness.DIFFER if differences else RankLikeness.ALIKE, differences
+    )
 
 
 def _order(difference: Difference) -> tuple[bool, int, float]:
