@@ -78,4 +78,5 @@ class RunSaver:
                 log.warning("cannot save runs in %s: %s.", self.store.folder(""), error.strerror)
             self._problem = error.strerror or ""
             return False
+        self._problem = ""
         return True

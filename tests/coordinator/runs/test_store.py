@@ -163,6 +163,11 @@ def test_a_run_that_cannot_be_saved_is_told_of_once_and_saved_when_there_is_room
     assert [each["id"] for each in saver.listing().runs] == [record["id"]]
     saver.drain(30)
     assert saver.store.record(record["id"]) == record
+    (tmp_path / "runs").rename(tmp_path / "moved")
+    (tmp_path / "runs").write_text("it is in the way again")
+    saver.put(record["id"], record)
+    saver.drain(30)
+    assert caplog.text.count("cannot save runs in") == 2
 
 
 def test_a_disk_that_hangs_holds_up_nobody_and_gets_only_the_newest_version(tmp_path):
