@@ -99,8 +99,11 @@ def _may_be_a_faulty_gpu(finding: Finding, job: Job, lines: Sequence[ErrorLine])
     struck one rank alone, while the others waited on until their timeout.
     """
     error = lines[0].error if lines else error_of(finding, job)
-    was_awaited = isinstance(job, SavedJob) and job.timed_out and len(finding.culprits) == 1
-    return error is ILLEGAL_ACCESS and not was_awaited
+    if error is not ILLEGAL_ACCESS:
+        return False
+    struck = sum(error_in(rank.failure.text) is error for rank in job.ranks if rank.failure)
+    is_alone = struck <= 1 and len(finding.culprits) == 1
+    return not (isinstance(job, SavedJob) and job.timed_out and is_alone)
 
 
 def _of_machine(nodes: Iterable[str] = ()) -> Attribution:

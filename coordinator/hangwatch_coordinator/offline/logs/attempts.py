@@ -51,6 +51,8 @@ class Attempt:
     exits: dict[object, Ended] = field(default_factory=dict)
     stopped: dict[tuple[str, int], bool] = field(default_factory=dict)
     """By launcher and pid, those that it told to stop, and whether it then had to kill them."""
+    stopping_at: dict[str, Where] = field(default_factory=dict)
+    """By launcher, the line at which it began to do so."""
     endings: dict[KnownError, Where] = field(default_factory=dict)
     """The lines that say what ended the job from outside."""
     dump_file: str | None = None

@@ -18,7 +18,12 @@ TEXT_CHARS = 600
 
 def error_text(text: str, source: SourceCode) -> str:
     """Return an error's text as it is kept: masked while its secrets are whole, and then cut."""
-    return source.mask_prose(text.strip(" `*_")[: 4 * TEXT_CHARS])[:TEXT_CHARS]
+    return source.mask_prose(text[: 4 * TEXT_CHARS])[:TEXT_CHARS]
+
+
+def quoted_error(text: str, source: SourceCode) -> str:
+    """Return the same of a line with no traceback, which a post may have wrapped in Markdown."""
+    return error_text(text.strip(" `*_"), source)
 
 
 class Where(NamedTuple):

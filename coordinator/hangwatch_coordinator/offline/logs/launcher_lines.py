@@ -76,6 +76,8 @@ class LauncherReader:
     def stopping(self, found: re.Match[str], where: Where) -> None:
         key, was_killed = (_launcher(found), int(found["pid"])), "Unable" in found[0]
         put_bounded(self._timeline.pending.stopped, key, was_killed)
+        if key[0] not in (began := self._timeline.pending.stopping_at):
+            put_bounded(began, key[0], where)
 
     def summary_field(self, found: re.Match[str], where: Where) -> None:
         fields = self._summaries.get(_prefix(found), {}) | found.groupdict()

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from hangwatch_coordinator.catalog.errors import ERRORS
+from hangwatch_coordinator.catalog.errors.peers import VAGUE_NCCL_ERRORS
 from hangwatch_coordinator.catalog.errors.schedulers import OUT_OF_MEMORY
 from hangwatch_coordinator.diagnosis.deaths.exceptions import Standing, standing_of
 from hangwatch_coordinator.diagnosis.deaths.exit_codes import VICTIM_CODES
@@ -54,6 +55,7 @@ class LoggedJob:
         self.has_gone_on, self.error_lines = attempt.has_gone_on, _error_lines(attempt, placed)
         self._kills, self._attempt = kills, attempt
         self._timed_out_at = _earliest(each.timed_out_at for each in self.ranks.values())
+        self._stopping_at = _earliest(attempt.stopping_at.values())
         self.failed = self._failed_in_order()
         """The ranks whose failures stand nearest to the root cause, the earliest first."""
         self.unplaced = self._first_unplaced(placed.unplaced)
@@ -107,11 +109,25 @@ class LoggedJob:
         for number, each in raised.items():
             is_passed_on = are_global and bool(each.raised_by) and number not in each.raised_by
             standings[number] = standing_of(replace(each.failure(), is_passed_on=is_passed_on))
-        best = min(standings.values(), default=Standing.OWN)
+        first = _earliest(self.ranks[number].own_failure[0] for number in standings)
+        telling = (each for n, each in standings.items() if not self._may_follow_from(first, n))
+        best = min(telling, default=Standing.OWN)
         failed = [number for number in failed if standings.get(number, best) is best]
         first = _earliest(self.ranks[number].own_failure[0] for number in failed)
         first = self._root_cause_like(first, failed) or first
         return sorted(failed, key=lambda number: self.ranks[number].own_failure[0] != first)
+
+    def _may_follow_from(self, first: Where | None, number: int) -> bool:
+        """Return whether a rank's failure may only be a result of an earlier one.
+
+        That holds for an error of NCCL that gives no reason, and for whatever a rank does once a
+        launcher is stopping it.
+        """
+        where, raised = self.ranks[number].own_failure[0], self.ranks[number].raised
+        if not (first and first.is_before(where)):
+            return False
+        is_stopped = self._stopping_at is not None and self._stopping_at.is_before(where)
+        return bool(is_stopped or (raised and raised.error in VAGUE_NCCL_ERRORS))
 
     def _root_cause_like(self, first: Where | None, failed: Sequence[int]) -> Where | None:
         """Return the exit that torchrun saw first, if `first` is one like it in its summary."""

@@ -14,7 +14,7 @@ from hangwatch_coordinator.model.saved import ErrorLine
 from hangwatch_coordinator.model.terms import FaultOf
 from hangwatch_coordinator.offline.limits import AFTER_OWN_XID_LINES
 from hangwatch_coordinator.offline.logs.attempts import put_bounded
-from hangwatch_coordinator.offline.logs.events import Raised, Where, Writer, error_text
+from hangwatch_coordinator.offline.logs.events import Raised, Where, Writer, quoted_error
 from hangwatch_coordinator.offline.logs.times import kernel_time_in, seconds_between
 from hangwatch_coordinator.offline.source_code import SourceCode
 from hangwatch_coordinator.offline.text import named_host, writer_of
@@ -100,7 +100,7 @@ class LoneErrorReader:
         if found and not is_excused:
             self._last_line = where.line
             prefix = writer_of(text[: found.start()]) if rank is None else ""
-            masked = error_text(text[found.start() :], self._source)
+            masked = quoted_error(text[found.start() :], self._source)
             self._on_raised(
                 Writer(rank, prefix), Raised(masked, None, where, may_be_last=True, is_fatal=False)
             )
@@ -119,7 +119,9 @@ class LoneErrorReader:
         where = where._replace(time=where.time or kernel_time_in(text))
         name = host[1] if host else ""
         if not self._follows_own_xid(text, name, where):
-            self._on_line(error_line(error_text(message, self._source), where, error, name), where)
+            self._on_line(
+                error_line(quoted_error(message, self._source), where, error, name), where
+            )
 
     def _follows_own_xid(self, text: str, host: str, where: Where) -> bool:
         """Return whether an Xid is only a consequence of one that a program caused on that GPU."""

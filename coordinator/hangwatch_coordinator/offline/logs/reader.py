@@ -42,7 +42,7 @@ from hangwatch_coordinator.offline.logs.events import (
     Raised,
     Where,
     Writer,
-    error_text,
+    quoted_error,
 )
 from hangwatch_coordinator.offline.logs.last_error import last_error, last_lines
 from hangwatch_coordinator.offline.logs.later_progress import (
@@ -178,7 +178,7 @@ class LogReader:
         tag, label = RANK_TAG.search(line), _LABEL.match(line)
         writer = Writer(None, writer_of(label[0]) if label else "")
         writer = Writer(int(tag[1])) if tag and self.timeline.admits(int(tag[1])) else writer
-        text = error_text(RANK_TAG.split(message)[-1].strip() or message, self._source)
+        text = quoted_error(RANK_TAG.split(message)[-1].strip() or message, self._source)
         raised = Raised(text, None, self._where(line, number))
         warnings = self.timeline.attempts()[-1].error_lines
         return Attempt(raised={self._with_named_rank(writer): raised}, error_lines=warnings)
@@ -232,7 +232,7 @@ class LogReader:
         if not (raised and is_next and rank in (None, writer.rank)):
             return
         if raised.text.endswith(":") or raised.error is UNKNOWN_ERROR:
-            longer = f"{raised.text} {error_text(text, self._source)}".rstrip()[:TEXT_CHARS]
+            longer = f"{raised.text} {quoted_error(text, self._source)}".rstrip()[:TEXT_CHARS]
             self.timeline.pending.raised[writer] = replace(raised, text=longer)
 
     def _continue_error(self, line: str, number: int) -> None:
