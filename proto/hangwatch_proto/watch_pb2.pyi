@@ -566,20 +566,18 @@ class CallKind(_message.Message):
     def __init__(self, group: _Optional[int] = ..., operation: _Optional[str] = ..., elements: _Optional[int] = ..., dtype: _Optional[str] = ..., site: _Optional[int] = ..., thread: _Optional[str] = ..., is_p2p: bool = ..., peer: _Optional[int] = ..., is_connecting: bool = ...) -> None: ...
 
 class SyncedValue(_message.Message):
-    __slots__ = ("library", "key", "hook", "site", "is_current", "was_reset")
+    __slots__ = ("library", "key", "hook", "site", "is_current")
     LIBRARY_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
     HOOK_FIELD_NUMBER: _ClassVar[int]
     SITE_FIELD_NUMBER: _ClassVar[int]
     IS_CURRENT_FIELD_NUMBER: _ClassVar[int]
-    WAS_RESET_FIELD_NUMBER: _ClassVar[int]
     library: str
     key: str
     hook: str
     site: int
     is_current: bool
-    was_reset: bool
-    def __init__(self, library: _Optional[str] = ..., key: _Optional[str] = ..., hook: _Optional[str] = ..., site: _Optional[int] = ..., is_current: bool = ..., was_reset: bool = ...) -> None: ...
+    def __init__(self, library: _Optional[str] = ..., key: _Optional[str] = ..., hook: _Optional[str] = ..., site: _Optional[int] = ..., is_current: bool = ...) -> None: ...
 
 class Memory(_message.Message):
     __slots__ = ("scope", "limit_bytes", "used_bytes", "shm_size_bytes", "shm_used_bytes", "others", "kills_group")

@@ -83,7 +83,6 @@ class SyncedValue(NamedTuple):
     key: str
     hook: str
     is_current: bool
-    was_reset: bool
     site: RawFrame | None
     definitions: list[RawFrame]
     """Without a site: the first lines of the job's functions that may have logged it."""
@@ -340,7 +339,6 @@ def _synced(value: dict[str, Any]) -> SyncedValue:
         values.name(value["key"]),
         values.name(value.get("hook", "")),
         bool(value["is_current"]),
-        bool(value.get("was_reset")),
         values.frame(value["site"]) if "site" in value else None,
         [values.frame(place) for place in value.get("definitions", [])[:_MAX_DEFINITIONS]],
     )

@@ -118,7 +118,6 @@ def _encode_rest(annotated: AnnotatedRecord, stacks: StackTable, masker: Masker)
                 hook=name(value.hook),
                 site=stacks.id_of(site),
                 is_current=value.is_current,
-                was_reset=value.was_reset,
             )
             for value, site in zip(record.synced, annotated.synced_sites, strict=True)
         ],

@@ -53,10 +53,10 @@ JOB = """
 def test_synced_keys_come_in_order_with_their_hooks(start, package):
     child = start(JOB, package, env=probed(), stderr=subprocess.DEVNULL)
     synced = answer(link_to(child.pid)).record.synced
-    assert [(v.key, v.hook, v.is_current, v.was_reset) for v in synced] == [
-        ("loss", "training_step", False, False),
-        ("total", "training_step", False, False),
-        ("warm_up", "training_step", False, True),
-        ("norm", "on_train_batch_end", True, False),
+    assert [(v.key, v.hook, v.is_current) for v in synced] == [
+        ("loss", "training_step", False),
+        ("total", "training_step", False),
+        ("warm_up", "training_step", False),
+        ("norm", "on_train_batch_end", True),
     ]
     assert [[frame.line for frame in v.definitions] for v in synced[::3]] == [[9], [23]]

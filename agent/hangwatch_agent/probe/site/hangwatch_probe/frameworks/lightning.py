@@ -105,7 +105,6 @@ def _describe(result: Any, owners: list[Any], *, is_current: bool) -> dict[str, 
         "hook": hook,
         "definitions": [place for place in places if place],
         "is_current": is_current,
-        "was_reset": fields(result).get("has_reset") is True,
     }
 
 
