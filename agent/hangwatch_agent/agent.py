@@ -156,7 +156,7 @@ class Agent:
 
     def _send(self, now: float, *, ends_round: bool) -> None:
         for job in self._node.jobs:
-            if now < self._interrupted_until and job.has_failure:
+            if now < self._interrupted_until and (job.has_failure or not job.living):
                 job.told_to_stop_at = self._interrupted_at
             job.launcher_exit_code, job.hangup_at = self._exit_code, self._hangup_at
         timer, connection, dumps = self._timer, self._connection, self.commands.dumps

@@ -7,6 +7,7 @@ from hangwatch_coordinator.diagnosis.calls.collectives import records_of
 from hangwatch_coordinator.diagnosis.deaths.death import find_death
 from hangwatch_coordinator.diagnosis.deaths.growth import find_growth, may_reach_limit
 from hangwatch_coordinator.diagnosis.deaths.intended_exits import were_dismissed
+from hangwatch_coordinator.diagnosis.deaths.stop_requests import was_asked_to_stop
 from hangwatch_coordinator.diagnosis.desync.verdict import find_desync
 from hangwatch_coordinator.diagnosis.hangs.hang import HangDiagnosis, find_hang
 from hangwatch_coordinator.diagnosis.hangs.limits import STARTING_S
@@ -104,8 +105,10 @@ def _state(diagnosis: Diagnosis) -> State:
     if all(r.silent or r.exit for r in job.ranks) and any(r.silent for r in job.ranks):
         return State.UNKNOWN
     if diagnosis.is_over:
-        # A hang is over if every rank goes on to exit with 0, even if no reading saw them move.
-        is_given_up = job.has_open_hang and any(r.exit and r.exit.code != 0 for r in job.ranks)
+        # A hang is over if all ranks exit with 0 unasked, even if no reading saw them move.
+        is_given_up = job.has_open_hang and (
+            any(r.exit and r.exit.code != 0 for r in job.ranks) or was_asked_to_stop(job)
+        )
         is_killed = any(node.killed for node in job.nodes)
         return State.FAILED if is_given_up or is_killed else State.FINISHED
     if fault and fault.is_due:

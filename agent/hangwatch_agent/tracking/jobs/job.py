@@ -76,7 +76,7 @@ class LocalJob:
         self.key, self.id = JobKey.of(role), f"{os.getpid()}-{serial}"
         self.ranks: dict[int, RankTracker] = {}
         self.told_to_stop_at = 0.0
-        """When `hangwatch run` saw a request to stop, if its ranks have failed soon after."""
+        """When `hangwatch run` saw a request to stop, if its ranks have failed or ended since."""
         self.hangup_at = 0.0
         """When `hangwatch run` last received SIGHUP."""
         self.launcher_exit_code: int | None = None

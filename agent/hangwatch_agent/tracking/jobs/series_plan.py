@@ -37,7 +37,7 @@ class SeriesTurns:
 
     A rank that turns slow makes all of its peers wait more, so a series of any rank shows it. The
     series are therefore far apart while each finds the waiting share that the others found. Which
-    rank it is shows only once most have had a turn, so after a jump they all have one at once.
+    rank it is shows only once most have had a turn, so after a jump several have one at once.
     """
 
     def __init__(self) -> None:

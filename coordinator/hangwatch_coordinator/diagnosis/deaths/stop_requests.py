@@ -19,7 +19,7 @@ def was_cancelled(job: Job, failed: Sequence[Rank]) -> bool:
     first = failed[0]
     if is_ctrl_c(first.failure):
         return True
-    if _was_asked_to_stop(job):
+    if was_asked_to_stop(job):
         return not _failed_before_request(job, failed)
     if first.exit is None or first.uncaught or worker_crashes(first):
         return False
@@ -38,7 +38,7 @@ def find_hangup(job: Job, failed: Sequence[Rank]) -> Hangup | None:
         if not struck or _failed_before_request(job, failed):
             return None
         is_one_rank = len(struck) == 1 and struck[0].exit and struck[0].exit.alone
-        if not _was_asked_to_stop(job) and (is_one_rank or first is not struck[0]):
+        if not was_asked_to_stop(job) and (is_one_rank or first is not struck[0]):
             return None
     return Hangup(
         kind=Kind.DEATH,
@@ -59,7 +59,7 @@ def find_unseen_failure(job: Job, failed: Sequence[Rank]) -> UnseenFailure | Non
     code = next((code for code in codes if code and code not in CANCEL_EXIT_CODES), None)
     first = failed[0]
     was_stopped = first.exit and first.exit.code == -signal.SIGTERM and not first.uncaught
-    if not (code and was_stopped) or len(job.ranks) == job.world_size or _was_asked_to_stop(job):
+    if not (code and was_stopped) or len(job.ranks) == job.world_size or was_asked_to_stop(job):
         return None
     return UnseenFailure(
         kind=Kind.DEATH,
@@ -71,7 +71,7 @@ def find_unseen_failure(job: Job, failed: Sequence[Rank]) -> UnseenFailure | Non
     )
 
 
-def _was_asked_to_stop(job: Job) -> bool:
+def was_asked_to_stop(job: Job) -> bool:
     return any(node.interrupted or shows_cancel(node.launcher_stack) for node in job.nodes)
 
 
