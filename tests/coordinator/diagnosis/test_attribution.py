@@ -3,6 +3,8 @@
 import pytest
 
 from hangwatch_coordinator.catalog.errors import ERRORS
+from hangwatch_coordinator.catalog.errors.gpus import XIDS
+from hangwatch_coordinator.diagnosis.deaths.error import error_of
 from hangwatch_coordinator.incidents.life_cycle import JobIncidents
 from hangwatch_coordinator.incidents.state import Owner
 from hangwatch_coordinator.model.evidence import Failure, LoopCounter, Memory, Node, Xid
@@ -12,6 +14,7 @@ from hangwatch_coordinator.tracking.launches import Launch, Launches
 from support.analyzing import incidents_in
 from support.evidence import (
     BACKWARD,
+    BARRIER,
     NOW,
     PLAIN,
     SLEEP,
@@ -305,3 +308,18 @@ def test_an_attempt_is_of_the_launch_that_any_of_its_launchers_is_of():
     assert launches.join("b", launches.join("replacement", None)) is first
     assert launches.join("replacement", None) is first
     assert launches.join("other", None) is not first
+
+
+def test_a_crash_is_explained_by_the_xid_just_before_it_and_not_by_an_old_one():
+    crashed = exited(-11, 5)
+    crashed.gpus = (gpu("idle", 5, xids=(Xid(74, NOW - 3000), Xid(48, NOW - 6))),)
+    evidence = job(crashed, exited(-15, 3))
+    assert error_of(judge(evidence).fault, evidence) is XIDS[48]
+
+
+@pytest.mark.parametrize(("xid_age_s", "is_blamed"), [(101, True), (3000, False)])
+def test_a_fatal_xid_explains_the_stall_of_a_rank_whose_stack_is_unreadable(xid_age_s, is_blamed):
+    gpus = (gpu("idle", 100, xids=(Xid(48, NOW - xid_age_s),)),)
+    unreadable = rank(None, 100, gpus=gpus, process={"stack_error": "denied"})
+    fault = judge(job(unreadable, rank(BARRIER, 100, on="spinning"))).fault
+    assert (fault.cause == "gpu") is is_blamed

@@ -13,7 +13,7 @@ from hangwatch_coordinator.catalog.library import Mark
 from hangwatch_coordinator.catalog.meaning import has_mark
 from hangwatch_coordinator.diagnosis.deaths import limits
 from hangwatch_coordinator.diagnosis.deaths.first_failure import is_in_collective
-from hangwatch_coordinator.diagnosis.ranks.gpu_faults import fatal_xids, has_failed
+from hangwatch_coordinator.diagnosis.ranks.gpu_faults import failing_xid, has_failed
 from hangwatch_coordinator.model.errors import Circumstance, KnownError, Source
 from hangwatch_coordinator.model.evidence import Job, Memory, OomVerdict
 from hangwatch_coordinator.model.findings import Crash, Death, Finding, Hangup, UncaughtException
@@ -39,7 +39,8 @@ def error_of(death: Finding, job: Job) -> KnownError:
     text, code = "", None
     for gpu in (gpu for culprit in death.culprits for gpu in culprit.rank.gpus):
         if has_failed(gpu, death.since):
-            return next((XIDS[xid.code] for xid in fatal_xids(gpu)), LOST_GPU)
+            xid = failing_xid(gpu, death.since)
+            return XIDS[xid.code] if xid else LOST_GPU
     if isinstance(death, UncaughtException):
         last, earlier = death.failure, death.failure.cause or death.failure
         error = error_of_chain(_error_in_job(last.text, job), _error_in_job(earlier.text, job))

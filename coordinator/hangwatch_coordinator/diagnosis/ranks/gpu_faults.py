@@ -16,17 +16,18 @@ def follows_from(code: int, earlier: int, gap_s: float) -> bool:
     return is_pair and 0 <= gap_s <= AFTER_PROGRAM_XID_S
 
 
-def fatal_xids(gpu: Gpu) -> list[Xid]:
-    """Return the Xids after which the GPU cannot go on working, through no fault of a program."""
-    return [xid for xid in gpu.xids if _is_fatal(xid, gpu)]
+def failing_xid(gpu: Gpu, since: float) -> Xid | None:
+    """Return the first fatal Xid that explains trouble from that moment, if there is one.
+
+    An Xid is fatal if the GPU cannot go on working after it, through no fault of a program.
+    """
+    recent = (xid for xid in gpu.xids if xid.at > since - XID_BEFORE_S)
+    return next((xid for xid in recent if _is_fatal(xid, gpu)), None)
 
 
 def has_failed(gpu: Gpu, since: float) -> bool:
     """Return whether a GPU is lost, or had a fatal Xid that explains trouble from that moment."""
-    for xid in gpu.xids:
-        if xid.at > since - XID_BEFORE_S and _is_fatal(xid, gpu):
-            return True
-    return gpu.activity is _LOST
+    return gpu.activity is _LOST or bool(gpu.xids and failing_xid(gpu, since))
 
 
 def _is_fatal(xid: Xid, gpu: Gpu) -> bool:

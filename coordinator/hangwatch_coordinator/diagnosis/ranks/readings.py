@@ -136,7 +136,7 @@ class RankAssessor:
         A rank that uses CPU on a GPU that gives no reading is unknown.
         """
         activity, until = gpu.activity, thread.confirmed_at
-        if activity is _LOST_GPU or (gpu.xids and has_failed(gpu, frozen_since)):
+        if has_failed(gpu, frozen_since):
             return _indicate(Activity.BLOCKED, frozen_since, until, stall_causes.GPU)
         if waits_locally(rank, thread):
             return None
@@ -233,7 +233,7 @@ def _by_kernel_and_gpu(rank: Rank, thread: Thread, since: float) -> _Indication:
         since = max(since, thread.frozen_since)
     if gpu and gpu.activity in (_LOST_GPU, _SPINNING_GPU):
         since = max(since, gpu.activity_since, process.traffic_at, rank.fabric_at)
-        if gpu.activity is _LOST_GPU:
+        if has_failed(gpu, since):
             return _indicate(Activity.BLOCKED, since, until, stall_causes.GPU)
         return _indicate(Activity.UNKNOWN, since, until, detail=_GPU_SPINS)
     if thread.is_stopped or thread.state == "D":
@@ -246,6 +246,8 @@ def _by_kernel_and_gpu(rank: Rank, thread: Thread, since: float) -> _Indication:
     # A thread that sleeps on a futex and wakes has got what it waited for.
     woke_at = thread.ran_at if kernel_wait(thread) in (Wait.FUTEX, Wait.NONE) else NEVER
     since = max(since, worked_at, thread.busy_at, woke_at)
+    if gpu and has_failed(gpu, since):
+        return _indicate(Activity.BLOCKED, since, until, stall_causes.GPU)
     detail = Detail.OLD_STACK if is_old else Detail.UNREADABLE
     return _indicate(Activity.UNKNOWN, since, until, detail=detail)
 
