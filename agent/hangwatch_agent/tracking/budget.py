@@ -55,7 +55,7 @@ class Budget:
         return self._balance_s / self._savings_s
 
     def provide_for(self, ranks: int) -> None:
-        """Enlarge the savings, and fill the new part, if the node never had so many ranks."""
+        """Raise the bucket's capacity for this many ranks, and credit the increase."""
         more_s = max(0.0, ranks * _SAVINGS_PER_RANK_S - self._savings_s)
         self._savings_s, self._balance_s = self._savings_s + more_s, self._balance_s + more_s
 

@@ -15,10 +15,10 @@ from hangwatch_coordinator.diagnosis.hangs.near_timeout import find_near_timeout
 from hangwatch_coordinator.diagnosis.hangs.wait_graph import build_wait_graph, prove_waits
 from hangwatch_coordinator.diagnosis.pace.job_slowdown import find_job_slowdown
 from hangwatch_coordinator.diagnosis.pace.slowdown import find_slowdown
-from hangwatch_coordinator.diagnosis.ranks.assess import assess_ranks, view_ranks
+from hangwatch_coordinator.diagnosis.ranks.assess import assess_ranks, assess_without_records
 from hangwatch_coordinator.diagnosis.ranks.progress import choose_step, was_seen_training
 from hangwatch_coordinator.diagnosis.saved.verdict import verdict_on_saved
-from hangwatch_coordinator.model.assessment import Assessment, Detail, RankViews
+from hangwatch_coordinator.model.assessment import Assessment, Detail, FirstAssessments
 from hangwatch_coordinator.model.evidence import NEVER, Job
 from hangwatch_coordinator.model.findings import Diagnosis, Finding, MemoryGrowth
 from hangwatch_coordinator.model.records import Record
@@ -34,7 +34,7 @@ _COMPARED_NODES = 32
 def diagnose(job: Job, thresholds: Thresholds, now: float) -> Diagnosis:
     """Return the state of a job, the assessment of each of its ranks, and what is wrong with it."""
     step_key, records = choose_step(job.ranks), records_of(job)
-    assessments, graph = _assess(view_ranks(job, step_key, thresholds), records)
+    assessments, graph = _assess(assess_without_records(job, step_key, thresholds), records)
     have_exited = (rank.exit is not None for rank in job.ranks if not rank.silent)
     is_over = next(have_exited, False) and all(have_exited)
     is_suspended = job.is_suspended
@@ -75,14 +75,16 @@ def diagnose(job: Job, thresholds: Thresholds, now: float) -> Diagnosis:
     return diagnosis if state is State.SUSPENDED else replace(diagnosis, state=_state(diagnosis))
 
 
-def _assess(views: RankViews, records: Mapping[int, Record]) -> tuple[list[Assessment], WaitGraph]:
+def _assess(
+    views: FirstAssessments, records: Mapping[int, Record]
+) -> tuple[list[Assessment], WaitGraph]:
     """Return the assessment of each rank, and the graph of who waits for whom.
 
     Call counts that have stopped mean a wait only if the records confirm it. So the graph is first
     built as if all such ranks waited. Those whose wait it does not confirm are then taken out of
     it, and keep the assessment from their other readings.
     """
-    graph = build_wait_graph(views.if_counts_hold(), records)
+    graph = build_wait_graph(views.assuming_counted_waits(), records)
     proof = prove_waits(graph, views)
     unproven = {number for number in views.by_counts if number not in proof.waiting}
     return assess_ranks(views, proof), graph.without(unproven)

@@ -109,7 +109,7 @@ class Assessment(NamedTuple):
         return Assessment(*located, activity, since, until, blocked_by, detail, link)
 
 
-class RankViews(NamedTuple):
+class FirstAssessments(NamedTuple):
     """What the evidence indicates for the ranks of a job, before their records are matched."""
 
     seen: list[Assessment]
@@ -117,7 +117,7 @@ class RankViews(NamedTuple):
     by_counts: Mapping[int, Assessment]
     """By rank number, the waits that counts of calls show and the readings miss."""
 
-    def if_counts_hold(self) -> list[Assessment]:
+    def assuming_counted_waits(self) -> list[Assessment]:
         """Return the assessments that the ranks have if the records bear out all counts."""
         counted = self.by_counts
         return [counted.get(each.rank.rank, each) for each in self.seen] if counted else self.seen

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Sequence
 
 from hangwatch_coordinator.diagnosis.hangs.hang import are_records_wanted
 from hangwatch_coordinator.diagnosis.hangs.wanted_records import unusual_pause_s
-from hangwatch_coordinator.diagnosis.ranks.assess import assess_ranks, view_ranks
+from hangwatch_coordinator.diagnosis.ranks.assess import assess_ranks, assess_without_records
 from hangwatch_coordinator.diagnosis.ranks.limits import COUNTED_STILL_S, STILL_S
 from hangwatch_coordinator.model.assessment import Assessment, RecordProof
 from hangwatch_coordinator.model.evidence import NEVER, Job, Rank
@@ -103,7 +103,7 @@ class HeartbeatAndRecordPrompter:
             return
         ranks = [rank for live in sample for rank in live.ranks]
         job = Job("", "", last.job.world_size, ranks, resumed_at=last.job.resumed_at)
-        views = view_ranks(job, last.step_key, last.thresholds)
+        views = assess_without_records(job, last.step_key, last.thresholds)
         assessments = assess_ranks(views, RecordProof())
         spans = list(map(_still_span, assessments))
         since, until = max(span[0] for span in spans), min(span[1] for span in spans)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from hangwatch_coordinator.diagnosis.pace.pauses import is_in_pause, signs_of_training
+from hangwatch_coordinator.diagnosis.pace.training_signs import is_in_pause, signs_of_training
 from hangwatch_coordinator.model.timing import (
     Comparison,
     GpuUse,

@@ -67,10 +67,10 @@ class Progress:
         """Tell whether it shows no work, in a pause that is longer than usual."""
         if self.works or self.counts_advance(now):
             return False
-        return self.counts_stand or self.idle_s(now) >= self.trusted_idle_s
+        return self.counts_stand or self.idle_s(now) >= self.longest_usual_idle_s
 
     @property
-    def trusted_idle_s(self) -> float:
+    def longest_usual_idle_s(self) -> float:
         """For how long its readings may show no work before the pause is unusual."""
         return self.usual_pause_s and min(_MAX_TRUSTED_S, self.usual_pause_s + _READ_PAUSE_MARGIN_S)
 

@@ -206,7 +206,7 @@ class RankTracker:
         if progress.is_in_unusual_pause(now):
             if main.stack is not None and not main.ran_since_sample:
                 return State.ASLEEP
-            if 0 < progress.quiet_s < progress.trusted_idle_s + schedule.PAUSED_FOR_S:
+            if 0 < progress.quiet_s < progress.longest_usual_idle_s + schedule.PAUSED_FOR_S:
                 return State.PAUSED
             moved_at = counters.changed_at and max(counters.changed_at, main.place_since)
             has_moved = main.sampled_at - moved_at < _SAME_MOMENT_S

@@ -72,7 +72,7 @@ def sides_by_calls(
 def sides_in_cycle(
     cycle: Sequence[Waiters], graph: WaitGraph, records: Mapping[int, Record], waiting: Waiting
 ) -> ComparedSides:
-    """Return the sides of a deadlock in which each call of a cycle lacks a rank of the next."""
+    """Return the sides of a deadlock in which each awaits a rank in the next one's call."""
     sides = _sides((_ranks_in_call(node, graph) for node in cycle), waiting)
     if len({side.stack and side.stack.place for side in sides}) == len(sides):
         # Ranks that wait behind the cycle at the same place show that place to be the common one.
@@ -154,7 +154,7 @@ def was_made_before(call: Call | None, record: Record | None) -> bool:
 
 
 def repeats_its_call(side: StackGroup) -> bool:
-    """Return whether a side's record shows that it has got through its present call before."""
+    """Return whether a side's present call `was_made_before`, by its first rank's record."""
     return was_made_before(side.call, side.members[0].rank.record)
 
 

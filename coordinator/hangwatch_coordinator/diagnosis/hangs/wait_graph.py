@@ -11,7 +11,7 @@ from hangwatch_coordinator.diagnosis.calls.group_setup import ranks_awaited_by_c
 from hangwatch_coordinator.diagnosis.calls.present_calls import CallsOfRanks
 from hangwatch_coordinator.diagnosis.calls.transfers import needs_of_transfers, transfer_in
 from hangwatch_coordinator.diagnosis.ranks.stack_groups import are_alternatives
-from hangwatch_coordinator.model.assessment import Assessment, RankViews, RecordProof
+from hangwatch_coordinator.model.assessment import Assessment, FirstAssessments, RecordProof
 from hangwatch_coordinator.model.collectives import Edge, MatchedCollective
 from hangwatch_coordinator.model.records import Call, Group, GroupKey, Record
 from hangwatch_coordinator.model.stacks import Stack
@@ -67,7 +67,7 @@ def build_wait_graph(
     return WaitGraph(nodes, [each for each in matched.values() if each.has_unequal_sizes], calls)
 
 
-def prove_waits(graph: WaitGraph, views: RankViews) -> RecordProof:
+def prove_waits(graph: WaitGraph, views: FirstAssessments) -> RecordProof:
     """Return which of the ranks whose call counts have stopped are confirmed by records to wait.
 
     A mismatch or a cycle confirms all such waits. Unequal sizes and calls queued in another order

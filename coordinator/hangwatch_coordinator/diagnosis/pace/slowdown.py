@@ -15,7 +15,7 @@ from hangwatch_coordinator.diagnosis.pace import limits
 from hangwatch_coordinator.diagnosis.pace.balance import are_few
 from hangwatch_coordinator.diagnosis.pace.extra_time import ExtraTime, find_extra_time
 from hangwatch_coordinator.diagnosis.pace.gaps import Gap, gap_in_waiting, loss_to_clock, pooled
-from hangwatch_coordinator.diagnosis.pace.pauses import waits_in_pauses
+from hangwatch_coordinator.diagnosis.pace.training_signs import waits_in_pauses
 from hangwatch_coordinator.diagnosis.ranks.stack_groups import is_transfer
 from hangwatch_coordinator.model.evidence import Job, Rank
 from hangwatch_coordinator.model.findings import Culprit, Slowdown

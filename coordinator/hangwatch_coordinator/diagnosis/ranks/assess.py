@@ -26,7 +26,7 @@ from hangwatch_coordinator.diagnosis.ranks.training_thread import (
 from hangwatch_coordinator.model.assessment import (
     Assessment,
     Detail,
-    RankViews,
+    FirstAssessments,
     RecordProof,
     Span,
     StepKey,
@@ -35,7 +35,9 @@ from hangwatch_coordinator.model.evidence import Job
 from hangwatch_coordinator.model.thresholds import Thresholds
 
 
-def view_ranks(job: Job, step_key: StepKey | None, thresholds: Thresholds) -> RankViews:
+def assess_without_records(
+    job: Job, step_key: StepKey | None, thresholds: Thresholds
+) -> FirstAssessments:
     """Return a first assessment of each rank, from all evidence but the records.
 
     Beside these are the waits that only stopped call counts show. `assess_ranks` chooses between
@@ -61,10 +63,12 @@ def view_ranks(job: Job, step_key: StepKey | None, thresholds: Thresholds) -> Ra
     if reassessed:
         seen = [reassessed.get(each.rank.rank, each) for each in seen]
     # Where two processes claim one rank number, no record could bear out a count.
-    return RankViews(seen, {} if job.has_duplicates else waits_by_counts(seen, job.resumed_at))
+    return FirstAssessments(
+        seen, {} if job.has_duplicates else waits_by_counts(seen, job.resumed_at)
+    )
 
 
-def assess_ranks(views: RankViews, proof: RecordProof) -> list[Assessment]:
+def assess_ranks(views: FirstAssessments, proof: RecordProof) -> list[Assessment]:
     """Return the final assessment of each rank.
 
     A rank whose call counts have stopped is waiting if the records confirm that. Any other keeps

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from hangwatch_coordinator.diagnosis.pace import limits
 from hangwatch_coordinator.diagnosis.pace.balance import are_few, find_balance, peers_of
-from hangwatch_coordinator.diagnosis.pace.pauses import Sign, is_in_pause, signs_of_training
 from hangwatch_coordinator.diagnosis.pace.rate_changes import are_same
 from hangwatch_coordinator.diagnosis.pace.slowdown import (
     Outcome,
@@ -18,6 +17,7 @@ from hangwatch_coordinator.diagnosis.pace.slowdown import (
     find_slowdown,
     judge,
 )
+from hangwatch_coordinator.diagnosis.pace.training_signs import Sign, is_in_pause, signs_of_training
 from hangwatch_coordinator.model.evidence import NEVER, Job
 from hangwatch_coordinator.model.findings import Diagnosis, Slowdown
 from hangwatch_coordinator.model.terms import Cause, State
