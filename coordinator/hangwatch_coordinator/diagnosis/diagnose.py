@@ -7,6 +7,7 @@ from hangwatch_coordinator.diagnosis.calls.collectives import records_of
 from hangwatch_coordinator.diagnosis.deaths.death import find_death
 from hangwatch_coordinator.diagnosis.deaths.growth import find_growth, may_reach_limit
 from hangwatch_coordinator.diagnosis.deaths.intended_exits import were_dismissed
+from hangwatch_coordinator.diagnosis.deaths.limits import SETTLE_S
 from hangwatch_coordinator.diagnosis.deaths.stop_requests import was_asked_to_stop
 from hangwatch_coordinator.diagnosis.desync.verdict import find_desync
 from hangwatch_coordinator.diagnosis.hangs.hang import HangDiagnosis, find_hang
@@ -19,9 +20,10 @@ from hangwatch_coordinator.diagnosis.ranks.assess import assess_ranks, assess_wi
 from hangwatch_coordinator.diagnosis.ranks.progress import choose_step, was_seen_training
 from hangwatch_coordinator.diagnosis.saved.verdict import verdict_on_saved
 from hangwatch_coordinator.model.assessment import Assessment, Detail, FirstAssessments
-from hangwatch_coordinator.model.evidence import NEVER, Job
+from hangwatch_coordinator.model.evidence import NEVER, Job, Node
 from hangwatch_coordinator.model.findings import Diagnosis, Finding, MemoryGrowth
 from hangwatch_coordinator.model.records import Record
+from hangwatch_coordinator.model.runs import Outcome
 from hangwatch_coordinator.model.saved import SavedJob
 from hangwatch_coordinator.model.terms import Activity, Kind, State
 from hangwatch_coordinator.model.thresholds import Thresholds
@@ -29,6 +31,8 @@ from hangwatch_coordinator.model.waits import WaitGraph
 
 _COMPARED_NODES = 32
 """Nodes leak alike, so this many of those nearest to their memory limit stand for all."""
+_OBEYING_S = 120.0
+"""A job that obeys a request to stop takes its last step within this time. It may save longer."""
 
 
 def diagnose(job: Job, thresholds: Thresholds, now: float) -> Diagnosis:
@@ -38,17 +42,18 @@ def diagnose(job: Job, thresholds: Thresholds, now: float) -> Diagnosis:
     have_exited = (rank.exit is not None for rank in job.ranks if not rank.silent)
     is_over = next(have_exited, False) and all(have_exited)
     is_suspended = job.is_suspended
-    death, is_cancelled = (None, True) if were_dismissed(job, now) else find_death(job, now)
+    is_dismissed = were_dismissed(job, now)
+    death, is_cancelled = (None, False) if is_dismissed else find_death(job, now)
     hang, stuck_since, wanted = (
         HangDiagnosis()
-        if is_cancelled or is_suspended
+        if is_dismissed or is_cancelled or is_suspended
         else find_hang(job, assessments, graph, records, thresholds, now)
     )
     fault: Finding | None = death or hang
     if isinstance(job, SavedJob):
         fault = verdict_on_saved(job, fault, assessments, graph)
     warnings: list[Finding | None] = []
-    if not (death or is_cancelled or is_over):
+    if not (death or is_dismissed or is_cancelled or is_over):
         has_idle = Activity.IDLE in [each.activity for each in assessments]
         slowdown = (
             None
@@ -69,10 +74,17 @@ def diagnose(job: Job, thresholds: Thresholds, now: float) -> Diagnosis:
         step_key,
         stuck_since,
         is_over,
+        _outcome(job, fault, is_over=is_over, is_cancelled=is_cancelled),
         wanted,
         graph,
     )
     return diagnosis if state is State.SUSPENDED else replace(diagnosis, state=_state(diagnosis))
+
+
+def has_ended_well(job: Job) -> bool:
+    """Return whether ranks that have all ended did so with 0, and of their own accord."""
+    is_clean = all(rank.exit and rank.exit.code == 0 for rank in job.ranks)
+    return is_clean and not any(node.killed for node in job.nodes) and not _was_stopped(job)
 
 
 def _assess(
@@ -99,20 +111,52 @@ def _soonest_growth(job: Job) -> MemoryGrowth | None:
     return min(findings, key=lambda finding: finding.seconds_left, default=None)
 
 
+def _outcome(job: Job, fault: Finding | None, *, is_over: bool, is_cancelled: bool) -> Outcome:
+    """Return how a job has ended, as far as that has been seen."""
+    if fault and fault.kind is Kind.DEATH:
+        return Outcome.HUNG if job.has_open_hang else Outcome.FAILED
+    if _is_out_of_sight(job):
+        return Outcome.UNKNOWN
+    if not is_over:
+        return Outcome.HUNG if job.has_open_hang else Outcome.UNKNOWN
+    # A hang is over if the job ends well, even if no reading saw its ranks move.
+    if any(node.killed for node in job.nodes) or (job.has_open_hang and not has_ended_well(job)):
+        return Outcome.HUNG
+    return Outcome.CANCELLED if is_cancelled or _was_stopped(job) else Outcome.FINISHED
+
+
+def _is_out_of_sight(job: Job) -> bool:
+    return all(r.silent or r.exit for r in job.ranks) and any(r.silent for r in job.ranks)
+
+
+def _was_stopped(job: Job) -> bool:
+    """Return whether a job ended on a request to stop: one that came in time and was obeyed."""
+    if not was_asked_to_stop(job):
+        return False
+    ended_at = max((rank.exit.at for rank in job.ranks if rank.exit), default=NEVER)
+    asked = [node for node in job.nodes if node.interrupted_at > NEVER]
+    return not asked or any(
+        node.interrupted_at < ended_at + SETTLE_S and not _has_ignored_request(node)
+        for node in asked
+    )
+
+
+def _has_ignored_request(node: Node) -> bool:
+    """Return whether a node still took steps long after it was asked to stop."""
+    due_at = node.interrupted_at + _OBEYING_S
+    steps = {point.step for point in node.history if point.at > due_at and point.training}
+    return len(steps - {None}) > 1
+
+
 def _state(diagnosis: Diagnosis) -> State:
     """Return the state to show for a job that is not suspended."""
     job, fault, assessments = diagnosis.job, diagnosis.fault, diagnosis.assessments
     if fault and fault.kind is Kind.DEATH:
         return State.FAILED
-    if all(r.silent or r.exit for r in job.ranks) and any(r.silent for r in job.ranks):
+    if _is_out_of_sight(job):
         return State.UNKNOWN
     if diagnosis.is_over:
-        # A hang is over if all ranks exit with 0 unasked, even if no reading saw them move.
-        is_given_up = job.has_open_hang and (
-            any(r.exit and r.exit.code != 0 for r in job.ranks) or was_asked_to_stop(job)
-        )
-        is_killed = any(node.killed for node in job.nodes)
-        return State.FAILED if is_given_up or is_killed else State.FINISHED
+        return State.FAILED if diagnosis.outcome is Outcome.HUNG else State.FINISHED
     if fault and fault.is_due:
         return State.DEADLOCKED if fault.kind is Kind.DEADLOCK else State.STALLED
     if {each.activity for each in assessments} - {Activity.GONE} == {Activity.IDLE}:

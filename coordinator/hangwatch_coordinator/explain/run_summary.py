@@ -49,9 +49,7 @@ def closing_lines(
         _count(incidents, failed_exit_code),
     )
     for run in runs[-1:]:
-        # A run still counts as running while other nodes go on, so its outcome may not show it.
-        has_failed = bool(failed_exit_code or _lasting(_faults(summaries[-1]["incidents"])))
-        was_cut_short = has_failed or run["outcome"] in _OUTCOMES
+        was_cut_short = run["outcome"] in _OUTCOMES or bool(failed_exit_code)
         saving = saving_sentence(run, summaries[-1]["lost_to"], was_cut_short=was_cut_short)
         lines += [split_sentence(run), saving]
         ending = f"{_own_memory(run)} {ending}".strip()

@@ -29,6 +29,7 @@ from hangwatch_coordinator.model.evidence import (
 )
 from hangwatch_coordinator.model.network import Cut, NotStarted
 from hangwatch_coordinator.model.records import Call, Group
+from hangwatch_coordinator.model.runs import Outcome
 from hangwatch_coordinator.model.stacks import Frame, Stack
 from hangwatch_coordinator.model.terms import WARNINGS, Cause, Confidence, Kind, Reason, State
 from hangwatch_coordinator.model.thresholds import Threshold, Thresholds
@@ -341,6 +342,8 @@ class Diagnosis:
     stuck_since: float | None
     """When the longest of the present waits began."""
     is_over: bool
+    outcome: Outcome
+    """How the job has ended. If it is not over, how it counts should no more be seen of it."""
     wanted_records: Sequence[int] = ()
     """The ranks whose Flight Recorder should be read now."""
     waits: WaitGraph = field(default_factory=WaitGraph)

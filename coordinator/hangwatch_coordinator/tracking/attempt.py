@@ -1,8 +1,7 @@
 """Describes one job as an attempt of its run."""
 
-from hangwatch_coordinator.model.findings import Diagnosis
-from hangwatch_coordinator.model.runs import AttemptDocument, Outcome, RunIncidentDocument
-from hangwatch_coordinator.model.terms import Kind, Resolution, State
+from hangwatch_coordinator.model.runs import AttemptDocument, Outcome
+from hangwatch_coordinator.model.terms import State
 from hangwatch_coordinator.tracking.monitor import JobMonitor
 
 _KEPT_INCIDENTS = 100
@@ -37,6 +36,7 @@ class Attempt:
         stored = self.document()
         monitor.job.id = stored["job"]
         monitor.job.pace.ledger.resume(stored)
+        monitor.incidents.has_ended_hung |= self.outcome == Outcome.HUNG
         self.monitor = monitor
 
     def follow(self, *, is_last_look: bool = False) -> bool:
@@ -46,6 +46,9 @@ class Attempt:
         """
         if self.monitor is None or (diagnosis := self.monitor.diagnosis) is None:
             return False
+        if self.monitor.incidents.has_ended_hung and not diagnosis.job.has_open_hang:
+            # After a timeout, a hang may be reported only by the review that finds the job over.
+            diagnosis = self.monitor.diagnose(diagnosis.now)
         before = self.outcome, list(self._incidents.values()), self._first_node_has_ended
         nodes = self.monitor.job.nodes
         self._first_node_has_ended = any(0 in n.node.ranks and n.has_ended for n in nodes)
@@ -63,7 +66,8 @@ class Attempt:
         while len(self._incidents) > _KEPT_INCIDENTS:
             del self._incidents[next(iter(self._incidents))]
         incidents = list(self._incidents.values())
-        self.outcome = _outcome(diagnosis, incidents, is_last_look=is_last_look).value
+        is_last = diagnosis.is_over or is_last_look or diagnosis.state is State.UNKNOWN
+        self.outcome = (diagnosis.outcome if is_last else Outcome.RUNNING).value
         self._is_outdated = True
         return before != (self.outcome, incidents, self._first_node_has_ended)
 
@@ -83,20 +87,3 @@ class Attempt:
             )
         assert self._document is not None
         return self._document | {"outcome": self.outcome}
-
-
-def _outcome(
-    diagnosis: Diagnosis, incidents: list[RunIncidentDocument], *, is_last_look: bool
-) -> Outcome:
-    state = diagnosis.state
-    if not (diagnosis.is_over or is_last_look or state is State.UNKNOWN):
-        return Outcome.RUNNING
-    hangs = (each for each in incidents if each["kind"] in (Kind.DEADLOCK, Kind.STALL))
-    if state is not State.UNKNOWN and any(h["resolution"] != Resolution.RECOVERED for h in hangs):
-        return Outcome.HUNG
-    if state is State.FAILED:
-        return Outcome.FAILED
-    if not diagnosis.is_over:
-        return Outcome.UNKNOWN
-    was_stopped = any(rank.exit and rank.exit.code for rank in diagnosis.job.ranks)
-    return Outcome.CANCELLED if was_stopped else Outcome.FINISHED

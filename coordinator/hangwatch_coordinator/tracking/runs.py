@@ -74,6 +74,16 @@ class LiveRun:
         is_full = len(self.attempts) >= _MOST_ATTEMPTS
         return not (last.still_runs or last.outcome == Outcome.FINISHED or is_full)
 
+    def told(self, monitor: JobMonitor) -> RunTotalsDocument | None:
+        """Return its totals for a node of this job whose ranks have ended.
+
+        That node does not wait for the others, so it is told of a fault that the job is ending in.
+        """
+        diagnosis, is_running = monitor.diagnosis, self.attempts[-1].outcome == Outcome.RUNNING
+        if self.saved and is_running and diagnosis and diagnosis.fault and diagnosis.fault.is_due:
+            return self.saved | {"outcome": diagnosis.outcome.value}
+        return self.saved
+
     def unwatched_attempt_of(self, uid: str) -> Attempt | None:
         unwatched = (each for each in self.attempts if each.monitor is None)
         return next((each for each in unwatched if uid in each.document()["processes"]), None)
@@ -194,7 +204,7 @@ class Runs:
     ) -> tuple[LiveRun, Attempt]:
         self._resting.pop(run.id, None)
         self._placed[monitor] = run, attempt
-        run.launch, monitor.totals.run_totals = monitor.job.launch.id, lambda: run.saved
+        run.launch, monitor.totals.run_totals = monitor.job.launch.id, lambda: run.told(monitor)
         self._latest[run.launch, run.name] = run
         return run, attempt
 

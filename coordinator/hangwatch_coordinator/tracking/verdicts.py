@@ -1,6 +1,8 @@
 """Sends every agent of a failed job the verdict, for `hangwatch run` to pass on."""
 
+from hangwatch_coordinator.diagnosis.diagnose import has_ended_well
 from hangwatch_coordinator.model.documents import IncidentDocument
+from hangwatch_coordinator.model.evidence import Job
 from hangwatch_coordinator.model.terms import WARNINGS, Resolution, Retry
 from hangwatch_coordinator.render.lines import plain
 from hangwatch_coordinator.render.text import verdict_lines
@@ -29,7 +31,10 @@ class VerdictSender:
             self._fault = None
 
     def send_if_failed(self) -> None:
-        """Send the verdict, once all ranks of some node have ended and not all of them well."""
+        """Send the verdict, once all ranks of some node have ended and not all of them well.
+
+        The job's outcome would come too late for a node that ends while the others run on.
+        """
         if self._fault is None or not any(map(_has_failed, self._job.nodes)):
             return
         if self._fault["retry"] != Retry.UNKNOWN:
@@ -44,4 +49,7 @@ class VerdictSender:
 
 
 def _has_failed(live: LiveNode) -> bool:
-    return live.has_ended and any(rank.exit and rank.exit.code != 0 for rank in live.ranks)
+    """Return whether a node's ranks, taken as a job of their own, have ended and not well."""
+    if not live.has_ended:
+        return False
+    return not has_ended_well(Job(live.key, "", len(live.ranks), live.ranks, [live.node]))

@@ -286,10 +286,3 @@ def test_an_abort_inside_a_collective_shows_its_line_and_the_peers_last_call():
     assert said.summary.endswith("It was in all_reduce at train.py:24.")
     assert "of rank 1 was all_reduce of 24 floats at train.py:24" in said.observed[0]
     assert judge(evidence).fault.confidence == "likely"
-
-
-@pytest.mark.parametrize(("interrupted", "state"), [(False, "finished"), (True, "failed")])
-def test_a_hung_job_that_exits_with_0_has_recovered_unless_it_was_told_to_stop(interrupted, state):
-    evidence = job(exited(0, 3), exited(0, 3), interrupted=interrupted)
-    evidence.has_open_hang = True
-    assert judge(evidence).state == state

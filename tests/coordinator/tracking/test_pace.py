@@ -10,7 +10,7 @@ from hangwatch_coordinator.model.terms import State
 from hangwatch_coordinator.model.timing import Balance, Pace
 from hangwatch_coordinator.tracking.pace.losses import LossLedger
 from hangwatch_coordinator.tracking.pace.meter import PaceMeter
-from support.evidence import NOW, PLAIN, job, judge, rank
+from support.evidence import NOW, PLAIN, installed, job, judge, rank, stack
 from support.timed_jobs import START, TimedJob
 
 
@@ -143,6 +143,16 @@ def test_a_wait_is_lost_time_only_once_the_job_has_trained_on():
     assert ledger.whole_run().lost == pytest.approx(0.2)
     ledger.follow(diagnosed(20), Balance(1.0))
     assert ledger.whole_run().lost == pytest.approx(0.6)
+
+
+def test_no_wait_is_lost_time_once_the_launcher_is_stopping_the_job():
+    ledger, stopping = LossLedger(), diagnosed(20)
+    for at in (0, 10):
+        ledger.follow(diagnosed(at), Balance(0.2))
+    handler = installed("deepspeed/launcher/launch.py", "sigkill_handler")
+    stopping.job.nodes[0].launcher_stack = stack(handler)
+    ledger.follow(stopping, Balance(1.0))
+    assert ledger.whole_run().lost == pytest.approx(0.2)
 
 
 @pytest.mark.parametrize(("unwatched_s", "lost"), [(3, 0.2), (600, None)])

@@ -117,7 +117,6 @@ def test_a_run_that_was_cut_short_gets_advice_only_on_its_training(
 ):
     assert advice(ended(incident("stall", "io", "recovered"), parts=parts)) == if_finished
     cut_short = [ended(parts=parts, outcome=each) for each in ("failed", "hung", "cancelled")]
-    cut_short.append(ended(incident("death", "exit", None), parts=parts, outcome="running"))
     assert {advice(each) for each in cut_short} == {if_cut_short}
     assert advice(ended(parts=parts), failed_exit_code=1) == if_cut_short
 

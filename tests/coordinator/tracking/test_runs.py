@@ -19,6 +19,8 @@ class LaunchedAgent(SimulatedAgent):
         heartbeat = super().heartbeat(now)
         part = heartbeat.parts[0]
         part.name, part.launcher.id = "train.py", f"{self.job.launcher}@{self.node}"
+        if self.job.asked_at:
+            part.launcher.interrupted, part.launcher.interrupted_at = True, self.job.asked_at
         return heartbeat
 
 
@@ -36,7 +38,7 @@ class Cluster:
 
     def launch(self, launcher="torchrun", world_size=2):
         job = SimulatedJob(f"job-{self.now}-{launcher}", world_size, self.now, probe=True)
-        job.launcher = launcher
+        job.launcher, job.asked_at = launcher, None
         self.agents += [LaunchedAgent(job, each.numbers) for each in job.agents()]
         return job
 
@@ -93,6 +95,55 @@ def test_a_hung_jobs_state_its_incident_and_its_run_agree_on_its_end(cluster, co
     (run,), (incident,) = cluster.records(), cluster.coordinator.incidents()
     (state,) = (each.diagnosis.state for each in cluster.coordinator.engine.monitors.values())
     assert (state, incident["resolution"], run["outcome"]) == ending
+
+
+@pytest.mark.parametrize(
+    ("goes_on_s", "runs"), [(5, [["cancelled", "finished"]]), (180, [["finished"], ["finished"]])]
+)
+def test_a_restart_continues_a_run_that_obeyed_sigterm_with_0(cluster, goes_on_s, runs):
+    first = cluster.launch()
+    cluster.run(10 + goes_on_s)
+    first.asked_at = cluster.now - goes_on_s  # An agent tells of a request once the ranks end.
+    cluster.end(first)
+    second = cluster.launch()
+    cluster.run(10)
+    cluster.end(second)
+    assert [[each["outcome"] for each in run["history"]] for run in cluster.records()] == runs
+
+
+def test_a_hang_that_is_reported_only_as_its_timeout_ends_it_is_the_outcome_at_once(cluster):
+    job = cluster.launch()
+    cluster.run(10)
+    (monitor,) = cluster.coordinator.engine.monitors.values()
+    job.end(cluster.now, culprit=1, code=1)
+    cluster.coordinator.hear(cluster.agents[0], cluster.now + 1)
+    assert monitor.diagnose(cluster.now + 1).outcome == "failed"
+    monitor.incidents.has_ended_hung = True
+    cluster.coordinator.engine.runs.follow(monitor, cluster.now + 1)
+    assert monitor.totals.run_totals()["outcome"] == "hung"
+
+
+def test_a_run_that_ended_hung_stays_so_when_a_new_coordinator_hears_of_its_end(cluster):
+    job = cluster.launch()
+    cluster.run(10)
+    job.deadlock(cluster.now, 1)
+    cluster.run(15)
+    job.end(cluster.now, culprit=1, code=-9)
+    cluster.run(3)
+    cluster.restart_coordinator()
+    cluster.run(3)
+    assert [run["outcome"] for run in cluster.records()] == ["hung"]
+
+
+@pytest.mark.parametrize(("code", "told"), [(0, "running"), (3, "failed")])
+def test_a_node_that_ends_first_is_told_if_the_run_has_failed(cluster, code, told):
+    job = cluster.launch(world_size=16)
+    cluster.run(10)
+    cluster.agents[0].job = copy.copy(job)
+    cluster.agents[0].job.end(cluster.now, culprit=1, code=code)
+    cluster.run(3)
+    (monitor,), (run,) = cluster.coordinator.engine.monitors.values(), cluster.records()
+    assert (run["outcome"], monitor.totals.run_totals()["outcome"]) == ("running", told)
 
 
 def test_a_run_is_on_disk_while_it_runs_so_that_a_kill_loses_little(cluster):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from hangwatch_coordinator.diagnosis.deaths.stop_requests import was_asked_to_stop
 from hangwatch_coordinator.diagnosis.pace import limits
 from hangwatch_coordinator.diagnosis.ranks.progress import advanced_at, trained_at
 from hangwatch_coordinator.model.evidence import NEVER, SURVEYED_RANKS
@@ -42,9 +43,7 @@ class LossLedger:
         now, fault = diagnosis.now, diagnosis.fault
         elapsed_s, self._followed_at = now - (self._followed_at or now), now
         surveyed = diagnosis.assessments[:SURVEYED_RANKS]
-        is_ending = any(each.rank.exit for each in surveyed) or any(
-            node.interrupted for node in diagnosis.job.nodes[:SURVEYED_RANKS]
-        )
+        is_ending = any(each.rank.exit for each in surveyed) or was_asked_to_stop(diagnosis.job)
         if is_ending or (fault and fault.is_due):
             self._pending = _Seconds()
             return
