@@ -100,7 +100,8 @@ def test_a_hung_jobs_state_its_incident_and_its_run_agree_on_its_end(cluster, co
 @pytest.mark.parametrize(
     ("goes_on_s", "runs"), [(5, [["cancelled", "finished"]]), (180, [["finished"], ["finished"]])]
 )
-def test_a_restart_continues_a_run_that_obeyed_sigterm_with_0(cluster, goes_on_s, runs):
+def test_a_restart_continues_a_run_that_obeyed_sigterm_with_0(tmp_path, goes_on_s, runs):
+    cluster = Cluster(tmp_path)
     first = cluster.launch()
     cluster.run(10 + goes_on_s)
     first.asked_at = cluster.now - goes_on_s  # An agent tells of a request once the ranks end.
@@ -111,7 +112,8 @@ def test_a_restart_continues_a_run_that_obeyed_sigterm_with_0(cluster, goes_on_s
     assert [[each["outcome"] for each in run["history"]] for run in cluster.records()] == runs
 
 
-def test_a_hang_that_is_reported_only_as_its_timeout_ends_it_is_the_outcome_at_once(cluster):
+def test_a_hang_that_is_reported_only_as_its_timeout_ends_it_is_the_outcome_at_once(tmp_path):
+    cluster = Cluster(tmp_path)
     job = cluster.launch()
     cluster.run(10)
     (monitor,) = cluster.coordinator.engine.monitors.values()
@@ -123,7 +125,8 @@ def test_a_hang_that_is_reported_only_as_its_timeout_ends_it_is_the_outcome_at_o
     assert monitor.totals.run_totals()["outcome"] == "hung"
 
 
-def test_a_run_that_ended_hung_stays_so_when_a_new_coordinator_hears_of_its_end(cluster):
+def test_a_run_that_ended_hung_stays_so_when_a_new_coordinator_hears_of_its_end(tmp_path):
+    cluster = Cluster(tmp_path)
     job = cluster.launch()
     cluster.run(10)
     job.deadlock(cluster.now, 1)
@@ -136,13 +139,16 @@ def test_a_run_that_ended_hung_stays_so_when_a_new_coordinator_hears_of_its_end(
 
 
 @pytest.mark.parametrize(("code", "told"), [(0, "running"), (3, "failed")])
-def test_a_node_that_ends_first_is_told_if_the_run_has_failed(cluster, code, told):
+def test_a_node_that_ends_first_is_told_if_the_run_has_failed(tmp_path, code, told):
+    cluster = Cluster(tmp_path)
     job = cluster.launch(world_size=16)
     cluster.run(10)
-    cluster.agents[0].job = copy.copy(job)
-    cluster.agents[0].job.end(cluster.now, culprit=1, code=code)
+    cluster.agents[0].job = first_node = copy.copy(job)
+    first_node._templates = {}
+    first_node.end(cluster.now, culprit=1, code=code)
     cluster.run(3)
-    (monitor,), (run,) = cluster.coordinator.engine.monitors.values(), cluster.records()
+    engine = cluster.coordinator.engine
+    (monitor,), (run,) = engine.monitors.values(), engine.runs.as_last_saved().values()
     assert (run["outcome"], monitor.totals.run_totals()["outcome"]) == ("running", told)
 
 
