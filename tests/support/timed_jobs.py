@@ -5,9 +5,10 @@ from bisect import bisect_right
 from collections import Counter
 from typing import NamedTuple
 
-from hangwatch_agent.stacks.time_use import Use, add_up
+from hangwatch_agent.stacks.time_use import add_up
 from hangwatch_agent.tracking.ranks.timing import RankTiming
 from hangwatch_proto import stacks_pb2, timing_pb2
+from hangwatch_proto.frames.uses import Use
 from support.heartbeats import DrivenCoordinator, SimulatedJob, frame_message
 
 START = 1000.0

@@ -1,36 +1,10 @@
 """Adds up samples of a rank's training thread into the shares of its time."""
 
 import math
-from collections.abc import Iterable, Sequence
-from enum import IntEnum, auto
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from hangwatch_agent.base.frames import Place
-from hangwatch_proto.frames.locations import is_torchs_loader
-from hangwatch_proto.frames.waits import Wait
-
-
-class Use(IntEnum):
-    """What a moment of a training thread's time goes to."""
-
-    WORK = auto()
-    COLLECTIVE = auto()
-    SYNC = auto()
-    """A backward pass or a wait for the GPU. Either is partly work, and ends in collectives."""
-    LOADING = auto()
-    COLLECTING = auto()
-    """Python's garbage collector."""
-
-    @property
-    def is_wait(self) -> bool:
-        return self in _WAITS
-
-
-_WAITS = frozenset([Use.COLLECTIVE, Use.SYNC])
-_USE_BY_WAIT = {
-    **dict.fromkeys((Wait.COLLECTIVE, Wait.SETUP, Wait.BARRIER), Use.COLLECTIVE),
-    **dict.fromkeys((Wait.BACKWARD, Wait.DEVICE), Use.SYNC),
-}
+from hangwatch_proto.frames.uses import WAITING_USES, Use
 
 
 class TimeUse(NamedTuple):
@@ -84,13 +58,6 @@ class Tally(NamedTuple):
         )
 
 
-def use_of(stack: Sequence[Place], wait: Wait) -> Use:
-    """Return what the time in a stack goes to, given what that stack waits for."""
-    if any(is_torchs_loader(place.file) for place in stack):
-        return Use.LOADING
-    return _USE_BY_WAIT.get(wait, Use.WORK)
-
-
 def tally(
     samples: Iterable[tuple[float, Use]], asleep: float, spell: Spell | None = None
 ) -> tuple[Tally, Spell]:
@@ -103,7 +70,7 @@ def tally(
     seconds, squares, count = dict.fromkeys(Use, 0.0), {True: 0.0, False: 0.0}, 0
     is_wait, spell_s = spell or Spell()
     for sample_s, use in samples:
-        if (use in _WAITS) is not is_wait:
+        if (use in WAITING_USES) is not is_wait:
             is_wait, spell_s = not is_wait, 0.0
         squares[is_wait] += sample_s * (2 * spell_s + sample_s)
         seconds[use] += sample_s

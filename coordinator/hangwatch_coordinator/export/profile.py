@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from hangwatch_coordinator.diagnosis.pace.profile.tracks import use_share
 from hangwatch_coordinator.explain.profile import gap_reasons, notes, summary
 from hangwatch_coordinator.export.pace import as_percent
 from hangwatch_coordinator.model.documents import (
@@ -11,8 +12,9 @@ from hangwatch_coordinator.model.documents import (
     ProfileDocument,
     ProfileHeading,
 )
-from hangwatch_coordinator.model.profile import Place, Profile, Role, Track, wait_share
+from hangwatch_coordinator.model.profile import Place, Profile, Role, Track
 from hangwatch_coordinator.model.terms import Wait
+from hangwatch_proto.frames.uses import Use
 
 _LEAST_SHARE = 0.005
 _MOST_PLACES = 50
@@ -47,8 +49,8 @@ def profile_document(profile: Profile, job: ProfileHeading) -> ProfileDocument:
                 "node": rank.node,
                 "samples": track.samples if (track := training.get(rank.rank)) else 0,
                 "workers": workers.get(rank.rank, 0),
-                "collective_percent": _wait_percent(track, Wait.COLLECTIVE, Wait.BARRIER),
-                "data_percent": _wait_percent(track, Wait.DATALOADER),
+                "collective_percent": _use_percent(track, Use.COLLECTIVE),
+                "data_percent": _use_percent(track, Use.LOADING),
                 "error": errors.get(rank.rank),
             }
             for rank in profile.ranks
@@ -89,5 +91,5 @@ def _place(place: Place) -> PlaceFields:
     }
 
 
-def _wait_percent(track: Track | None, *waits: Wait) -> float | None:
-    return as_percent(wait_share(track, *waits)) if track else None
+def _use_percent(track: Track | None, use: Use) -> float | None:
+    return as_percent(use_share(track, use)) if track else None

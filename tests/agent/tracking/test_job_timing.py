@@ -6,10 +6,11 @@ import time
 import pytest
 
 from hangwatch_agent.base.frames import Place, Sample
-from hangwatch_agent.stacks.time_use import Use, add_up
+from hangwatch_agent.stacks.time_use import add_up
 from hangwatch_agent.tracking.budget import Budget
 from hangwatch_agent.tracking.ranks.timing import RankTiming
 from hangwatch_agent.tracking.sampling.series import Series
+from hangwatch_proto.frames.uses import Use
 from support.nodes import rank_environment
 from support.probes import TORCH_TABLES, probed
 

@@ -4,10 +4,11 @@ from random import Random
 
 import pytest
 
-from hangwatch_agent.stacks.time_use import Use, add_up
+from hangwatch_agent.stacks.time_use import add_up
 from hangwatch_coordinator.diagnosis.pace.balance import find_balance
 from hangwatch_coordinator.model.evidence import Job
 from hangwatch_coordinator.model.timing import RankTime, TimeUse, Timing
+from hangwatch_proto.frames.uses import Use
 
 WINDOWS = 100
 

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 from hangwatch_agent.base.frames import RawFrame, Sample
 from hangwatch_agent.stacks.source import SourceReader, Stack
-from hangwatch_agent.stacks.time_use import TimeUse, Use, add_up, use_of
+from hangwatch_agent.stacks.time_use import TimeUse, add_up
 from hangwatch_agent.tracking.jobs.outlines import Outline, Outlines
 from hangwatch_agent.tracking.jobs.sampled_stacks import Places, SampledStack, commonest
 from hangwatch_agent.tracking.ranks.rank import RankTracker
 from hangwatch_agent.tracking.ranks.timing import GpuUse
 from hangwatch_agent.tracking.sampling.series import Series
 from hangwatch_proto import pacing
+from hangwatch_proto.frames.uses import Use, use_of
 
 _REPORT_S = 5.0
 """The shares are sent with each new series, and at least this often for their GPU readings."""
@@ -93,7 +94,8 @@ class JobTiming:
         now, asleep = series.ended_at, 1.0 if rank.gpus.is_in_use else series.asleep
         by_stack = self._by_stack = self._by_stack if len(self._by_stack) < _CACHED_STACKS else {}
         for stack in {each.stack for each in series.samples}.difference(by_stack):
-            by_stack[stack] = use_of(stack, self._sources.wait_of(rank.pid, stack))
+            wait = self._sources.wait_of(rank.pid, stack)
+            by_stack[stack] = use_of((place.file for place in stack), wait)
         uses = _uses(series.samples, by_stack)
         if series.from_probe:
             rank.timing.add_from_probe(uses, asleep, rank.progress.usual_pause_s, now)

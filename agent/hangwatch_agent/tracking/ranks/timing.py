@@ -7,7 +7,8 @@ from statistics import fmean
 from typing import NamedTuple
 
 from hangwatch_agent.gpu.activity import GpuReading
-from hangwatch_agent.stacks.time_use import Spell, Tally, TimeUse, Use, tally
+from hangwatch_agent.stacks.time_use import Spell, Tally, TimeUse, tally
+from hangwatch_proto.frames.uses import Use
 
 _WINDOW_S, _LONGEST_WINDOW_S = 30.0, 300.0
 _PAUSES_PER_WINDOW = 12

@@ -14,13 +14,13 @@ from hangwatch_coordinator.model.stacks import Frame, Stack
 from hangwatch_coordinator.model.terms import Term, Wait
 from hangwatch_coordinator.model.time_spent import Part
 from hangwatch_proto.counter_names import is_named_step
+from hangwatch_proto.frames import uses
 from hangwatch_proto.frames.facts import BRANCHES, LOOPS, Block, BlockKind, object_id
 
 Site = tuple[str, int]
 """A line of the job's code, or the header of a block: its file and its number."""
 
 _PART_OF_PHASE = {Phase.EVALUATE: Part.EVALUATION, Phase.SAVE: Part.CHECKPOINT}
-_PEER_WAITS = (Wait.COLLECTIVE, Wait.BARRIER)
 _HELPER_WAITS = (Wait.QUEUE, Wait.FUTURE, Wait.JOIN, Wait.CHILD, Wait.FILE_LOCK, Wait.STDIN)
 _CACHED_STACKS = 512
 
@@ -40,6 +40,12 @@ class StepUse(Term):
 
 Use = StepUse | Part
 """What a moment goes to: something within a step, or a pause in training."""
+
+_STEP_USES = {
+    uses.Use.COLLECTIVE: StepUse.PEERS,
+    uses.Use.SYNC: StepUse.SYNC,
+    uses.Use.LOADING: StepUse.DATA,
+}
 
 
 class Meaning(NamedTuple):
@@ -149,7 +155,7 @@ class TrainingLoop:
             has_begun = not is_beside
         else:
             pause = self._pause_of(stack, positions)
-            return Meaning(pause or (Part.PEERS if wait in _PEER_WAITS else Part.OTHER))
+            return Meaning(pause or (Part.PEERS if use is StepUse.PEERS else Part.OTHER))
         inside = [each for each in inside if not self._knows(each)]
         is_beside |= any(each.block.kind in BRANCHES for each in inside)
         pause = self._pause_of(stack, inside)
@@ -207,11 +213,17 @@ def shown_pause(stack: Stack) -> Part | None:
 
 
 def _use_in_step(stack: Stack, wait: Wait, loops: list[_Position]) -> StepUse:
-    """A rank that is on the header of its loop over data is getting the next batch."""
-    if wait in _PEER_WAITS:
-        return StepUse.PEERS
-    if wait in (Wait.BACKWARD, Wait.DEVICE):
-        return StepUse.SYNC
+    """Refine the shared use of a stack, by telling apart kinds of loading and kinds of work.
+
+    A loader that waits for peers or for the GPU is not slow itself, so that wait keeps its own use.
+    Data also comes from other loaders than torch's: a rank that is on the header of its loop over
+    data is getting the next batch.
+    """
+    use = uses.use_of((frame.file for frame in stack.frames), wait)
+    if use is uses.Use.LOADING and (inside := uses.use_of_wait(wait)).is_wait:
+        use = inside
+    if use in _STEP_USES:
+        return _STEP_USES[use]
     on_headers = (e.block.kind is BlockKind.FOR and e.frame.line == e.block.line for e in loops)
     if phases.loads_data(stack) or any(on_headers):
         return StepUse.DATA

@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
-from hangwatch_coordinator.catalog.meaning import ENTRY_FUNCTIONS
+from hangwatch_coordinator.catalog.meaning import ENTRY_FUNCTIONS, meaning_of
 from hangwatch_coordinator.diagnosis.pace.profile.places import Places
 from hangwatch_coordinator.diagnosis.ranks.dependencies import is_data_worker
 from hangwatch_coordinator.diagnosis.ranks.training_thread import seen
+from hangwatch_coordinator.model.memo import Memo
 from hangwatch_coordinator.model.profile import RankSamples, Role, ThreadSamples, Track
 from hangwatch_coordinator.model.stacks import Stack
+from hangwatch_proto.frames.uses import Use, use_of
 from hangwatch_proto.training_thread import SeenStack, ThreadSigns, pick_training_thread, signs_in
 
 
@@ -42,12 +44,24 @@ def tracks_of(rank: RankSamples, places: Places) -> dict[Role, Track]:
     return found | ({Role.WORKERS: track(workers, workers)} if workers else {})
 
 
+def use_share(track: Track, use: Use) -> float:
+    """Return the share of a training thread's time that goes to one use, as status counts it."""
+    timed = (each for thread in track.threads for each in thread.timed())
+    spent_s = sum(seconds for stack, seconds in timed if _uses[stack] is use)
+    return spent_s / seconds_of(track.threads) if spent_s else 0.0
+
+
 def samples_of(threads: Iterable[ThreadSamples]) -> int:
     return sum(sum(thread.counts) for thread in threads)
 
 
 def seconds_of(threads: Iterable[ThreadSamples]) -> float:
     return sum(sum(thread.counts) / thread.rate for thread in threads)
+
+
+@Memo
+def _uses(stack: Stack) -> Use:
+    return use_of((frame.file for frame in stack.frames), meaning_of(stack).wait)
 
 
 def _entry(thread: ThreadSamples) -> str:
