@@ -72,6 +72,36 @@ def test_samples_on_request_show_the_lines_and_their_shares(watched, run):
     assert samples.kernel[0].system_call == "sleep"
 
 
+TWO_THREADS = """
+import threading, time
+from time import sleep as call
+class Loss:
+    item = staticmethod(call)
+def beside():
+    {}
+threading.Thread(target=beside, daemon=True).start()
+print("ready")
+{}
+"""
+
+
+@pytest.mark.parametrize(
+    ("beside", "main", "picked"),
+    [
+        ("call(99)", "time.sleep(99)", "beside"),
+        ("time.sleep(99)", "call(99)", "<module>"),
+        ("Loss().item(99)", "call(99)", "beside"),
+    ],
+    ids=["the main thread sleeps", "the other sleeps", "the other waits for the GPU"],
+)
+def test_a_series_picks_its_thread_by_the_waits_that_only_lines_show(watched, beside, main, picked):
+    rank = watched.start(TWO_THREADS.format(beside, main), env=rank_environment(0, 2, 1))
+    job = watched.until(lambda: watched.job(rank))
+    job.series.request(job.living, {0}, 1, time.monotonic())
+    (samples,) = watched.until(lambda: [each for t in timings(watched) for each in t.samples])
+    assert picked in {frame.function for frame in watched.stacks[samples.stacks[0].stack].frames}
+
+
 def test_requested_samples_are_taken_on_half_the_budget_and_are_not_charged(watched, monkeypatch):
     rank = watched.start(STEPS + "train()", env=rank_environment(0, 2, 1))
     job, exempted = watched.until(lambda: watched.job(rank)), []

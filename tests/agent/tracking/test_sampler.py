@@ -10,6 +10,7 @@ from hangwatch_agent.stacks import pyspy
 from hangwatch_agent.stacks.recording import RecordedThread
 from hangwatch_agent.tracking.sampling.series import training_thread
 from hangwatch_agent.tracking.schedule import Priority
+from hangwatch_proto.frames.waits import Wait
 from support.nodes import WatchedNode, rank_environment
 from support.probes import probed
 
@@ -89,4 +90,4 @@ def test_a_script_in_a_folder_named_torch_is_not_taken_for_autograd():
     module = "/env/site-packages/torch/nn/modules/module.py"
     main = thread("MainThread", module, "/home/me/examples/torch/train.py")
     others = [thread("", module), thread("tqdm", "/usr/lib/python3.11/threading.py")]
-    assert training_thread([*others, main]) is main
+    assert training_thread([*others, main], lambda _: Wait.NONE) is main

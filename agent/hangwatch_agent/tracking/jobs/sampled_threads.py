@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict, deque
 from collections.abc import Collection, Container, Sequence
+from functools import partial
 
 from hangwatch_agent.base.frames import Place, Sample
 from hangwatch_agent.stacks.sampled_waits import LocatedPlace
@@ -10,7 +11,7 @@ from hangwatch_agent.stacks.source import Stack
 from hangwatch_agent.tracking import schedule
 from hangwatch_agent.tracking.processes.thread import ThreadTracker
 from hangwatch_agent.tracking.ranks.rank import RankTracker
-from hangwatch_agent.tracking.sampling.series import seen_in_sample
+from hangwatch_agent.tracking.sampling.series import WaitOf, seen_in_sample
 from hangwatch_proto.frames.locations import locate
 from hangwatch_proto.frames.waits import Wait, wait_in_frames
 from hangwatch_proto.training_thread import SeenStack, ThreadSigns, pick_training_thread, signs_in
@@ -44,7 +45,7 @@ class SampledThreads:
         self._evidence_of(rank, now).take_samples(samples)
         name = _name_of(thread, rank)
         is_stale = now - self._trained_at.get(name, -math.inf) > _TRAINED_LATELY_S / 2
-        if is_stale and any(seen_in_sample(s).is_training for s in {e.stack for e in samples}):
+        if is_stale and _shows_training(rank, {each.stack for each in samples}):
             self._trained_at = {**self._trained_lately(now), name: now}
 
     def steer(self, ranks: Sequence[RankTracker], now: float) -> list[RankTracker]:
@@ -92,7 +93,7 @@ class _Evidence:
         moved = self._changes_at_move - self._changes_at_start
         missed = self._changes() - self._changes_at_move
         stands = missed >= min(max(_FEWEST_MISSED, moved), _MOST_MISSED)
-        self._is_idle = stands and not seen_in_sample(self._place).is_training
+        self._is_idle = stands and not _shows_training(self._rank, [self._place])
 
     def pick_anew(self, trained: frozenset[str]) -> ThreadTracker | None:
         """Return the thread that trains, or None if there is no reason to ask again.
@@ -151,6 +152,16 @@ def sampled_thread(rank: RankTracker) -> ThreadTracker | None:
     handle, process = rank.probe.link.facts.sampled_thread, rank.process
     found = (thread for thread in process.python_threads if thread.handle == handle)
     return next(found, None) if handle else process.main
+
+
+def waits_of(rank: RankTracker) -> WaitOf:
+    """Return what tells the waits of a rank's samples: as in a dump, the innermost line counts."""
+    return partial(rank.process.sources.wait_of, rank.source_pid)
+
+
+def _shows_training(rank: RankTracker, stacks: Collection[tuple[Place, ...]]) -> bool:
+    wait_of = waits_of(rank)
+    return any(seen_in_sample(stack, wait_of).is_training for stack in stacks)
 
 
 def _name_of(thread: ThreadTracker, rank: RankTracker) -> str:

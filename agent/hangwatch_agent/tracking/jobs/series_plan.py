@@ -12,7 +12,7 @@ from hangwatch_agent.linux import procfs
 from hangwatch_agent.stacks.pyspy import StackError
 from hangwatch_agent.tracking import schedule
 from hangwatch_agent.tracking.collectors import Collectors
-from hangwatch_agent.tracking.jobs.sampled_threads import SampledThreads, sampled_thread
+from hangwatch_agent.tracking.jobs.sampled_threads import SampledThreads, sampled_thread, waits_of
 from hangwatch_agent.tracking.processes.process import UNMATCHED_IDS
 from hangwatch_agent.tracking.ranks.rank import RankTracker
 from hangwatch_agent.tracking.sampling.dump import has_answering_probe
@@ -123,7 +123,7 @@ class JobSeries:
         for each in finished:
             self._running.remove(each)
             try:
-                series = each.result.result()
+                series = each.result.result().of_training_thread(waits_of(each.rank))
             except (StackError, OSError):  # Its dumps say why it cannot be read, or it has ended.
                 continue
             if series.from_probe:

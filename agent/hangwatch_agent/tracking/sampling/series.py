@@ -15,12 +15,22 @@ from hangwatch_agent.stacks.recording import RecordedThread, Recorder
 from hangwatch_agent.stacks.sampled_waits import LocatedPlace
 from hangwatch_proto import limits
 from hangwatch_proto.frames.locations import locate
-from hangwatch_proto.frames.waits import Wait, wait_in_frames
+from hangwatch_proto.frames.waits import Wait
 from hangwatch_proto.training_thread import SeenStack, pick_training_thread, signs_in
 
 _MAIN_THREAD = ("MainThread", "")
 _TELLING_S = 0.1
 """How long a probe takes to tell its last samples."""
+
+WaitOf = Callable[[Sequence[Place]], Wait]
+"""Returns what a sampled stack of one rank waits for. Only the agent's loop may call it."""
+
+
+class Recording(NamedTuple):
+    """What py-spy saw of all of a rank's threads, and how long that took."""
+
+    threads: Sequence[RecordedThread]
+    seconds: float
 
 
 class Series(NamedTuple):
@@ -46,6 +56,24 @@ class Series(NamedTuple):
     """What the thread mostly slept on, each with its share of the time."""
     worker_pid: int = 0
     worker_samples: Sequence[Sample] = ()
+    recording: Recording | None = None
+    """Stands in for the samples of a series by py-spy, until `of_training_thread` has picked."""
+
+    def of_training_thread(self, wait_of: WaitOf) -> "Series":
+        """Return it with the samples of the thread that trains. Raises StackError if none has any.
+
+        What the kernel said is dropped if that is not the thread which was expected.
+        """
+        if self.recording is None:
+            return self
+        thread = training_thread(self.recording.threads, wait_of)
+        seconds = self.recording.seconds / len(thread.samples)
+        samples = [Sample(seconds, stack) for stack in thread.samples]
+        name = "" if thread.name in _MAIN_THREAD else thread.name
+        series = self._replace(samples=samples, thread_name=name, recording=None)
+        if name == self.thread_name:
+            return series
+        return series._replace(asleep=1.0, queued=0.0, kernel_views=())
 
     def with_clock(self, before: procfs.Schedule, after: procfs.Schedule) -> "Series":
         """Return it with the shares that follow from the thread's clock at its start and end."""
@@ -80,7 +108,8 @@ def record_series(
 ) -> Series:
     """Take a series. This runs on a reader thread, and raises StackError or OSError.
 
-    `on_cost` gets the CPU time of each py-spy.
+    `on_cost` gets the CPU time of each py-spy. The thread that trains is not picked here, since
+    that takes the job's source, whose caches belong to the agent's loop.
     """
 
     def record(pid: int) -> list[RecordedThread]:
@@ -90,13 +119,10 @@ def record_series(
         finally:
             on_cost(recorder.cpu_s)
 
-    def sample_rank() -> tuple[list[Sample], str]:
+    def sample_rank() -> tuple[list[Sample], Recording | None]:
         if plan.probe:
-            return _sample_with_probe(plan.probe, plan.duration_s), plan.thread_name
-        thread = training_thread(record(plan.pid))
-        seconds = (time.monotonic() - began_at) / len(thread.samples)
-        name = "" if thread.name in _MAIN_THREAD else thread.name
-        return [Sample(seconds, stack) for stack in thread.samples], name
+            return _sample_with_probe(plan.probe, plan.duration_s), None
+        return [], Recording(record(plan.pid), time.monotonic() - began_at)
 
     tid = plan.thread_id or plan.pid
     began_at, before = time.monotonic(), procfs.schedule(plan.pid, tid)
@@ -106,7 +132,7 @@ def record_series(
     while plan.kernel_looks and not sampling.done():
         views[kernel_view.look(plan.pid, tid)] += 1
         time.sleep(plan.duration_s / plan.kernel_looks)
-    samples, thread_name = sampling.result()
+    samples, recording = sampling.result()
     ended_at, after = time.monotonic(), procfs.schedule(plan.pid, tid)
     of_worker = worker.result() if worker and worker.exception() is None else []
     series = Series(
@@ -114,7 +140,7 @@ def record_series(
         ended_at,
         samples,
         from_probe=plan.probe is not None,
-        thread_name=thread_name,
+        thread_name=plan.thread_name,
         is_requested=plan.is_requested,
         worker_pid=plan.worker_pid,
         worker_samples=[
@@ -123,8 +149,9 @@ def record_series(
             for stack in each.samples
             if any(place.function == "_worker_loop" for place in stack)
         ],
+        recording=recording,
     )
-    if not plan.thread_id or thread_name != plan.thread_name:
+    if not plan.thread_id:
         return series
     shares = [(view, n / views.total()) for view, n in views.most_common(limits.SAMPLED_STACKS)]
     return series.with_clock(before, after)._replace(kernel_views=shares)
@@ -143,19 +170,20 @@ def _sample_with_probe(link: ProbeLink, duration_s: int) -> list[Sample]:
     return samples
 
 
-def training_thread(threads: Sequence[RecordedThread]) -> RecordedThread:
+def training_thread(threads: Sequence[RecordedThread], wait_of: WaitOf) -> RecordedThread:
     """Return the one of py-spy's threads that trains. Raises StackError if none has a sample."""
     if not (sampled := [thread for thread in threads if thread.samples]):
         raise StackError("py-spy took no sample")
+    if len(sampled) == 1:
+        return sampled[0]
     return pick_training_thread(
         sampled,
-        lambda thread: list(map(seen_in_sample, set(thread.samples))),
+        lambda thread: [seen_in_sample(stack, wait_of) for stack in set(thread.samples)],
         lambda thread, stacks: signs_in(stacks, is_main=thread.name in _MAIN_THREAD),
     )
 
 
-def seen_in_sample(places: tuple[Place, ...]) -> SeenStack:
+def seen_in_sample(places: tuple[Place, ...], wait_of: WaitOf) -> SeenStack:
     """Return a sampled stack as the picker of the training thread takes it."""
     frames = [LocatedPlace(place.function, locate(place.file)) for place in places]
-    shown = wait_in_frames(frames)
-    return SeenStack(frames, shown.wait if shown else Wait.NONE)
+    return SeenStack(frames, wait_of(places))
