@@ -7,8 +7,7 @@ from hangwatch_coordinator.diagnosis.calls.collectives import records_of
 from hangwatch_coordinator.diagnosis.deaths.death import find_death
 from hangwatch_coordinator.diagnosis.deaths.growth import find_growth, may_reach_limit
 from hangwatch_coordinator.diagnosis.deaths.intended_exits import were_dismissed
-from hangwatch_coordinator.diagnosis.deaths.limits import SETTLE_S
-from hangwatch_coordinator.diagnosis.deaths.stop_requests import was_asked_to_stop
+from hangwatch_coordinator.diagnosis.deaths.outcome import is_out_of_sight, outcome_of
 from hangwatch_coordinator.diagnosis.desync.verdict import find_desync
 from hangwatch_coordinator.diagnosis.hangs.hang import HangDiagnosis, find_hang
 from hangwatch_coordinator.diagnosis.hangs.limits import STARTING_S
@@ -20,7 +19,7 @@ from hangwatch_coordinator.diagnosis.ranks.assess import assess_ranks, assess_wi
 from hangwatch_coordinator.diagnosis.ranks.progress import choose_step, was_seen_training
 from hangwatch_coordinator.diagnosis.saved.verdict import verdict_on_saved
 from hangwatch_coordinator.model.assessment import Assessment, Detail, FirstAssessments
-from hangwatch_coordinator.model.evidence import NEVER, Job, Node
+from hangwatch_coordinator.model.evidence import NEVER, Job
 from hangwatch_coordinator.model.findings import Diagnosis, Finding, MemoryGrowth
 from hangwatch_coordinator.model.records import Record
 from hangwatch_coordinator.model.runs import Outcome
@@ -31,8 +30,6 @@ from hangwatch_coordinator.model.waits import WaitGraph
 
 _COMPARED_NODES = 32
 """Nodes leak alike, so this many of those nearest to their memory limit stand for all."""
-_OBEYING_S = 120.0
-"""A job that obeys a request to stop takes its last step within this time. It may save longer."""
 
 
 def diagnose(job: Job, thresholds: Thresholds, now: float) -> Diagnosis:
@@ -74,17 +71,11 @@ def diagnose(job: Job, thresholds: Thresholds, now: float) -> Diagnosis:
         step_key,
         stuck_since,
         is_over,
-        _outcome(job, fault, is_over=is_over, is_cancelled=is_cancelled),
+        outcome_of(job, fault, is_over=is_over, is_cancelled=is_cancelled),
         wanted,
         graph,
     )
     return diagnosis if state is State.SUSPENDED else replace(diagnosis, state=_state(diagnosis))
-
-
-def has_ended_well(job: Job) -> bool:
-    """Return whether ranks that have all ended did so with 0, and of their own accord."""
-    is_clean = all(rank.exit and rank.exit.code == 0 for rank in job.ranks)
-    return is_clean and not any(node.killed for node in job.nodes) and not _was_stopped(job)
 
 
 def _assess(
@@ -111,49 +102,12 @@ def _soonest_growth(job: Job) -> MemoryGrowth | None:
     return min(findings, key=lambda finding: finding.seconds_left, default=None)
 
 
-def _outcome(job: Job, fault: Finding | None, *, is_over: bool, is_cancelled: bool) -> Outcome:
-    """Return how a job has ended, as far as that has been seen."""
-    if fault and fault.kind is Kind.DEATH:
-        return Outcome.HUNG if job.has_open_hang else Outcome.FAILED
-    if _is_out_of_sight(job):
-        return Outcome.UNKNOWN
-    if not is_over:
-        return Outcome.HUNG if job.has_open_hang else Outcome.UNKNOWN
-    # A hang is over if the job ends well, even if no reading saw its ranks move.
-    if any(node.killed for node in job.nodes) or (job.has_open_hang and not has_ended_well(job)):
-        return Outcome.HUNG
-    return Outcome.CANCELLED if is_cancelled or _was_stopped(job) else Outcome.FINISHED
-
-
-def _is_out_of_sight(job: Job) -> bool:
-    return all(r.silent or r.exit for r in job.ranks) and any(r.silent for r in job.ranks)
-
-
-def _was_stopped(job: Job) -> bool:
-    """Return whether a job ended on a request to stop: one that came in time and was obeyed."""
-    if not was_asked_to_stop(job):
-        return False
-    ended_at = max((rank.exit.at for rank in job.ranks if rank.exit), default=NEVER)
-    asked = [node for node in job.nodes if node.interrupted_at > NEVER]
-    return not asked or any(
-        node.interrupted_at < ended_at + SETTLE_S and not _has_ignored_request(node)
-        for node in asked
-    )
-
-
-def _has_ignored_request(node: Node) -> bool:
-    """Return whether a node still took steps long after it was asked to stop."""
-    due_at = node.interrupted_at + _OBEYING_S
-    steps = {point.step for point in node.history if point.at > due_at and point.training}
-    return len(steps - {None}) > 1
-
-
 def _state(diagnosis: Diagnosis) -> State:
     """Return the state to show for a job that is not suspended."""
     job, fault, assessments = diagnosis.job, diagnosis.fault, diagnosis.assessments
     if fault and fault.kind is Kind.DEATH:
         return State.FAILED
-    if _is_out_of_sight(job):
+    if is_out_of_sight(job):
         return State.UNKNOWN
     if diagnosis.is_over:
         return State.FAILED if diagnosis.outcome is Outcome.HUNG else State.FINISHED

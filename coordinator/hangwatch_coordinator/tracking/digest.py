@@ -10,6 +10,7 @@ from hangwatch_coordinator.export.pace import age_s, pace_fields
 from hangwatch_coordinator.model.documents import IncidentDocument, PaceFields, RunSummaryDocument
 from hangwatch_coordinator.model.evidence import SURVEYED_RANKS, Node
 from hangwatch_coordinator.model.findings import Diagnosis
+from hangwatch_coordinator.model.runs import Outcome
 from hangwatch_coordinator.model.terms import Activity, State
 from hangwatch_coordinator.model.timing import Pace
 from hangwatch_coordinator.tracking.monitor import JobMonitor
@@ -81,7 +82,7 @@ class JobDigest(NamedTuple):
             known_since=job.known_since,
             ended_at=ended_at,
             state=state,
-            was_stopped=state is State.FINISHED and any(each.code for each in exits),
+            was_stopped=diagnosis.outcome is Outcome.CANCELLED,
             summary=explain(finding, job).summary if finding else "",
             memory_warning=explain(diagnosis.growth, job).summary if diagnosis.growth else "",
             paused_s=diagnosis.now - pause.since if pause else 0.0,

@@ -1,6 +1,6 @@
 """Sends every agent of a failed job the verdict, for `hangwatch run` to pass on."""
 
-from hangwatch_coordinator.diagnosis.diagnose import has_ended_well
+from hangwatch_coordinator.diagnosis.deaths.outcome import has_ended_well
 from hangwatch_coordinator.model.documents import IncidentDocument
 from hangwatch_coordinator.model.evidence import Job
 from hangwatch_coordinator.model.terms import WARNINGS, Resolution, Retry

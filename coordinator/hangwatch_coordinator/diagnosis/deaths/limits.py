@@ -117,3 +117,5 @@ SAME_STEP = 2
 """Failures that are no more steps apart are at the same point of the training."""
 EARLY_FAILURE_S = 600.0
 """An attempt that fails sooner has hardly saved a checkpoint from which the next could get on."""
+OBEYING_S = 120.0
+"""A job that obeys a request to stop takes its last step within this time. It may save longer."""
