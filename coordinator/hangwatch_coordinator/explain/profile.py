@@ -1,18 +1,20 @@
 """A profile in English: how its ranks compare, and which of them are missing from it."""
 
 from collections import defaultdict
+from statistics import fmean
 
+from hangwatch_coordinator.diagnosis.pace.profile.tracks import use_share
 from hangwatch_coordinator.explain.wording import agree, listing, ranks_phrase, sentence
 from hangwatch_coordinator.model.profile import Difference, Gap, Place, Profile, RankLikeness, Role
 from hangwatch_coordinator.model.terms import Wait
+from hangwatch_proto.frames.uses import Use, use_of_wait
 
 _NOTABLE_SHARE = 0.1
 _MOST_NOTES = 4
 _DOING = {Wait.DATALOADER: "waiting for data ", Wait.SLEEP: "asleep "}
-_SHARED_WAITS = {
-    (Wait.DATALOADER,): "waiting for data",
-    (Wait.COLLECTIVE, Wait.BARRIER): "collectives, in which the ranks communicate or wait for each "
-    "other",
+_TOLD_USES = {
+    Use.LOADING: "waiting for data",
+    Use.COLLECTIVE: "collectives, in which the ranks communicate or wait for each other",
 }
 _SPENDS = {
     Role.TRAINING: "{ranks} {spend} {share} of {their} time",
@@ -104,9 +106,10 @@ def _where_time_goes(profile: Profile) -> list[str]:
         return []
     where = f"{_DOING.get(top.wait, '')}at {_place(top)}"
     found = [f"The largest share of the time, {shares[top]:.0%}, is spent {where}."]
-    for waits, what in _SHARED_WAITS.items():
-        share = profile.mean_share(Role.TRAINING, *waits)
-        if share - shares[top] * (top.wait in waits) >= _NOTABLE_SHARE:
+    top_use = Use.LOADING if top.wait is Wait.DATALOADER else use_of_wait(top.wait)
+    for use, what in _TOLD_USES.items():
+        share = fmean(use_share(track, use) for track in tracks)
+        if share - shares[top] * (top_use is use) >= _NOTABLE_SHARE:
             found.append(f"{share:.0%} of the time goes to {what}.")
     return found
 

@@ -126,11 +126,3 @@ class Profile:
     """Those that may slow the job come first."""
     turns_at: Place | None = None
     """Where ranks that take turns spend their extra time, if that is one place."""
-
-    def mean_share(self, role: Role, *waits: Wait) -> float:
-        tracks = self.tracks[role]
-        return sum(wait_share(track, *waits) for track in tracks) / max(1, len(tracks))
-
-
-def wait_share(track: Track, *waits: Wait) -> float:
-    return sum(share for place, share in track.shares.items() if place.wait in waits)
