@@ -190,7 +190,8 @@ def test_text_from_the_job_stays_text(browser, show, document, world_size):
     document["nodes"][0]["name"] = document["history"][0]["node"] = HOSTILE
     frame = {"file": HOSTILE, "line": 1, "function": HOSTILE, "source": [[1, HOSTILE]]}
     document["groups"][0]["frames"].insert(0, frame)
-    document["groups"][0]["waits_for"] = [{"role": HOSTILE, "pid": 1, "frames": [frame]}]
+    thread = {"role": HOSTILE, "pid": 1, "frames": [frame], "stack_age_s": 0}
+    document["groups"][0]["waits_for"] = [thread]
     document["groups"][1] |= {"frames": [], "stack_error": HOSTILE}
     show(document)
     assert browser.each("script, img") == []
