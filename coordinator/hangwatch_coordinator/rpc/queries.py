@@ -66,12 +66,10 @@ class Queries:
         return sorted({monitor.job.name for monitor in self.monitors("")})
 
     def monitors(self, subject: str) -> list[JobMonitor]:
-        """Return the monitors of the jobs that have this name, or an id that starts with it."""
-        return [
-            monitor
-            for job, monitor in self.engine.monitors.items()
-            if job.nodes and (job.id.startswith(subject) or means_job(subject, job.name))
-        ]
+        """Return the monitors of the jobs that have this name, or else an id that starts so."""
+        listed = [monitor for job, monitor in self.engine.monitors.items() if job.nodes]
+        named = [each for each in listed if subject and means_job(subject, each.job.name)]
+        return named or [each for each in listed if each.job.id.startswith(subject)]
 
 
 async def answer_runs(archive: RunArchive, query: pb.Query) -> RunsAnswer | RunRecordDocument:

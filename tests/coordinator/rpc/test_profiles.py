@@ -59,6 +59,13 @@ def test_an_agent_that_never_begins_is_given_up_on_early(coordinator, monkeypatc
     assert [rank.gap for rank in sampled.ranks] == [Gap.NOT_BEGUN] * 8
 
 
+def test_a_jobs_name_counts_before_the_start_of_another_jobs_id(coordinator):
+    with unresponsive_agent(coordinator, "train.py"):
+        name = find_job([coordinator.endpoint], "")[1].id[:3]
+        with unresponsive_agent(coordinator, name):
+            assert find_job([coordinator.endpoint], name)[1].name == name
+
+
 def test_a_job_is_found_with_its_open_hang(coordinator):
     with unresponsive_agent(coordinator, "a.py"), unresponsive_agent(coordinator, "b", hangs=True):
         until(lambda: "open deadlock" in find_job([coordinator.endpoint], "b")[1].open_hang)
