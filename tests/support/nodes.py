@@ -73,8 +73,8 @@ class WatchedNode(contextlib.ExitStack):
             time.sleep(0.005)
             sampler.work()
 
-    def until(self, condition):
-        return until(lambda: self.round() or condition())
+    def until(self, condition, timeout_s=20):
+        return until(lambda: self.round() or condition(), timeout_s)
 
     def job(self, process):
         jobs = (j for j in self.node.jobs for r in j.ranks.values() if r.pid == process.pid)

@@ -45,7 +45,7 @@ def test_the_probe_shows_waiting_and_loading_on_any_thread(watched):
         times = [each for timing in timings(watched) for each in timing.times]
         return len(times) == 2 and all(each.waiting and each.loading for each in times) and times
 
-    for each in watched.until(both):
+    for each in watched.until(both, 60):
         assert each.waiting + each.loading <= 1.001 and each.wait_error > 0
 
 

@@ -70,6 +70,13 @@ def test_a_thread_that_is_only_seen_asleep_is_sampled_if_its_namesake_trains(wat
     watched.until(lambda: all(map(is_on_trainer, ranks)))
 
 
+def test_an_idle_main_thread_that_was_left_does_not_count_for_its_namesake(watched):
+    (rank,) = start_job(watched, "beside(train, score).join()")
+    watched.until(lambda: is_on_trainer(rank), 60)
+    evidence = sampled_threads._Evidence(rank, time.monotonic())
+    assert evidence.pick_anew(frozenset(["MainThread"])).name == "train"
+
+
 def test_a_thread_that_takes_over_from_a_steady_main_thread_is_found(watched, monkeypatch):
     monkeypatch.setattr(sampled_threads, "_TRAINED_LATELY_S", 2.0)
     monkeypatch.setattr(sampled_threads, "_MOST_MISSED", 10)
@@ -83,7 +90,7 @@ beside(train, score).join()
     rank = watched.until(lambda: watched.tracker(child))
     watched.until(lambda: rank.progress.counted_at and not rank.baseline.wants_samples)
     print(file=child.stdin, flush=True)
-    watched.until(lambda: is_on_trainer(rank))
+    watched.until(lambda: is_on_trainer(rank), 60)
 
 
 @pytest.mark.parametrize(

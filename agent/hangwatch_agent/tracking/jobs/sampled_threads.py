@@ -125,8 +125,9 @@ class _Evidence:
                 found = found._replace(trains=is_in_model)
             if thread is sampled:
                 found = found._replace(works=not self._is_idle, weight=(math.inf,))
-            elif found.is_main:  # It was left for a reason, which holds until it is seen to move.
-                found = found._replace(works=len(seen) > 1)
+            elif found.is_main and len(seen) <= 1:
+                # It was left for a reason, which holds until it moves, whatever its namesakes do.
+                return found._replace(works=False)
             return found._replace(trains=found.trains or _name_of(thread, self._rank) in trained)
 
         return pick_training_thread(process.python_threads, lambda each: stacks[each.id], signs)
