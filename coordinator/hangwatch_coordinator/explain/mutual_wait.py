@@ -133,6 +133,11 @@ def _facts(
     )
 
 
+def _steps(side: StackGroup) -> str:
+    low, high = min(side.steps, default=None), max(side.steps, default=None)
+    return f"step {low}" if low == high else f"steps {low} to {high}"
+
+
 def _observed(
     finding: MutualWait, job: Job, lead: StackGroup | None, others: Sequence[StackGroup]
 ) -> list[str]:
@@ -141,7 +146,7 @@ def _observed(
     lines += phrases.exception_lines(finding.suspects)
     lines += _metric_lines(finding.suspects)
     if lead and others and Reason.AHEAD in finding.reasons:
-        steps = f"step {lead.step}, and {ranks_phrase(others[0].numbers)} on step {others[0].step}"
+        steps = f"{_steps(lead)}, and {ranks_phrase(others[0].numbers)} on {_steps(others[0])}"
         verb = agree(len(lead.members), "is", "are")
         lines.append(sentence(f"{ranks_phrase(lead.numbers)} {verb} on {steps}"))
     if finding.departure:

@@ -62,6 +62,11 @@ def test_history_outweighs_group_size():
     assert alarm(job(usual, *waiters(3, GUARDED, healthy_samples=20)))[2] == [1, 2, 3]
 
 
+def test_ranks_at_several_steps_are_not_said_to_be_at_their_commonest():
+    evidence = job(*(rank(BACKWARD, 40, step=n) for n in (30, 32, 32)), rank(GUARDED, 40, step=35))
+    assert "Rank 3 is on step 35, and ranks 0-2 on steps 30 to 32." in words(evidence).observed
+
+
 def test_a_rank_that_is_steps_ahead_is_blamed_in_the_same_call():
     evidence = job(*waiters(2, BARRIER, 40, step=7), rank(BARRIER, 40, step=19))
     assert alarm(evidence) == ("deadlock", "divergent_call", [2])
